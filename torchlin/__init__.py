@@ -1,0 +1,50 @@
+"""Logistic regression and SVMs for large tables.
+
+Names load on first use, because importing torch and Lightning takes seconds.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from torchlin.errors import InputError, TrainingError
+
+if TYPE_CHECKING:
+    from torchlin import columns, nn
+    from torchlin.batch import Batch
+    from torchlin.estimators import LinearSVM, LogisticRegression, load
+    from torchlin.training import ClassifierModule, TableDataModule
+
+__version__ = "0.1.0"
+__all__ = [
+    "Batch",
+    "ClassifierModule",
+    "InputError",
+    "LinearSVM",
+    "LogisticRegression",
+    "TableDataModule",
+    "TrainingError",
+    "columns",
+    "load",
+    "nn",
+]
+
+_HOMES = {
+    "Batch": "batch",
+    "ClassifierModule": "training",
+    "LinearSVM": "estimators",
+    "LogisticRegression": "estimators",
+    "TableDataModule": "training",
+    "load": "estimators",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"torchlin.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"torchlin.{name}")
+    raise AttributeError(f"module 'torchlin' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
