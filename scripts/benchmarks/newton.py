@@ -1,0 +1,80 @@
+"""The smooth losses, by damped Newton steps with direct solves; proximal ones under an L1 penalty."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from benchmarks import interior_point
+from benchmarks.linalg import Matrix, factorise, from_blocks
+from benchmarks.problem import Problem
+
+_WARM_START_ABOVE_ROWS = 100_000
+
+
+def solve(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The parameters and slopes of a softmax, binary logistic or binary squared hinge problem."""
+    large = len(problem.matrix) > _WARM_START_ABOVE_ROWS
+    parameters = solve(problem.sample(0.08))[0] if large else np.zeros(problem.penalised.shape)
+    value = problem.objective(parameters)
+    for _ in range(500):
+        scores = problem.matrix @ parameters
+        slopes = _slopes(problem, scores)
+        if value - problem.lower_bound(parameters, slopes) < 1e-9 * value:
+            break
+        gradient = problem.matrix.transposed_times(problem.weights[:, None] * slopes)
+        gradient += problem.l2 * problem.penalised * parameters
+        direction = _direction(problem, parameters, gradient, _hessian(problem, scores))
+        for step in 0.5 ** np.arange(40):
+            # The last steps shrink the gradient by more than the objective can show.
+            if (trial := problem.objective(parameters + step * direction)) < value * (1 + 1e-14):
+                break
+        else:
+            break
+        parameters, value, gain = parameters + step * direction, trial, value - trial
+        if gain < 1e-15 * value:
+            break
+    return parameters, _slopes(problem, problem.matrix @ parameters)
+
+
+def _slopes(problem: Problem, scores: np.ndarray) -> np.ndarray:
+    signs = problem.signs
+    if problem.softmax:
+        return special.softmax(scores, axis=1) - (signs > 0)
+    if problem.loss == "logistic":
+        return -signs * special.expit(-signs * scores)
+    return -2 * signs * np.maximum(0, 1 - signs * scores)
+
+
+def _hessian(problem: Problem, scores: np.ndarray) -> Any:
+    """Of the loss, with the parameters ordered output by output."""
+    matrix, weights = problem.matrix, problem.weights
+    if problem.loss == "squared_hinge":
+        return matrix.gram(2 * weights * (problem.signs * scores < 1)[:, 0])
+    if not problem.softmax:
+        return matrix.gram(weights * (special.expit(scores) * special.expit(-scores))[:, 0])
+    shares = special.softmax(scores, axis=1).T.copy()
+    blocks: list[list[Any]] = [[0] * len(shares) for _ in shares]
+    for j, k in combinations(range(len(shares)), 2):
+        # Most rows are far from the border of most pairs of classes, and leaving them out saves the time.
+        overlap = shares[j] * shares[k]
+        gram = matrix.gram(weights * overlap * (overlap > 1e-7 * overlap.max()))
+        blocks[j][k] = blocks[k][j] = -gram
+        blocks[j][j], blocks[k][k] = blocks[j][j] + gram, blocks[k][k] + gram
+    return from_blocks(blocks, matrix.width)
+
+
+def _direction(problem: Problem, parameters: np.ndarray, gradient: np.ndarray, hessian: Any) -> np.ndarray:
+    penalised = problem.penalised.ravel("F")
+    # Softmax ignores a shift of all its outputs, and the damping keeps a step from drifting that way.
+    damping = 1e-12 * hessian.diagonal() + 1e-12 * (problem.l1 + problem.l2)
+    hessian = hessian + sparse.diags_array(problem.l2 * penalised + damping, format="csr")
+    if problem.l1:
+        rows = interior_point.absolute_value_rows(penalised)
+        matrix, costs = Matrix(np.empty((rows.shape[0], 0)), rows), np.full(rows.shape[0], problem.l1)
+        targets = -(rows @ parameters.ravel("F"))
+        step, _ = interior_point.minimise(hessian, gradient.ravel("F"), matrix, targets, costs)
+    else:
+        step = factorise(hessian)(-gradient.ravel("F"))
+    return step.reshape(parameters.shape, order="F")

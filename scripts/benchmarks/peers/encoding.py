@@ -1,0 +1,75 @@
+"""The encoding that peers pay for: straight from category codes, with no OneHotEncoder."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from benchmarks.contestant import Fitted
+from benchmarks.design import is_number, level_names
+
+
+class Encoded:
+    """Standardised `numbers` and category `codes`, from an array or a frame with no missing numbers."""
+
+    def __init__(self, X: Any, dtype: str = "float32") -> None:
+        frame = pd.DataFrame(X, copy=False)
+        self._numeric = [name for name, column in frame.items() if is_number(column)]
+        self._levels = {name: frame[name].cat.categories for name in frame if name not in self._numeric}
+        raw = X if isinstance(X, np.ndarray) else frame[self._numeric].to_numpy(dtype)
+        self._flags = np.isin(raw[:100], (0, 1)).all(axis=0)
+        for j in np.flatnonzero(self._flags):
+            self._flags[j] = ((raw[:, j] == 0) | (raw[:, j] == 1)).all()
+        self._centre = np.where(self._flags, 0, np.ones(len(raw), dtype) @ raw / len(raw))
+        self.numbers = raw - self._centre
+        deviation = np.sqrt(np.einsum("ij,ij->j", self.numbers, self.numbers) / len(raw))
+        self._spread = np.where(self._flags | (deviation == 0), 1, deviation)
+        self.numbers /= self._spread
+
+        # A missing value is each column's last level.
+        self.sizes = [len(levels) + 1 for levels in self._levels.values()]
+        self.codes = np.empty((len(self.sizes), len(raw)), np.int32)
+        for codes, name, size in zip(self.codes, self._levels, self.sizes, strict=True):
+            codes[:] = frame[name].array.codes
+            codes[codes < 0] = size - 1
+        self.width = len(self._numeric) + sum(self.sizes)
+
+    def places(self) -> np.ndarray:
+        """The column of each row's levels, of shape (rows, categorical columns)."""
+        return self.codes.T + np.cumsum([len(self._numeric), *self.sizes], dtype=np.int32)[:-1]
+
+    def dense(self) -> np.ndarray:
+        if not self.sizes:
+            return self.numbers
+        matrix = np.zeros((len(self.numbers), self.width), self.numbers.dtype)
+        matrix[:, : len(self._numeric)] = self.numbers
+        np.put_along_axis(matrix, self.places(), 1, axis=1)
+        return matrix
+
+    def csr(self) -> sparse.csr_matrix:
+        rows, split = self.numbers.shape
+        data = np.empty((rows, split + len(self.sizes)), self.numbers.dtype)
+        indices = np.empty(data.shape, np.int32)
+        data[:, :split], data[:, split:] = self.numbers, 1
+        indices[:, :split], indices[:, split:] = np.arange(split), self.places()
+        starts = np.arange(rows + 1, dtype=np.int32) * data.shape[1]
+        matrix = sparse.csr_matrix((data.ravel(), indices.ravel(), starts), (rows, self.width))
+        matrix.has_canonical_format = True
+        if self._flags.any():
+            matrix.eliminate_zeros()
+        return matrix
+
+    def by_rows(self) -> Any:
+        """The faster layout for a solver that visits one row at a time."""
+        return self.csr() if self.sizes or self._flags.any() else np.ascontiguousarray(self.numbers)
+
+    def fitted(self, coef: np.ndarray, intercept: Any) -> Fitted:
+        """Take weights on the encoded columns back to the input's units."""
+        coef, split = np.array(coef, np.float64).reshape(-1, self.width), len(self._numeric)
+        coef[:, :split] /= self._spread
+        return Fitted(coef, np.ravel(intercept) - coef[:, :split] @ self._centre, self._names)
+
+    def _names(self) -> list[str]:
+        levels = (level_names(name, levels) for name, levels in self._levels.items())
+        return [*map(str, self._numeric), *(name for names in levels for name in names)]

@@ -1,0 +1,29 @@
+"""scikit-learn's LogisticRegression, LinearSVC and SGDClassifier."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.svm import LinearSVC
+
+from benchmarks.contestant import Fitted, Task
+from benchmarks.peers.encoding import Encoded
+
+
+def fit(X: Any, y: np.ndarray, task: Task, setting: Any, solver: str, dtype: str = "float32") -> Fitted:
+    """`setting` is a tolerance for "liblinear" and a number of iterations for the rest."""
+    shared = {"C": task.C, "random_state": 0}
+    if solver == "liblinear":
+        dtype = "float64"
+        model = LinearSVC(
+            loss="hinge", tol=setting, max_iter=10**6, intercept_scaling=task.intercept_scaling, **shared
+        )
+    elif solver == "sgd":
+        loss = "log_loss" if task.loss == "logistic" else task.loss
+        model = SGDClassifier(loss, alpha=1 / (task.C * len(y)), max_iter=setting, tol=None, random_state=0)
+        model.set_params(learning_rate="constant", eta0=0.01, average=True)
+    else:
+        model = LogisticRegression(solver=solver, max_iter=setting, tol=1e-12, **shared)
+    encoded = Encoded(X, dtype)
+    model.fit(encoded.dense() if solver == "newton-cholesky" else encoded.by_rows(), y)
+    return encoded.fitted(model.coef_, model.intercept_)

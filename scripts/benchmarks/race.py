@@ -1,0 +1,114 @@
+"""Finding each contestant's cheapest setting for one case, and timing it there."""
+
+import pickle
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import cache
+from benchmarks.cases import Case
+from benchmarks.contestant import Contestant, Task
+from benchmarks.worker import Worker, WorkerError
+
+# Rungs that the search climbs at a time, about doubling the work, before it bisects.
+_STRIDE = 3
+
+
+@dataclass(frozen=True)
+class Result:
+    """Where the gap was not `reached`, the closest run that ended in time, if any, and a `note` on why."""
+
+    contestant: str
+    reached: bool = False
+    setting: float | None = None
+    seconds: float | None = None
+    gap: float | None = None
+    peak_bytes: int | None = None
+    note: str = ""
+
+
+class Race:
+    def __init__(self, case: Case, folder: Path) -> None:
+        X, y = case.data
+        classes, labels = np.unique(y, return_inverse=True)
+        self.case = case
+        width = case.reference.design.matrix.width
+        self.task = Task(case.loss, case.C, len(classes), width, case.intercept_scaling)
+        self.encoded_bytes = 4 * len(y) * (X.shape[1] + 1)
+        self._labels = labels.astype(np.int8)
+        self._data = folder / "data.pickle"
+        with self._data.open("wb") as file:
+            pickle.dump((X, self._labels), file, protocol=5)
+        self._worker = partial(Worker, task=self.task, data=self._data, environment={})
+
+    def remembered(self, peer: Contestant) -> Result | None:
+        found = cache.read(self._key(peer))
+        return found and Result(**found)
+
+    def remember(self, peer: Contestant, result: Result) -> None:
+        cache.write(self._key(peer), asdict(result))
+
+    def search(self, peer: Contestant, limit: float) -> Result:
+        """The cheapest setting on the peer's ladder that reaches the gap within `limit` seconds."""
+        tried: list[Result] = []
+        note = f"not within {limit:.3g} s"
+        failed, passed = -1, len(peer.ladder)
+        try:
+            with self._worker(peer) as worker:
+                rung = 0
+                while failed < rung < passed:
+                    tried.append(result := self._run(worker, peer, peer.ladder[rung], limit))
+                    failed, passed = (failed, rung) if result.reached else (rung, passed)
+                    if passed < len(peer.ladder):
+                        rung = (failed + passed + 1) // 2
+                    else:
+                        # Near the limit, a whole stride would overshoot it.
+                        rung = min(passed - 1, rung + (1 if (result.seconds or 0) > 0.6 * limit else _STRIDE))
+            note = "not at any setting"
+        except TimeoutError:
+            pass
+        except WorkerError as error:
+            note = f"failed: {error}"
+        if reached := [result for result in tried if result.reached]:
+            return reached[-1]
+        return replace(min(tried, key=lambda result: result.gap or 0, default=Result(peer.name)), note=note)
+
+    def time(self, contestant: Contestant, setting: float | None, repeats: int, limit: float) -> Result:
+        """The best of `repeats` runs, or of as many as start within a third of `limit`.
+
+        Memory is the first run's, because later ones reuse what the allocator has kept.
+        """
+        runs: list[Result] = []
+        try:
+            with self._worker(contestant) as worker:
+                while len(runs) < repeats and sum(run.seconds or 0 for run in runs) < limit / 3:
+                    runs.append(self._run(worker, contestant, setting, limit))
+        except TimeoutError:
+            return Result(contestant.name, note=f"not within {limit:.3g} s")
+        except WorkerError as error:
+            return Result(contestant.name, note=f"failed: {error}")
+        best = min(runs, key=lambda run: (not run.reached, run.seconds))
+        misses = sum(not run.reached for run in runs)
+        note = f"missed the gap in {misses} of {len(runs)} runs" if misses else ""
+        return replace(best, peak_bytes=runs[0].peak_bytes, note=note)
+
+    def compile_seconds(self, contestant: Contestant) -> float:
+        """A new process's first fit with an empty numba cache, less the same with that cache filled."""
+        seconds = []
+        with tempfile.TemporaryDirectory() as folder:
+            for _ in range(2):
+                with self._worker(contestant, environment={"NUMBA_CACHE_DIR": folder}) as worker:
+                    seconds.append(worker.first_fit_seconds)
+        return seconds[0] - seconds[1]
+
+    def _run(self, worker: Worker, contestant: Contestant, setting: float | None, limit: float) -> Result:
+        run = worker.fit(setting, limit)
+        gap = self.case.gap(run.model)
+        return Result(contestant.name, gap <= self.case.target, setting, run.seconds, gap, run.peak_bytes)
+
+    def _key(self, peer: Contestant) -> str:
+        problem = self.case.reference.design.digest, self._labels, self.task, self.case.target
+        return "setting-" + cache.digest(*problem, peer.name, peer.options)

@@ -1,0 +1,92 @@
+"""Optima to hold torchlin against. Nothing here shares code with it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks import cache, design, interior_point, newton
+from benchmarks.problem import LOSSES, Problem
+
+TIGHT = 1e-7
+Solver = Callable[[Problem], tuple[np.ndarray, np.ndarray]]
+
+
+class Reference:
+    """One data set, expanded once, for any number of objectives.
+
+    `loss` is "logistic" (softmax beyond two classes), "hinge" or "squared_hinge" (both one-vs-rest).
+    """
+
+    def __init__(self, X: Any, y: Any, scale: str | None = "standard", sample_weight: Any = None) -> None:
+        classes, labels = np.unique(np.asarray(y), return_inverse=True)
+        outputs = np.arange(len(classes)) if len(classes) > 2 else [1]
+        weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight, np.float64)
+        self.design = design.build(X, scale, None if sample_weight is None else weights)
+        used = np.flatnonzero(weights)
+        self._matrix = self.design.matrix if weights.all() else self.design.matrix[used]
+        self._signs, self._weights = np.where(labels[used, None] == outputs, 1.0, -1.0), weights[used]
+
+    def objective(self, model: Any, loss: str, C: float = 1.0, l1_ratio: float = 0.0) -> float:
+        """From a fitted model's `coef_`, `intercept_` and `get_feature_names_out()`."""
+        return self._problem(loss, C, l1_ratio).objective(self.design.parameters(model))
+
+    def optimum(
+        self,
+        loss: str,
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        solver: Solver | None = None,
+        tol: float = TIGHT,
+    ) -> float:
+        """The least objective, which a duality gap shows to be right to a relative `tol`."""
+        lower, upper = self.bounds(loss, C, l1_ratio, solver, tol)
+        if not upper - lower <= tol * upper:
+            raise ArithmeticError(f"The reference only knows the optimum to lie in [{lower}, {upper}].")
+        return upper
+
+    def gap(self, model: Any, loss: str, C: float = 1.0, l1_ratio: float = 0.0) -> float:
+        return self.objective(model, loss, C, l1_ratio) / self.optimum(loss, C, l1_ratio) - 1
+
+    def bounds(
+        self,
+        loss: str,
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        solver: Solver | None = None,
+        tol: float = TIGHT,
+    ) -> tuple[float, float]:
+        """The dual and primal objectives of a tight solve, kept on disk if they agree to `tol`."""
+        solver = solver or (interior_point.solve if loss == "hinge" else newton.solve)
+        total = np.zeros(2)
+        for part in self._problem(loss, C, l1_ratio).parts():
+            key = "optimum-" + cache.digest(
+                self.design.digest, part.signs, part.weights, loss, part.l2, part.l1
+            )
+            if (found := cache.read(key)) is None:
+                parameters, slopes = solver(part)
+                found = part.lower_bound(parameters, slopes), part.objective(parameters)
+                if found[1] - found[0] <= tol * found[1]:
+                    cache.write(key, found)
+            total += found
+        return float(total[0]), float(total[1])
+
+    def _problem(self, loss: str, C: float, l1_ratio: float) -> Problem:
+        if loss not in LOSSES:
+            raise ValueError(f"loss is {loss!r}; choose from {LOSSES}.")
+        l2, l1 = float((1 - l1_ratio) / C), float(l1_ratio / C)
+        return Problem(self._matrix, self._signs, self._weights, loss, l2, l1)
+
+
+def optimum(
+    X: Any,
+    y: Any,
+    loss: str = "logistic",
+    C: float = 1.0,
+    *,
+    scale: str | None = "standard",
+    l1_ratio: float = 0.0,
+    sample_weight: Any = None,
+) -> float:
+    """`Reference.optimum` in one call."""
+    return Reference(X, y, scale, sample_weight).optimum(loss, C, l1_ratio)

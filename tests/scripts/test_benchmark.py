@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import sweep
+from benchmarks.cases import Case
+from benchmarks.contestant import Task
+from benchmarks.peers import PEERS, scikit_learn
+from benchmarks.peers.encoding import Encoded
+
+from torchlin.data.synthetic import clicks
+
+
+def small_clicks():
+    frame = clicks(500).select(["I1", "I2", "C23", "C26", "click"]).to_pandas()
+    frame["flag"] = (frame["I1"] > 0).astype(int)
+    frame.loc[:20, "C26"] = None
+    return frame.drop(columns="click"), frame["click"].to_numpy()
+
+
+def test_the_peers_layouts_hold_one_matrix():
+    encoded = Encoded(small_clicks()[0])
+    np.testing.assert_array_equal(encoded.csr().toarray(), encoded.dense())
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_peers_solve_the_references_problem():
+    case = Case(small_clicks, "logistic", 0.1, 1e-4)
+    model = scikit_learn.fit(*case.data, Task("logistic", 0.1, 2, 20, 1.0), 20, "newton-cholesky", "float64")
+    assert abs(case.gap(model)) < 1e-8
+
+
+def test_the_search_finds_the_cheapest_setting(tmp_path):
+    pytest.importorskip("psutil")
+    from benchmarks.race import Race
+
+    race, peer = Race(Case(small_clicks, "logistic", 0.1, 1e-4), tmp_path), PEERS[0]
+    found = race.search(peer, limit=60)
+    assert found.reached
+    assert found.setting == peer.ladder[0] or not race.time(peer, found.setting - 1, 1, 60).reached
+    race.remember(peer, found)
+    assert race.remembered(peer) == found
+
+
+def test_the_sweep_fills_the_cache(tmp_path, capsys):
+    assert sweep.main(["--references-only", "--sets", "tiny", "--scale", "none"]) == 0
+    assert len(list(tmp_path.glob("optimum-*"))) == 9
+    assert "0 failed" in capsys.readouterr().out
