@@ -1,0 +1,27 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from torchlin.data.options import ReadOptions
+from torchlin.data.reading import read_file
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Write text or bytes to a file, or a dict of columns to Parquet, and read it back."""
+
+    def write_and_read(content, name="rows.csv", **options):
+        path = tmp_path / name
+        if isinstance(content, dict):
+            path = path.with_suffix(".parquet")
+            pq.write_table(pa.table(content), path, row_group_size=2)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_file(path, ReadOptions().overridden(**options))
+
+    return write_and_read
+
+
+@pytest.fixture
+def notes():
+    return []

@@ -1,0 +1,1 @@
+"""Files and built-in data sets to Arrow tables of features, with labels and weights."""

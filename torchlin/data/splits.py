@@ -1,0 +1,51 @@
+"""Choosing validation rows."""
+
+import numpy as np
+
+
+def hold_out(
+    targets: np.ndarray,
+    fraction: float,
+    seed: int,
+    groups: np.ndarray | None = None,
+    times: np.ndarray | None = None,
+) -> np.ndarray:
+    """A mask (n,) over about `fraction` of the rows; all False if there are too few to spare any.
+
+    Rows are drawn at random within each class, and every class keeps some rows for training. With `times`,
+    the latest rows are taken instead, and equal times stay together. A group is never divided; with `times`
+    as well, it counts as being as late as its last row.
+    """
+    units = np.arange(len(targets)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if times is not None:
+        return _latest(_largest_per_unit(times, units)[units], fraction)
+
+    # A group counts toward its rarest class, which is the one most at risk of missing a side.
+    rarity = np.argsort(np.argsort(-np.bincount(targets), kind="stable")).astype(np.int16)
+    strata = _largest_per_unit(rarity[targets], units)
+    order = np.random.default_rng(seed).permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    sizes = np.bincount(units)
+    held = np.zeros(len(strata), dtype=bool)
+    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        held[members[: _how_many(sizes[members], fraction)]] = True
+    return held[units]
+
+
+def _largest_per_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    largest = np.full(units.max() + 1, values.min())
+    np.maximum.at(largest, units, values)
+    return largest
+
+
+def _latest(times: np.ndarray, fraction: float) -> np.ndarray:
+    distinct, sizes = np.unique(times, return_counts=True)
+    if len(distinct) == 1:
+        return np.zeros(len(times), dtype=bool)
+    return times >= distinct[-max(1, _how_many(sizes[::-1], fraction))]
+
+
+def _how_many(sizes: np.ndarray, fraction: float) -> int:
+    """How many of the first units come nearest to `fraction` of the rows, short of taking them all."""
+    middles = np.cumsum(sizes) - sizes / 2
+    return min(int(np.searchsorted(middles, fraction * sizes.sum(), side="right")), len(sizes) - 1)

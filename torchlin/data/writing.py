@@ -1,0 +1,65 @@
+"""Writing a table as Parquet, exactly, or as text that is safe to open in a spreadsheet."""
+
+import csv
+import io
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from torchlin.atomic import replacing
+from torchlin.data.cells import DECIMAL, is_numeric, is_scalar
+from torchlin.data.delimited import separator_for
+from torchlin.data.reading import PARQUET_SUFFIXES
+from torchlin.errors import InputError
+
+_TEXT_SUFFIXES = tuple(kind + codec for kind in (".csv", ".tsv") for codec in ("", ".gz", ".bz2", ".zst"))
+
+
+def check_format(path: Path) -> None:
+    """Raise unless the extension says how to write the file."""
+    if not path.name.lower().endswith(PARQUET_SUFFIXES + _TEXT_SUFFIXES):
+        raise InputError(f"Cannot tell what format {path} should have. End it in .csv, .tsv or .parquet.")
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    """Write `table` in the format of the extension. If that fails, an older file stays as it was."""
+    check_format(path)
+    with replacing(path) as scratch:
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            pq.write_table(table, scratch)
+        else:
+            with pa.output_stream(scratch) as stream:
+                _write_text(table, stream, separator_for(path))
+
+
+def _write_text(table: pa.Table, stream: pa.NativeFile, sep: str) -> None:
+    header = io.StringIO()
+    csv.writer(header, delimiter=sep).writerow(_defused(pa.array(table.column_names)).to_pylist())
+    stream.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+
+    columns, quoted = [], False
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if not is_scalar(column.type):
+            raise InputError(
+                f"Column {name!r} holds {column.type}, which text cannot. Write a .parquet file."
+            )
+        if not is_numeric(column.type):
+            column = _defused(column.cast(pa.large_string()))
+            quoted = quoted or pc.any(pc.match_substring_regex(column, '[",;\t\r\n]')).as_py()
+        columns.append(column)
+    # pyarrow quotes either all text or none, and numbers that were read as text are best left bare.
+    style = "needed" if quoted else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=sep, quoting_style=style)
+    pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), stream, options)
+
+
+def _defused(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = pc.match_substring_regex(texts, r"^([\t\r]|\s*[=+@-])")
+    if not pc.any(risky).as_py():
+        return texts
+    formula = pc.and_not(risky, pc.match_substring_regex(texts, rf"^ *{DECIMAL} *$"))
+    return pc.if_else(formula, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
