@@ -1,0 +1,165 @@
+"""One contract for every back end. The answers come from the one-hot matrix and autograd, in float64."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from torchlin.batch import Batch, Ragged
+from torchlin.formulas.losses import LOSSES, loss_named
+from torchlin.kernels import BACKENDS, Rounding, Rule
+
+LEVELS = 23
+# Rows, numbers, categorical columns, ragged, outputs, weighted.
+SHAPES = [
+    (1, 1, 1, False, 1, False),
+    (301, 0, 3, False, 1, True),
+    (301, 37, 0, False, 1, False),
+    (77, 0, 0, True, 1, True),
+    (530, 16, 2, True, 3, True),
+    (45, 0, 1, False, 7, False),
+    (131, 9, 0, False, 35, True),
+    (40_003, 5, 4, True, 1, True),
+    (20_001, 5, 4, False, 4, False),
+]
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return BACKENDS[request.param]()
+
+
+@pytest.fixture(params=SHAPES, ids=str)
+def case(request):
+    rows, width, columns, ragged, outputs, weighted = request.param
+    torch.manual_seed(rows)
+    # Each column has its own five codes, and code 0 is the unknown level.
+    codes = torch.randint(0, 5, (rows, columns))
+    codes = torch.where(codes > 0, codes + 4 * torch.arange(columns), 0)
+    table = F.one_hot(codes, LEVELS).sum(1).double()
+    part = None
+    if ragged:
+        sparse = torch.randn(rows, 6) * (torch.rand(rows, 6) < 0.4)
+        table[:, -6:] = sparse
+        owners, places = sparse.nonzero().T
+        offsets = F.pad((sparse != 0).sum(1).cumsum(0), (1, 0))
+        part = Ragged(offsets, (places + LEVELS - 6).int(), sparse[owners, places])
+    table[:, 0] = 0
+    targets = torch.randint(0, max(outputs, 2), (rows,), dtype=torch.int32)
+    batch = Batch(
+        torch.randn(rows, width), codes.int(), part, targets, torch.rand(rows) if weighted else None
+    )
+    matrix = torch.cat([batch.numbers, torch.ones(rows, 1), table], dim=1).double()
+    w = torch.randn(matrix.shape[1], outputs) / 3
+    w[width + 1] = 0
+    return batch, matrix, w
+
+
+def weights_of(batch):
+    return torch.ones(len(batch)).double() if batch.weights is None else batch.weights.double()
+
+
+def signs_of(batch, outputs):
+    return F.one_hot(batch.targets.long(), max(outputs, 2))[:, -outputs:].double() * 2 - 1
+
+
+def total_loss(name, scores, batch):
+    margins = scores * signs_of(batch, scores.shape[1])
+    if name == "logistic" and scores.shape[1] > 1:
+        rows = F.cross_entropy(scores, batch.targets.long(), reduction="none")
+    elif name == "logistic":
+        rows = -F.logsigmoid(margins).sum(1)
+    else:
+        rows = (F.relu(1 - margins) ** (2 if name == "squared_hinge" else 1)).sum(1)
+    return rows @ weights_of(batch)
+
+
+def assert_close(actual, expected):
+    scale = float(expected.abs().max())
+    torch.testing.assert_close(actual.double(), expected.double(), rtol=1e-4, atol=3e-5 * scale + 1e-12)
+
+
+def test_scores(backend, case):
+    batch, matrix, w = case
+    assert_close(backend.scores(batch, w), matrix @ w.double())
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("size", [0, 1, 100])
+def test_loss_and_gradient(backend, case, name, size):
+    batch, matrix, w = case
+    w = w * size
+    point = w.double().requires_grad_()
+    expected = total_loss(name, matrix @ point, batch)
+    gradient, sums = backend.gradient(batch, w, loss_named(name, w.shape[1]))
+    assert_close(sums.loss.sum(), expected.detach())
+    assert_close(gradient, torch.autograd.grad(expected, point)[0])
+
+
+@pytest.mark.parametrize("name", ["logistic", "squared_hinge"])
+def test_hessian(backend, case, name):
+    batch, matrix, w = case
+    loss, v = loss_named(name, w.shape[1]), torch.randn_like(w)
+    v[batch.numbers.shape[1] + 1] = 0
+    slopes = torch.empty(len(batch), w.shape[1])
+    backend.gradient(batch, w, loss, out=slopes)
+
+    def times(direction):
+        hvp = torch.autograd.functional.hvp
+        return hvp(lambda point: total_loss(name, matrix @ point, batch), w.double(), direction.double())[1]
+
+    assert_close(backend.hessian_product(batch, v, loss, 1.0, slopes), times(v))
+    diagonal = backend.hessian_diagonal(batch, len(w), loss, 1.0, slopes)
+    for feature in (0, len(w) - LEVELS + 1, len(w) - 1):
+        unit = torch.zeros_like(w)
+        unit[feature, -1] = 1
+        assert float(diagonal[feature, -1]) == pytest.approx(float(times(unit)[feature, -1]), rel=1e-3)
+
+
+def test_rounded_hinge_against_a_baseline_that_it_overwrites(backend, case):
+    batch, matrix, w = case
+    sign, weights = signs_of(batch, w.shape[1]), weights_of(batch)[:, None]
+    centers = torch.rand(sign.shape).double()
+    stored = (-sign * centers).float()
+    margins = sign * (matrix @ w.double())
+    pulls = (centers + 2 * (1 - margins)).clamp(0, 1)
+    rounding = Rounding(2.0, stored, 1.5)
+    gradient, sums = backend.gradient(batch, w, LOSSES["hinge"], rounding, baseline=stored, out=stored)
+    assert_close(stored, -sign * pulls)
+    assert_close(gradient, matrix.T @ (weights * sign * (centers - pulls)))
+    assert_close(sums.loss, (weights * F.relu(1 - 1.5 * margins)).sum(0))
+    assert_close(sums.tangent, (weights * pulls * (1 - margins)).sum(0))
+    assert_close(sums.drift, (weights * (pulls - centers) ** 2 / 4).sum(0))
+    bend = 2 * weights * ((stored.abs() > 0) & (stored.abs() < 1))
+    assert_close(
+        backend.hessian_product(batch, w, LOSSES["hinge"], 2.0, stored), matrix.T @ (bend * sign * margins)
+    )
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_gram(backend, case, every):
+    batch, matrix, w = case
+    head = torch.arange(len(w))[::every]
+    head = head[head != batch.numbers.shape[1] + 1]
+    weights = torch.rand(len(batch))
+    expected = matrix[:, head].T @ (matrix[:, head] * weights[:, None])
+    torch.testing.assert_close(backend.gram(batch, weights, head, len(w)), expected)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"l1": 0.02}, {"radius": 0.7}, {"radius": 0.7, "l1": 0.02}, {"l2": 5.0}], ids=str
+)
+@pytest.mark.parametrize("adagrad", [False, True])
+def test_small_steps_in_one_call_equal_steps_one_by_one(case, changes, adagrad):
+    batch, _, w = case
+    batch, loss = batch[:100], loss_named("logistic", w.shape[1])
+    rule = replace(Rule(7, 0.5, 0.1, 0.0, 1.5, torch.inf), **changes)
+    rates = torch.full((-(-len(batch) // 7),), 0.2, dtype=torch.float64)
+    results = []
+    for kind in BACKENDS.values():
+        point = w.clone()
+        norms = kind().descend(batch, point, loss, rule, rates, torch.ones_like(w) if adagrad else None)
+        results.append((point, norms))
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected)

@@ -1,0 +1,108 @@
+"""Compiling loops with numba, and running them on several threads."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import torch
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
+OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+
+# Below this many cells a second thread costs more to wake than it saves.
+_CELLS_PER_THREAD = 50_000
+
+# numba's cache watches only the file that a function is written in, so it would miss an edit to a
+# formula or a helper. Cached functions carry this digest of all such files in their names.
+_PACKAGE = Path(__file__).parent
+_SOURCES = ("jit.py", "batch.py", "formulas/*.py", "kernels/cpu/*.py", "columns/lanes.py")
+_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for pattern in _SOURCES for path in sorted(_PACKAGE.glob(pattern)))
+).hexdigest()[:8]
+
+# numba's fallback thread pool aborts the process when two threads enter it at once.
+_pool_lock = threading.Lock()
+_forked = False
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def rebound(function: Callable[..., Any], variant: str = "", **names: Any) -> Any:
+    """A copy of `function` that sees `names` among its globals. Unlike a closure, it can be cached."""
+    copy = FunctionType(function.__code__, {**function.__globals__, **names}, function.__name__)
+    copy.__qualname__ = f"{function.__qualname__}_{variant}_{_DIGEST}"
+    return copy
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only other compiled functions call."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and keep it on disk."""
+    return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(rebound(function))
+
+
+def thread_count(cells: int) -> int:
+    """How many threads to give a loop over this many cells. `torch.set_num_threads` sets the most."""
+    if _forked:  # An OpenMP pool does not survive a fork.
+        return 1
+    return max(1, min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, cells // _CELLS_PER_THREAD))
+
+
+@helper
+def share(part: int, parts: int, size: int) -> tuple[int, int]:
+    """The stretch of `range(size)` that falls to one of several threads."""
+    return size * part // parts, size * (part + 1) // parts
+
+
+@intrinsic
+def _pointer_to(typing: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once_value(builder, context.get_value_as_data(builder, value, arguments[0]))
+
+    return numba.types.CPointer(value)(value), build
+
+
+#: Bound to one loop by `Threaded`.
+work: Any = None
+
+
+def _on_each_thread(parts: int, job: Any) -> None:
+    # `prange` cannot capture nested tuples, but it can capture a pointer to them. The index depends
+    # on `part` so that the read is not moved out of the loop.
+    pointer = _pointer_to(job)
+    for part in numba.prange(parts):
+        work(numba.int64(part), parts, pointer[part - part])
+
+
+class Threaded:
+    """Decorates `work(part, parts, job)`, so that `work(parts, job)` runs every part at once."""
+
+    def __init__(self, work: Callable[[int, int, Any], None]) -> None:
+        self._alone = kernel(work)
+        launcher = rebound(_on_each_thread, work.__name__, work=self._alone)
+        self._together = numba.njit(cache=True, nogil=True, parallel=True)(launcher)
+
+    def __call__(self, parts: int, job: tuple[Any, ...]) -> None:
+        if parts == 1:
+            self._alone(0, 1, job)
+            return
+        with _pool_lock:
+            numba.set_num_threads(parts)
+            self._together(parts, job)

@@ -1,0 +1,121 @@
+"""What a back end computes.
+
+Throughout, `w` is a (features, outputs) matrix. Its rows are the numeric columns' weights, then
+the intercept, then the table that codes point into. `X` stands for the rows as a matrix with those
+features, which is never built. Nothing is ever added to the table's `UNKNOWN` row.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchlin.batch import Batch
+from torchlin.formulas.losses import Loss
+from torchlin.formulas.updates import adagrad_rate, clip_factor, shrink
+
+
+class Rounding(NamedTuple):
+    """How the kink of a loss is rounded. The default leaves it sharp, and gives a subgradient."""
+
+    sharpness: float = 1e30
+    #: (rows, outputs) slopes whose sizes the rounding is centred on. None stands for zeros.
+    centers: Tensor | None = None
+    #: The loss is reported for scores multiplied by this.
+    stretch: float = 1.0
+
+
+SHARP = Rounding()
+
+
+class Sums(NamedTuple):
+    """Weighted sums over rows, each (outputs,) float64. For a smooth loss the last two are zero."""
+
+    loss: Tensor
+    #: Of `pull * (1 - margin)`, which is at most the loss.
+    tangent: Tensor
+    #: Of `(pull - center) ** 2 / (2 * sharpness)`. The rounded loss is `tangent - drift`.
+    drift: Tensor
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A textbook update, on the scale of the mean loss."""
+
+    batch_size: int
+    #: The mean weight of a row, over all training rows.
+    mean_weight: float
+    l2: float
+    l1: float
+    clip_norm: float
+    #: The penalised weights are projected into a ball of this radius.
+    radius: float
+
+
+class Backend(ABC):
+    """Loops over rows. An instance may keep scratch memory, so each fit makes its own."""
+
+    name: str
+
+    @abstractmethod
+    def scores(self, batch: Batch, w: Tensor) -> Tensor:
+        """`X @ w`."""
+
+    @abstractmethod
+    def gradient(
+        self,
+        batch: Batch,
+        w: Tensor,
+        loss: Loss,
+        rounding: Rounding = SHARP,
+        *,
+        baseline: Tensor | None = None,
+        out: Tensor | None = None,
+    ) -> tuple[Tensor, Sums]:
+        """`X.T @ (weights * (slopes - baseline))`, where `slopes` are the loss's, by score.
+
+        The (rows, outputs) slopes are written to `out`.
+        """
+
+    @abstractmethod
+    def hessian_product(
+        self, batch: Batch, v: Tensor, loss: Loss, sharpness: float, slopes: Tensor
+    ) -> Tensor:
+        """The summed loss's Hessian, at the point that has these slopes, times `v`."""
+
+    @abstractmethod
+    def hessian_diagonal(
+        self, batch: Batch, features: int, loss: Loss, sharpness: float, slopes: Tensor
+    ) -> Tensor:
+        """The (features, outputs) diagonal of that Hessian, if no row holds a code twice."""
+
+    @abstractmethod
+    def gram(self, batch: Batch, weights: Tensor, head: Tensor, features: int) -> Tensor:
+        """`X[:, head].T @ diag(weights) @ X[:, head]` in float64. `head` ascends."""
+
+    def descend(
+        self, batch: Batch, w: Tensor, loss: Loss, rule: Rule, rates: Tensor, squares: Tensor | None
+    ) -> Tensor:
+        """Update `w` by one step for each `rule.batch_size` rows, and return the gradients' norms.
+
+        `rates` has one entry a step. With `squares`, the sums of squared gradients, this is Adagrad.
+        """
+        penalised = torch.ones_like(w[:, :1])
+        penalised[batch.numbers.shape[1]] = 0
+        norms = []
+        for step, rate in enumerate(rates.tolist()):
+            rows = batch[step * rule.batch_size : (step + 1) * rule.batch_size]
+            gradient = self.gradient(rows, w, loss)[0].div_(len(rows) * rule.mean_weight)
+            norms.append(torch.linalg.vector_norm(gradient))
+            gradient.mul_(clip_factor(norms[-1], rule.clip_norm)).addcmul_(w, penalised, value=rule.l2)
+            if squares is not None:
+                rate = adagrad_rate(rate, squares.addcmul_(gradient, gradient))
+            w.sub_(gradient.mul_(rate))
+            if rule.l1:
+                w.copy_(shrink(w, penalised * rate * rule.l1))
+            if rule.radius < torch.inf:
+                factor = clip_factor(torch.linalg.vector_norm(w * penalised), rule.radius)
+                w.mul_(torch.where(penalised > 0, factor, 1.0))
+        return torch.stack(norms)

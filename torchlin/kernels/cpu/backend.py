@@ -1,0 +1,152 @@
+"""The bridge from tensors to the compiled loops."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.batch import UNKNOWN, Batch
+from torchlin.formulas.losses import Loss
+from torchlin.jit import thread_count
+from torchlin.kernels.base import SHARP, Backend, Rounding, Rule, Sums
+from torchlin.kernels.cpu.descend import descend
+from torchlin.kernels.cpu.gram import table_gram
+from torchlin.kernels.cpu.stages import bend_stage, slopes_stage
+from torchlin.kernels.cpu.sweep import Plan, score, sweep
+from torchlin.kernels.cpu.tiles import Rows
+
+# From this many cells a batch is worth several threads and the cost of a call from Python.
+_LARGE_BATCH = 500_000
+# The float64 copy of the numbers that a Gram matrix needs is made this many cells at a time.
+_GRAM_CELLS = 1 << 17
+
+_NO_FLOATS = np.empty(0, np.float32)
+_NO_RAGGED = (np.empty(0, np.int64), np.empty(0, np.uint32), _NO_FLOATS)
+
+
+def _floats(tensor: Tensor | None) -> np.ndarray:
+    return _NO_FLOATS if tensor is None else tensor.view(-1).numpy()
+
+
+def _rows(batch: Batch) -> Rows:
+    ragged = _NO_RAGGED
+    if batch.ragged:
+        offsets, codes, values = (part.numpy() for part in batch.ragged)
+        ragged = (offsets, codes.view(np.uint32), values)
+    return Rows(batch.numbers.numpy(), batch.codes.numpy().view(np.uint32), *ragged)
+
+
+def _plan(
+    batch: Batch,
+    stage: int,
+    rounding: Rounding,
+    terms: int = 0,
+    squared: bool = False,
+    baseline: Tensor | None = None,
+    kept: Tensor | None = None,
+) -> Plan:
+    assert batch.targets is not None
+    settings = (stage, float(rounding.sharpness), float(rounding.stretch), terms, int(squared))
+    return Plan(
+        *settings, batch.targets.numpy(), *map(_floats, (batch.weights, rounding.centers, baseline, kept))
+    )
+
+
+def _work(batch: Batch, outputs: int) -> int:
+    """A pass's cost, in cells. Numbers and outputs go several to an instruction."""
+    cells = batch.cells - batch.numbers.numel() * 3 // 4 + 8 * len(batch)
+    return cells * (1 if outputs == 1 else 2 + outputs // 8)
+
+
+class NumbaBackend(Backend):
+    name = "numba"
+
+    def __init__(self) -> None:
+        self._buffers = np.empty((0, 0, 0), np.float32)
+
+    def scores(self, batch: Batch, w: Tensor) -> Tensor:
+        out = np.empty((len(batch), w.shape[1]), np.float32)
+        score(thread_count(_work(batch, w.shape[1])), (_rows(batch), w.numpy(), out.reshape(-1)))
+        return torch.from_numpy(out)
+
+    def gradient(
+        self,
+        batch: Batch,
+        w: Tensor,
+        loss: Loss,
+        rounding: Rounding = SHARP,
+        *,
+        baseline: Tensor | None = None,
+        out: Tensor | None = None,
+    ) -> tuple[Tensor, Sums]:
+        plan = _plan(
+            batch, slopes_stage(loss), rounding, 3 if loss.kinked else 1, baseline=baseline, kept=out
+        )
+        total, sums = self._sweep(_rows(batch), plan, w, _work(batch, w.shape[1]))
+        return total, Sums(*map(torch.from_numpy, sums.sum(0)))
+
+    def hessian_product(
+        self, batch: Batch, v: Tensor, loss: Loss, sharpness: float, slopes: Tensor
+    ) -> Tensor:
+        plan = _plan(batch, bend_stage(loss), Rounding(sharpness, slopes))
+        return self._sweep(_rows(batch), plan, v, _work(batch, v.shape[1]))[0]
+
+    def hessian_diagonal(
+        self, batch: Batch, features: int, loss: Loss, sharpness: float, slopes: Tensor
+    ) -> Tensor:
+        plan = _plan(batch, bend_stage(loss, diagonal=True), Rounding(sharpness, slopes), squared=True)
+        rows, outputs = _rows(batch), slopes.shape[1]
+        rows = rows._replace(ragged_values=np.square(rows.ragged_values))
+        return self._sweep(
+            rows, plan, torch.empty(features, outputs, dtype=torch.float32), _work(batch, outputs)
+        )[0]
+
+    def _sweep(self, rows: Rows, plan: Plan, w: Tensor, work: int) -> tuple[Tensor, np.ndarray]:
+        # Each thread costs one more buffer to clear and add up.
+        parts = min(thread_count(work), max(1, work // w.numel()))
+        if len(self._buffers) < parts - 1 or self._buffers.shape[1:] != w.shape:
+            self._buffers = np.empty((parts - 1, *w.shape), np.float32)
+        total, sums = torch.empty_like(w), np.zeros((parts, 3, w.shape[1]))
+        result = total.numpy()
+        sweep(parts, (rows, plan, w.numpy(), result, self._buffers, sums))
+        for buffer in self._buffers[: parts - 1]:
+            total += torch.from_numpy(buffer)
+        result[rows.numbers.shape[1] + 1 + UNKNOWN] = 0
+        return total, sums
+
+    def gram(self, batch: Batch, weights: Tensor, head: Tensor, features: int) -> Tensor:
+        width, size = batch.numbers.shape[1], len(head)
+        dense = int((head <= width).sum())
+        slots = np.full(features - width - 1, -1, np.int32)
+        slots[head[dense:].numpy() - width - 1] = np.arange(size - dense)
+        parts = thread_count((batch.cells - batch.numbers.numel()) * 8)
+        below = np.zeros((parts, size - dense, size))
+        gram = torch.zeros((size, size), dtype=torch.float64)
+        step = max(_GRAM_CELLS // (width + 1), 256)
+        for start in range(0, len(batch), step):
+            block, own = batch[start : start + step], weights[start : start + step].double()
+            lead = gram.new_empty((len(block), width + 1))
+            lead[:, :width], lead[:, width] = block.numbers, 1
+            if dense <= width:
+                lead = lead.index_select(1, head[:dense])
+            gram[:dense, :dense].addmm_((lead * own[:, None]).T, lead)
+            if size > dense:
+                table_gram(parts, (_rows(block), own.numpy(), lead.numpy(), slots, below))
+        half = torch.from_numpy(below).sum(0)
+        gram[dense:] += half
+        gram[:, dense:] += half.T
+        return gram
+
+    def descend(
+        self, batch: Batch, w: Tensor, loss: Loss, rule: Rule, rates: Tensor, squares: Tensor | None
+    ) -> Tensor:
+        if _work(batch, w.shape[1]) >= _LARGE_BATCH * len(rates):
+            return super().descend(batch, w, loss, rule, rates, squares)
+        settings = (
+            rule.batch_size,
+            *map(float, (rule.mean_weight, rule.l2, rule.l1, rule.clip_norm, rule.radius)),
+        )
+        sums = np.empty((0, 0), np.float32) if squares is None else squares.numpy()
+        norms = np.empty(len(rates))
+        plan = _plan(batch, slopes_stage(loss), SHARP)
+        descend(_rows(batch), plan, w.numpy(), settings, rates.double().numpy(), sums, norms)
+        return torch.from_numpy(norms)

@@ -1,0 +1,106 @@
+"""Many small textbook steps in one compiled call."""
+
+import math
+
+import numpy as np
+
+from torchlin.batch import UNKNOWN
+from torchlin.formulas import updates
+from torchlin.jit import helper, kernel
+from torchlin.kernels.cpu.primitives import compiled
+from torchlin.kernels.cpu.sweep import Plan, scratch_for, sweep_rows
+from torchlin.kernels.cpu.tiles import Rows
+
+_adagrad_rate = compiled(updates.adagrad_rate)
+_clip_factor = compiled(updates.clip_factor)
+_shrink = compiled(updates.shrink)
+
+
+@helper
+def _note(codes: np.ndarray, base: int, step: int, seen: np.ndarray, touched: np.ndarray, count: int) -> int:
+    """Append to `touched` the features of the codes that this step has not yet met."""
+    for code in codes:
+        feature = base + code
+        if seen[feature] != step:
+            seen[feature], touched[count] = step, feature
+            count += 1
+    return count
+
+
+@helper
+def _fold(w: np.ndarray, scale: float, intercept: int) -> float:
+    """Multiply all of `w` but the intercept by `scale`, and return that part's squared norm."""
+    square = 0.0
+    for feature in range(w.shape[0]):
+        if feature != intercept:
+            for k in range(w.shape[1]):
+                w[feature, k] *= scale
+                square += float(w[feature, k]) ** 2
+    return square
+
+
+@kernel
+def descend(
+    rows: Rows,
+    plan: Plan,
+    w: np.ndarray,
+    rule: tuple,
+    rates: np.ndarray,
+    squares: np.ndarray,
+    norms: np.ndarray,
+) -> None:
+    """`Backend.descend`. `squares` is empty unless this is Adagrad.
+
+    The penalised weights are held as `scale * w`. L2 decay and projection then change one number, and a
+    step costs only the features in its batch. Adagrad and L1 must visit every weight.
+    """
+    batch_size, mean_weight, l2, l1, clip_norm, radius = rule
+    features, outputs = w.shape
+    intercept = rows.numbers.shape[1]
+    lazy = len(squares) == 0 and l1 == 0
+    gradient, sums = np.zeros((features, outputs), np.float32), np.zeros((0, outputs))
+    planes = scratch_for(intercept, outputs)
+    touched, seen = np.empty(features, np.int64), np.empty(features, np.int64)
+    for feature in range(features):
+        touched[feature], seen[feature] = feature, -1
+    scale = 1.0
+    square = _fold(w, scale, intercept)
+    for step in range(len(rates)):
+        first, last = step * batch_size, min((step + 1) * batch_size, len(rows.numbers))
+        sweep_rows(rows, plan, first, last, w, scale, planes, gradient, sums)
+        gradient[intercept + 1 + UNKNOWN].fill(0)
+        count = features
+        if lazy:
+            count = _note(
+                rows.codes[first:last].reshape(-1), intercept + 1, step, seen, touched, intercept + 1
+            )
+            if len(rows.offsets):
+                codes = rows.ragged_codes[rows.offsets[first] : rows.offsets[last]]
+                count = _note(codes, intercept + 1, step, seen, touched, count)
+        norm = 0.0
+        for feature in touched[:count]:
+            for k in range(outputs):
+                norm += float(gradient[feature, k]) ** 2
+        weight = (last - first) * mean_weight
+        norms[step] = math.sqrt(norm) / weight
+        factor, rate = _clip_factor(norms[step], clip_norm) / weight, rates[step]
+        if lazy:
+            scale *= 1 - rate * l2
+        if scale != 1 and not (lazy and 1e-3 < abs(scale) < 1e3):
+            square, scale = _fold(w, scale, intercept), 1.0
+        for feature in touched[:count]:
+            penalised = feature != intercept
+            for k in range(outputs):
+                old, slope, own = float(w[feature, k]), factor * gradient[feature, k], rate
+                if lazy:
+                    new = old - rate * slope / (scale if penalised else 1.0)
+                else:
+                    slope += l2 * old * penalised
+                    if len(squares):
+                        squares[feature, k] += slope * slope
+                        own = _adagrad_rate(rate, squares[feature, k])
+                    new = _shrink(old - own * slope, own * l1 * penalised)
+                w[feature, k], gradient[feature, k] = new, 0
+                square += (float(w[feature, k]) ** 2 - old * old) * penalised
+        scale *= _clip_factor(abs(scale) * math.sqrt(max(square, 0.0)), radius)
+    _fold(w, scale, intercept)

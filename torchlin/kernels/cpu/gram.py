@@ -1,0 +1,43 @@
+"""The table's part of a Gram matrix. The numbers' part is a matrix product, which BLAS does."""
+
+from typing import Any
+
+import numpy as np
+
+from torchlin.jit import Threaded, share
+
+
+@Threaded
+def table_gram(part: int, parts: int, job: Any) -> None:
+    """Sum, over rows, the products of each head level with the row's other head features.
+
+    `lead` holds the rows' head numbers and ones, and `slots` each level's place among the head's
+    levels, or -1. A pair of levels is added on one side of the diagonal only.
+    """
+    rows, weights, lead, slots, results = job
+    _, codes, offsets, ragged_codes, ragged_values = rows
+    out, width = results[part], np.uint64(lead.shape[1])
+    longest = 0
+    for row in range(len(offsets) - 1):
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    places = np.empty(codes.shape[1] + longest + 1, np.uint64)
+    values = np.empty(len(places))
+    first, last = share(part, parts, len(weights))
+    for row in range(first, last):
+        found = 0
+        for j in range(codes.shape[1]):
+            slot = slots[codes[row, j]]
+            places[found], values[found] = slot, 1.0
+            found += slot >= 0
+        if len(offsets):
+            for entry in range(offsets[row], offsets[row + 1]):
+                slot = slots[ragged_codes[entry]]
+                places[found], values[found] = slot, ragged_values[entry]
+                found += slot >= 0
+        for a in range(found):
+            place, value = places[a], weights[row] * values[a]
+            for j in range(width):
+                out[place, j] += value * lead[row, j]
+            for b in range(a):
+                out[place, width + places[b]] += value * values[b]
+            out[place, width + place] += value * values[a] / 2

@@ -1,0 +1,68 @@
+"""The formulas' primitives on single numbers.
+
+The C library's `exp` and `log1p` are calls, which stop a loop from vectorising. These are plain
+arithmetic, accurate to float32.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from torchlin.formulas.primitives import Value
+from torchlin.jit import OPTIONS, rebound
+
+f32 = np.float32
+
+
+def _inlined(function: Callable[..., Any]) -> Any:
+    options = {**OPTIONS, "fastmath": {"contract", "nsz", "arcp"}}
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
+
+
+@_inlined
+def where(condition: bool, yes: Value, no: Value) -> Value:
+    return yes if condition else no
+
+
+@_inlined
+def clip(value: Value, low: Value, high: Value) -> Value:
+    return low if value < low else high if value > high else value
+
+
+@_inlined
+def exp(value: Value) -> Value:
+    """For values up to 0. Below -60 it gives 0, which keeps slow subnormal numbers out of the sums."""
+    x = f32(value)
+    twos = np.floor(x * f32(1.442695041) + f32(0.5))
+    # ln 2 in two parts, the first short enough for the product to be exact.
+    r = x - twos * f32(0.693359375) + twos * f32(2.12194440e-4)
+    tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
+    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * tail)))
+    power = np.int32((np.int32(twos) + 127) << 23).view(np.float32)
+    return f32(0) if x < f32(-60) else series * power
+
+
+@_inlined
+def log1p(value: Value) -> Value:
+    """For values from 0 to 1, by the series of 2 artanh(s)."""
+    x = f32(value)
+    s = x / (f32(2) + x)
+    q = s * s if s > f32(1e-9) else f32(0)
+    tail = f32(2 / 7) + q * (f32(2 / 9) + q * (f32(2 / 11) + q * f32(2 / 13)))
+    return s * (f32(2) + q * (f32(2 / 3) + q * (f32(2 / 5) + q * tail)))
+
+
+@_inlined
+def log(value: Value) -> Value:
+    """For values of 1 or more."""
+    bits = f32(value).view(np.int32)
+    fraction = np.int32((bits & 0x7FFFFF) | 0x3F800000).view(np.float32)
+    return f32(np.int32((bits >> 23) - 127)) * f32(0.6931471806) + log1p(fraction - f32(1))
+
+
+def compiled(formula: Callable[..., Value]) -> Any:
+    """A formula, for compiled loops to call."""
+    return _inlined(rebound(formula, where=where, clip=clip, exp=exp, log1p=log1p, sqrt=math.sqrt))

@@ -1,0 +1,144 @@
+"""What happens to a tile's scores between the two products.
+
+A stage is a small C function that the row loop calls by its address. So the row loop, which is slow
+to compile, is compiled once for all losses. A stage works in place on the planes of a scratch block,
+each a flat (rows, outputs) array.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import carray, types
+from numba.extending import intrinsic
+
+from torchlin.formulas.losses import Loss
+from torchlin.jit import OPTIONS, rebound
+from torchlin.kernels.cpu.primitives import compiled, exp, f32, log, log1p, where
+
+#: Scores on the way in, and each row's factor for the second product on the way out.
+VALUES = 0
+SIGNS = 1
+#: The stored slopes that the stage needs, if any.
+GIVEN = 2
+#: Three planes for the terms of `Sums`.
+TERMS = 3
+SPARE = 6
+PLANES = 7
+
+# Block, plane length, rows, outputs, sharpness, stretch.
+_SIGNATURE = types.void(types.CPointer(types.float32), *[types.int64] * 3, *[types.float32] * 2)
+
+# Bound to one loss's formulas by `stage_address`.
+value: Any = None
+pull: Any = None
+curvature: Any = None
+KINKED = False
+
+
+def _slopes(block: Any, length: int, size: int, outputs: int, sharpness: float, stretch: float) -> None:
+    planes = carray(block, (PLANES, length))
+    values, signs, centers = planes[VALUES], planes[SIGNS], planes[GIVEN]
+    losses, tangents, drifts = planes[TERMS], planes[TERMS + 1], planes[TERMS + 2]
+    # Several short loops, because LLVM gives up on vectorising one that writes to many arrays.
+    for i in range(size * outputs):
+        losses[i] = value(values[i] * signs[i] * stretch)
+    if KINKED:
+        for i in range(size * outputs):
+            margin = values[i] * signs[i]
+            tangents[i] = pull(margin, abs(centers[i]), sharpness) * (1 - margin)
+    for i in range(size * outputs):
+        values[i] = -signs[i] * pull(values[i] * signs[i], abs(centers[i]), sharpness)
+    if KINKED:
+        for i in range(size * outputs):
+            moved = abs(values[i]) - abs(centers[i])
+            drifts[i] = moved * moved / (f32(2) * sharpness)
+
+
+def _softmax_slopes(
+    block: Any, length: int, size: int, outputs: int, sharpness: float, stretch: float
+) -> None:
+    planes = carray(block, (PLANES, length))
+    values, signs, losses = planes[VALUES], planes[SIGNS], planes[TERMS]
+    others, own, behind = planes[TERMS + 1], planes[TERMS + 2], planes[SPARE]
+    count = np.uint64(outputs)
+    for i in range(np.uint64(size)):
+        top, mine = values[i * count], f32(0)
+        for at in range(i * count, i * count + count):
+            top = where(values[at] > top, values[at], top)
+            mine = where(signs[at] > 0, values[at], mine)
+        for at in range(i * count, i * count + count):
+            values[at] -= top
+        behind[i] = top - mine
+    for at in range(size * outputs):
+        values[at] = where(signs[at] > 0, f32(0), exp(values[at]))
+        losses[at] = 0
+    for i in range(np.uint64(size)):
+        rest = f32(0)
+        for at in range(i * count, i * count + count):
+            rest += values[at]
+        others[i] = rest
+    for i in range(size):
+        whole = others[i] + exp(-behind[i])
+        own[i] = f32(1) / whole
+        behind[i] += where((behind[i] == 0) & (others[i] < 1), log1p(others[i]), log(whole))
+    for i in range(np.uint64(size)):
+        losses[i * count] = behind[i]
+        rest, share = others[i], own[i]
+        # The true class's slope is minus the others' sum, as `p - 1` loses digits.
+        for at in range(i * count, i * count + count):
+            values[at] = where(signs[at] > 0, -rest, values[at]) * share
+
+
+def _bend(block: Any, length: int, size: int, outputs: int, sharpness: float, stretch: float) -> None:
+    planes = carray(block, (PLANES, length))
+    values, slopes = planes[VALUES], planes[GIVEN]
+    for i in range(size * outputs):
+        values[i] *= curvature(abs(slopes[i]), sharpness)
+
+
+def _softmax_bend(block: Any, length: int, size: int, outputs: int, sharpness: float, stretch: float) -> None:
+    planes = carray(block, (PLANES, length))
+    values, signs, slopes = planes[VALUES], planes[SIGNS], planes[GIVEN]
+    count = np.uint64(outputs)
+    for i in range(np.uint64(size)):
+        mine, mean = f32(0), f32(0)
+        for at in range(i * count, i * count + count):
+            mine = where(signs[at] > 0, values[at], mine)
+        for at in range(i * count, i * count + count):
+            mean += slopes[at] * (values[at] - mine)
+        for at in range(i * count, i * count + count):
+            values[at] = (slopes[at] + f32(signs[at] > 0)) * (values[at] - mine - mean)
+
+
+@cache
+def _stage(source: Callable[..., None], loss: Loss) -> Any:
+    formulas = {name: compiled(getattr(loss, name)) for name in ("value", "pull", "curvature")}
+    bound = rebound(source, loss.name, KINKED=loss.kinked, **formulas)
+    return numba.cfunc(_SIGNATURE, cache=True, **OPTIONS)(bound)
+
+
+def slopes_stage(loss: Loss) -> int:
+    """The stage from scores to slopes and terms. `GIVEN` holds the centres of the rounding."""
+    return int(_stage(_softmax_slopes if loss.coupled else _slopes, loss).address)
+
+
+def bend_stage(loss: Loss, diagonal: bool = False) -> int:
+    """The stage that multiplies by each row's Hessian, or by its diagonal. `GIVEN` holds the slopes."""
+    return int(_stage(_softmax_bend if loss.coupled and not diagonal else _bend, loss).address)
+
+
+@intrinsic
+def run_stage(
+    typing: Any, address: Any, block: Any, length: Any, size: Any, outputs: Any, sharpness: Any, stretch: Any
+) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(block)(context, builder, arguments[1]).data
+        passed = [data, *arguments[2:]]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in passed])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), passed)
+
+    return types.void(types.int64, block, *_SIGNATURE.args[1:]), build

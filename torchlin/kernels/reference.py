@@ -1,0 +1,149 @@
+"""The torch back end: the readable reference, for any device and either float type."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from torchlin.batch import UNKNOWN, Batch
+from torchlin.formulas.losses import Loss, signs
+from torchlin.kernels.base import SHARP, Backend, Rounding, Sums
+
+# Rows are taken in blocks of about this many cells, which bounds the temporaries.
+_BLOCK_CELLS = 1 << 22
+
+
+def linear(batch: Batch, dense: Tensor, intercept: Tensor, table: Tensor) -> Tensor:
+    """(rows, outputs) scores from the three parts of the weights, differentiable by autograd."""
+    scores = torch.addmm(intercept, batch.numbers, dense)
+    if batch.codes.numel():
+        scores = scores + embedding_bag(batch.codes, table, mode="sum", padding_idx=UNKNOWN)
+    if batch.ragged:
+        offsets, codes, values = batch.ragged
+        scores = scores + embedding_bag(
+            codes.long(), table, offsets[:-1], mode="sum", per_sample_weights=values
+        )
+    return scores
+
+
+def _blocks(batch: Batch, cells: int) -> Iterator[tuple[slice, Batch]]:
+    size = max(1, len(batch) * _BLOCK_CELLS // max(cells, 1))
+    for start in range(0, len(batch), size):
+        rows = slice(start, start + size)
+        yield rows, batch if size >= len(batch) else batch[rows]
+
+
+def _weighted(batch: Batch, values: Tensor) -> Tensor:
+    return values if batch.weights is None else values * batch.weights[:, None]
+
+
+def _add_transposed(total: Tensor, batch: Batch, values: Tensor, squared: bool = False) -> None:
+    """`total += X.T @ (weights * values)`, or the same with the entries of `X` squared."""
+    values = _weighted(batch, values)
+    width = batch.numbers.shape[1]
+    table = total[width + 1 :]
+    total[:width].addmm_((batch.numbers.square() if squared else batch.numbers).T, values)
+    total[width] += values.sum(0)
+    if batch.codes.numel():
+        _add_rows(table, batch.codes.flatten(), values.repeat_interleave(batch.codes.shape[1], dim=0))
+    if batch.ragged:
+        entries = batch.ragged.values.square() if squared else batch.ragged.values
+        _add_rows(table, batch.ragged.codes, values[batch.ragged.owners()] * entries[:, None])
+    table[UNKNOWN] = 0
+
+
+def _add_rows(table: Tensor, codes: Tensor, values: Tensor) -> None:
+    table.scatter_add_(0, codes.long()[:, None].expand_as(values), values)
+
+
+def _softmax(scores: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+    """Losses and slopes. The true class's slope is minus the others' sum, as `p - 1` loses digits."""
+    logs = scores.log_softmax(1)
+    others = torch.where(own, 0, logs.exp())
+    return torch.where(own, -logs, 0), torch.where(own, -others.sum(1, keepdim=True), others)
+
+
+class TorchBackend(Backend):
+    name = "torch"
+
+    def scores(self, batch: Batch, w: Tensor) -> Tensor:
+        width = batch.numbers.shape[1]
+        return linear(batch, w[:width], w[width], w[width + 1 :])
+
+    def gradient(
+        self,
+        batch: Batch,
+        w: Tensor,
+        loss: Loss,
+        rounding: Rounding = SHARP,
+        *,
+        baseline: Tensor | None = None,
+        out: Tensor | None = None,
+    ) -> tuple[Tensor, Sums]:
+        total = torch.zeros_like(w)
+        sums = w.new_zeros((3, w.shape[1]), dtype=torch.float64)
+        for rows, block in _blocks(batch, batch.cells * w.shape[1]):
+            assert block.targets is not None
+            scores = self.scores(block, w)
+            sign = signs(scores, block.targets)
+            if loss.coupled:
+                losses, slopes = _softmax(scores, sign > 0)
+                terms = [losses]
+            else:
+                margins = sign * scores
+                centers = 0.0 if rounding.centers is None else rounding.centers[rows].abs()
+                pulls = loss.pull(margins, centers, rounding.sharpness)
+                slopes = -sign * pulls
+                terms = [loss.value(margins * rounding.stretch)]
+                if loss.kinked:
+                    terms += [pulls * (1 - margins), (pulls - centers).square() / (2 * rounding.sharpness)]
+            for index, term in enumerate(terms):
+                sums[index] += _weighted(block, term).sum(0, dtype=torch.float64)
+            _add_transposed(total, block, slopes if baseline is None else slopes - baseline[rows])
+            if out is not None:
+                out[rows] = slopes
+        return total, Sums(*sums)
+
+    def hessian_product(
+        self, batch: Batch, v: Tensor, loss: Loss, sharpness: float, slopes: Tensor
+    ) -> Tensor:
+        total = torch.zeros_like(v)
+        for rows, block in _blocks(batch, batch.cells * v.shape[1]):
+            change = self.scores(block, v)
+            if loss.coupled:
+                assert block.targets is not None
+                own = signs(change, block.targets) > 0
+                change = change - (change * own).sum(1, keepdim=True)
+                change = (slopes[rows] + own) * (change - (slopes[rows] * change).sum(1, keepdim=True))
+            else:
+                change = change * loss.curvature(slopes[rows].abs(), sharpness)
+            _add_transposed(total, block, change)
+        return total
+
+    def hessian_diagonal(
+        self, batch: Batch, features: int, loss: Loss, sharpness: float, slopes: Tensor
+    ) -> Tensor:
+        total = slopes.new_zeros((features, slopes.shape[1]))
+        for rows, block in _blocks(batch, batch.cells * slopes.shape[1]):
+            _add_transposed(total, block, loss.curvature(slopes[rows].abs(), sharpness), squared=True)
+        return total
+
+    def gram(self, batch: Batch, weights: Tensor, head: Tensor, features: int) -> Tensor:
+        size, width = len(head), batch.numbers.shape[1]
+        # Features outside the head land in one spare column.
+        slots = head.new_full((features,), size).index_copy_(0, head, torch.arange(size, device=head.device))
+        total = weights.new_zeros((size, size), dtype=torch.float64)
+        for rows, block in _blocks(batch, len(batch) * size + batch.cells):
+            dense = total.new_zeros((len(block), size + 1))
+            dense[:, slots[:width]] = block.numbers.double()
+            dense[:, slots[width]] = 1
+            places = slots[width + 1 :][block.codes]
+            dense.scatter_add_(1, places, dense.new_ones(1).expand(places.shape))
+            if block.ragged:
+                places = slots[width + 1 :][block.ragged.codes]
+                dense.index_put_(
+                    (block.ragged.owners(), places), block.ragged.values.double(), accumulate=True
+                )
+            total.addmm_(dense[:, :size].T * weights[rows], dense[:, :size])
+        return total
