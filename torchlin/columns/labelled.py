@@ -1,0 +1,136 @@
+"""Rows with labels and weights, checked once and encoded for training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from sklearn.utils.validation import column_or_1d
+
+from torchlin.batch import Batch
+from torchlin.columns.encoder import Encoder
+from torchlin.columns.packing import count_indices
+from torchlin.columns.table import Table
+from torchlin.errors import InputError
+
+MAX_CLASSES = 10_000
+
+
+def _vector(values: Any) -> Any:
+    if isinstance(values, torch.Tensor):
+        return values.detach().cpu().numpy()
+    if hasattr(values, "to_arrow"):
+        values = values.to_arrow()
+    return values.to_pandas() if isinstance(values, pa.Array | pa.ChunkedArray | pa.Table) else values
+
+
+def _factorize(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct labels, and each row's position among them."""
+    if y is None:
+        raise InputError("Training requires y to be passed, but the target y is None.")
+    y = _vector(y)
+    if not isinstance(y, pd.Series | pd.Categorical):
+        # NumPy would turn the NaN in a list of texts into "nan".
+        y = np.asarray(y, object if isinstance(y, Sequence) else None)
+        y = y if y.ndim == 1 else column_or_1d(y, warn=True)
+    if len(y) != rows:
+        raise InputError(f"X has {rows} rows but y has {len(y)}: inconsistent numbers of samples.")
+    indices, found = pd.factorize(y)
+    if indices.min() < 0:
+        raise InputError(
+            f"y is missing (None or NaN) in row {indices.argmin()}. Leave out rows that have no label."
+        )
+    if len(found) > MAX_CLASSES:
+        raise InputError(
+            f"y has {len(found):,} classes; the limit is {MAX_CLASSES:,}. Is it a continuous value?"
+        )
+    labels = np.asarray(found)
+    kind = pd.api.types.infer_dtype(labels)
+    if labels.dtype == object and kind != "string":
+        labels = np.array(labels.tolist())
+    if kind not in ("string", "boolean", "integer", "floating", "mixed-integer-float"):
+        raise InputError(
+            f"Unknown label type: y holds {kind} values. Use only text, whole numbers or booleans."
+        )
+    if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == np.floor(labels))).all():
+        raise InputError("Unknown label type: y holds continuous or infinite values, which are not classes.")
+    order = np.argsort(labels)
+    return labels[order], np.argsort(order).astype(np.int32).take(indices)
+
+
+def _checked_weights(values: Any, rows: int) -> np.ndarray | None:
+    if values is None:
+        return None
+    weights = np.array(_vector(values), np.float64)
+    if weights.shape != (rows,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
+    bad = ~(np.isfinite(weights) & (weights >= 0))
+    if bad.any():
+        raise InputError(
+            f"sample_weight is {weights[bad.argmax()]} in row {bad.argmax()}; it must be finite and 0 or more."
+        )
+    if not weights.any():
+        raise InputError("Every sample_weight is zero.")
+    return weights
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A table with a class and a positive weight for each row."""
+
+    table: Table
+    classes: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray | None
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any = None) -> "Labelled":
+        """Rows of weight zero are left out, and with them any class that has no others."""
+        table = Table(X)
+        rows = cls(table, *_factorize(y, table.rows), _checked_weights(sample_weight, table.rows))
+        if rows.weights is None or rows.weights.all():
+            return rows
+        rows = rows.take(np.flatnonzero(rows.weights))
+        present = rows.class_totals() > 0
+        targets = (np.cumsum(present, dtype=np.int32) - 1)[rows.targets]
+        return cls(rows.table, rows.classes[present], targets, rows.weights)
+
+    @classmethod
+    def held_out(cls, validation: Any, classes: np.ndarray) -> "Labelled":
+        """Validation rows, given as `(X, y)` or `(X, y, weights)`, numbered by the training classes."""
+        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+            raise InputError("validation must be (X, y) or (X, y, sample_weight).")
+        rows = cls.of(*validation)
+        known = {label: index for index, label in enumerate(classes.tolist())}
+        strangers = [label for label in rows.classes.tolist() if label not in known]
+        if strangers:
+            raise InputError(f"The validation rows have labels that training does not: {strangers[:10]}.")
+        positions = np.array([known[label] for label in rows.classes.tolist()], np.int32)
+        return cls(rows.table, classes, positions[rows.targets], rows.weights)
+
+    def take(self, rows: np.ndarray) -> "Labelled":
+        weights = None if self.weights is None else self.weights[rows]
+        return Labelled(self.table.take(rows), self.classes, self.targets[rows], weights)
+
+    def class_totals(self) -> np.ndarray:
+        if self.weights is None:
+            return count_indices(self.targets, len(self.classes))[1:].astype(np.float64)
+        return np.bincount(self.targets, self.weights, len(self.classes))
+
+    def require_two_classes(self) -> None:
+        if len(self.classes) < 2:
+            raise InputError(
+                f"Training needs at least two classes, but y has one class: {self.classes.tolist()[0]!r}."
+            )
+
+    def encode(
+        self, encoder: Encoder, class_factors: np.ndarray | None = None, places: np.ndarray | None = None
+    ) -> Batch:
+        """The rows as a batch, each weight multiplied by the factor of its class."""
+        weights = self.weights
+        if class_factors is not None and (class_factors != 1).any():
+            weights = class_factors[self.targets] * (1 if weights is None else weights)
+        return encoder.encode(self.table, self.targets, weights, places)

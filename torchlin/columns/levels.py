@@ -1,0 +1,115 @@
+"""A categorical column as distinct texts and an index for each row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+TEXT = pa.large_string()
+
+
+@dataclass
+class Levels:
+    #: For each row a position in `texts`, or -1 where the value is missing.
+    indices: np.ndarray
+    #: Distinct, and never null or empty.
+    texts: pa.Array
+    # A vocabulary learned from these very levels leaves its answer here, to save hashing them again.
+    learned: tuple[pa.Array, np.ndarray] | None = None
+
+    def positions_in(self, vocabulary: pa.Array) -> np.ndarray:
+        """Where each text is in `vocabulary`, or -1."""
+        if self.learned and self.learned[0] is vocabulary:
+            return self.learned[1]
+        if len(self.texts) >= len(vocabulary):
+            return pc.index_in(self.texts, vocabulary).fill_null(-1).to_numpy()
+        # Hash the shorter list: building the table costs more than looking up in it.
+        found = pc.index_in(vocabulary, self.texts).fill_null(-1).to_numpy()
+        known, positions = np.flatnonzero(found >= 0), np.full(len(self.texts), -1, np.int32)
+        positions[found[known]] = known
+        return positions
+
+
+def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    """A NumPy array, list or pandas column as Arrow. Python objects of mixed types become text."""
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        cells = pd.Series(values, dtype=object)
+    if not cells.map(pd.api.types.is_scalar).all():
+        raise TypeError("Each cell of the X argument must be a string or a number.")
+    return pa.array(cells.map(str, na_action="ignore"), TEXT, from_pandas=True)
+
+
+def as_text(values: pa.Array) -> tuple[pa.Array, bool]:
+    """The one spelling of each value, and whether values that differed are sure to differ still.
+
+    7, 7.0, "7" and "7.0" are all "7". NaN and "" become null.
+    """
+    if pa.types.is_boolean(values.type):
+        return pc.if_else(values, "True", "False").cast(TEXT), True
+    if pa.types.is_floating(values.type):
+        wide = values.cast(pa.float64())
+        whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**63))
+        digits = pc.if_else(whole, wide, 0.0).cast(pa.int64(), safe=False).cast(TEXT)
+        return pc.if_else(pc.is_nan(wide), None, pc.if_else(whole, digits, values.cast(TEXT))), False
+    texts = original = values.cast(TEXT)
+    # Regular expressions are slow, so a column with no point in it is let off.
+    if b"." in (texts.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
+    if pc.min(pc.binary_length(texts)).as_py() == 0:
+        texts = pc.if_else(pc.equal(texts, ""), None, texts)
+    return texts, texts is original
+
+
+def _single(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def _indices(encoded: pa.DictionaryArray) -> np.ndarray:
+    indices = encoded.indices
+    if indices.null_count or not pa.types.is_signed_integer(indices.type):
+        indices = indices.cast(pa.int32()).fill_null(-1)
+    return indices.to_numpy()
+
+
+def levels_of(column: np.ndarray | pd.Categorical | pa.Array | pa.ChunkedArray) -> Levels:
+    """The levels of a column of any type. Only its distinct values are turned into text."""
+    if isinstance(column, pd.Categorical):
+        indices, values, distinct = (
+            column.codes,
+            _single(to_arrow(column.categories)),
+            column.categories.dtype != object,
+        )
+    else:
+        arrow = to_arrow(column) if isinstance(column, np.ndarray) else column
+        if pa.types.is_null(arrow.type):
+            arrow = arrow.cast(TEXT)
+        distinct = not pa.types.is_dictionary(arrow.type)
+        encoded = _single(arrow.dictionary_encode() if distinct else arrow)
+        indices, values = _indices(encoded), encoded.dictionary
+    texts, still_distinct = as_text(values)
+    if texts.null_count or not (distinct and still_distinct):
+        merged = texts.dictionary_encode()
+        if len(merged.dictionary) < len(texts):
+            indices, texts = np.append(_indices(merged), np.int32(-1))[indices], merged.dictionary
+    return Levels(indices, texts)
+
+
+def buffers_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The int64 offsets, from 0, and the UTF-8 bytes of an array of `TEXT`."""
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    return bounds - bounds[0], np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]].copy()
+
+
+def texts_from(offsets: np.ndarray, data: np.ndarray) -> pa.Array:
+    """The inverse of `buffers_of`."""
+    texts = pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    texts.validate(full=True)
+    return texts

@@ -1,0 +1,85 @@
+"""Weighted statistics of numeric columns, in one pass and in float64."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchlin.columns.lanes import adjacent, describe, read_tile
+from torchlin.jit import Threaded, share, thread_count
+
+# Sums are kept for this many cells side by side, as many rows as fit, so that the loop over them
+# is long enough to vectorise however few the columns are.
+_CELLS = 512
+_TILE_BLOCKS = 16
+_PIVOT, _FIRST, _SECOND, _ABSENT, _LOW, _HIGH = range(6)
+
+
+class Moments(NamedTuple):
+    """Of a column's values that are not missing. Where there are none, the numbers are zero."""
+
+    mean: float
+    variance: float
+    low: float
+    high: float
+    has_missing: bool
+
+
+@Threaded
+def _accumulate(part: int, parts: int, job: Any) -> None:
+    lanes, weights, rows, results = job
+    sums, width, by_row = results[part], len(lanes), adjacent(lanes)
+    block = _CELLS // width
+    tile, spread = np.empty(_TILE_BLOCKS * _CELLS), np.empty(_CELLS)
+    spread.fill(1)
+    first, last = share(part, parts, rows)
+    step = block if by_row else block * _TILE_BLOCKS
+    for start in range(first, last, step):
+        size = min(step, last - start)
+        read_tile(lanes, by_row, start, size, tile)
+        for row in range(0, size, block):
+            count, values = min(block, size - row), tile[row * width :]
+            if len(weights):
+                for i in range(count):
+                    spread[i * width : (i + 1) * width].fill(weights[start + row + i])
+            for i in range(count * width):
+                value, weight = values[i], spread[i]
+                offset = value - sums[_PIVOT * _CELLS + i] if value == value else 0.0
+                sums[_FIRST * _CELLS + i] += weight * offset
+                sums[_SECOND * _CELLS + i] += weight * offset * offset
+                sums[_ABSENT * _CELLS + i] += 0.0 if value == value else weight
+            for i in range(count * width):
+                value, low, high = values[i], sums[_LOW * _CELLS + i], sums[_HIGH * _CELLS + i]
+                sums[_LOW * _CELLS + i] = value if value < low else low
+                sums[_HIGH * _CELLS + i] = value if value > high else high
+
+
+def _pivot(column: np.ndarray) -> float:
+    """A value of the column. Sums are taken around it, or timestamps would lose their variance."""
+    value = float(column[0] if column[0] == column[0] else column[np.isnan(column).argmin()])
+    return value if np.isfinite(value) else 0.0
+
+
+def moments(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> list[Moments]:
+    """The moments of equally long columns. Weights must be positive."""
+    if len(columns) > _CELLS:
+        groups = (columns[start : start + _CELLS] for start in range(0, len(columns), _CELLS))
+        return [result for group in groups for result in moments(group, weights)]
+    rows, width = len(columns[0]), len(columns)
+    parts, used = thread_count(rows * width), _CELLS // width * width
+    pivots = np.array([_pivot(column) for column in columns])
+    sums = np.zeros((parts, 6, _CELLS))
+    sums[:, _PIVOT, :used] = np.tile(pivots, used // width)
+    sums[:, _LOW], sums[:, _HIGH] = np.inf, -np.inf
+    _accumulate(
+        parts, (describe(columns), np.empty(0) if weights is None else weights, rows, sums.reshape(parts, -1))
+    )
+    sums = sums[..., :used].transpose(1, 0, 2).reshape(6, -1, width)
+    low, high = sums[_LOW].min(0), sums[_HIGH].max(0)
+    empty = low > high
+    with np.errstate(all="ignore"):
+        first, second, absent = sums[_FIRST : _ABSENT + 1].sum(1)
+        present = (rows if weights is None else weights.sum()) - absent
+        mean, variance = first / present, np.maximum(second / present - (first / present) ** 2, 0)
+    figures = np.where(empty, 0.0, [mean + pivots, variance, low, high]).tolist()
+    return list(map(Moments, *figures, (absent > 0).tolist()))

@@ -1,0 +1,91 @@
+"""Columns of numbers."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+from torchlin.columns.base import Column, Sample
+from torchlin.columns.packing import NumberLane
+from torchlin.columns.table import Table
+from torchlin.errors import InputError
+
+SCALES = ("standard", "minmax", None)
+
+# An unscaled column whose mean is this many deviations from zero is still centred: in float32 it
+# would lose its digits. That moves only the intercept, which is not penalised.
+_FAR = 32
+# Squares of larger values, summed over rows, would overflow float32.
+_LARGEST_UNSCALED = 1e12
+
+
+class _Fitted(NamedTuple):
+    mean: float
+    shift: float
+    factor: float
+    has_missing: bool
+
+
+class Numeric(Column):
+    """A column of numbers, scaled as the model's `scale` says unless it holds only 0 and 1.
+
+    A missing number takes the training mean. If training had any, it also sets an indicator.
+    """
+
+    numeric = True
+    _fitted: _Fitted
+
+    def __repr__(self) -> str:
+        return f"Numeric({self.name!r})"
+
+    def fit(self, sample: Sample) -> Self:
+        mean, variance, low, high, has_missing = sample.moments[self.name]
+        deviation = math.sqrt(variance)
+        if math.isinf(low) or math.isinf(high):
+            check_lane(self.name, NumberLane(sample.table.numbers(self.name), 0, 0, 0), sample.table)
+        if not math.isfinite(deviation):
+            raise InputError(f"Column {self.name!r} has values too large to square; divide it by a constant.")
+        if low == high or deviation == 0:
+            mean, shift, factor = low, low, 1.0
+        elif (low, high) == (0, 1) and math.isclose(variance, mean * (1 - mean), rel_tol=1e-7):
+            shift, factor = 0.0, 1.0  # Only zeros and ones reach this variance.
+        elif sample.scale == "standard":
+            shift, factor = mean, 1 / deviation
+        elif sample.scale == "minmax":
+            shift, factor = low, 1 / (high - low)
+        else:
+            shift, factor = (mean if abs(mean) > _FAR * deviation else 0.0), 1.0
+            if max(high - shift, shift - low) > _LARGEST_UNSCALED:
+                raise InputError(
+                    f"Column {self.name!r} spans more than {_LARGEST_UNSCALED:g}, too much for scale=None; "
+                    "use scale='standard'."
+                )
+        return self.restore({"name": self.name, **_Fitted(mean, shift, factor, has_missing)._asdict()})
+
+    def number_lanes(self, table: Table) -> list[NumberLane]:
+        values, (mean, shift, factor, has_missing) = table.numbers(self.name), self._fitted
+        lanes = [NumberLane(values, shift, factor, (mean - shift) * factor), NumberLane(values, 0, 0, 1)]
+        return lanes[: 1 + has_missing]
+
+    def units(self) -> list[tuple[float, float]]:
+        return [(self._fitted.shift, self._fitted.factor), (0.0, 1.0)][: 1 + self._fitted.has_missing]
+
+    def number_names(self) -> list[str]:
+        return [self.name, self.missing_name][: 1 + self._fitted.has_missing]
+
+    def state(self) -> dict[str, Any]:
+        return {"name": self.name, **self._fitted._asdict()}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        column = cls(state["name"])
+        column._fitted = _Fitted(*(state[field] for field in _Fitted._fields))
+        return column
+
+
+def check_lane(name: str, lane: NumberLane, table: Table) -> None:
+    """Refuse an infinite number, or one too large for float32, by column and row."""
+    row = lane.first_unusable()
+    if row is not None:
+        raise InputError(
+            f"Column {name!r} is {lane.values[row]} in row {table.row_number(row)} (counting from 0), which is "
+            "infinite or too large. Replace it with a finite number, or with NaN if it is missing."
+        )

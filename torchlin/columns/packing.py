@@ -1,0 +1,147 @@
+"""From separate columns to the row-major blocks of a `Batch`, scaled and reordered on the way."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchlin.columns.lanes import adjacent, describe, read, read_tile
+from torchlin.jit import Threaded, kernel, share, thread_count
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_CODE_TILE = 256
+
+
+class NumberLane(NamedTuple):
+    """A column of `Batch.numbers`: `(values - shift) * factor`, or `fill` where a value is NaN."""
+
+    values: np.ndarray
+    shift: float
+    factor: float
+    fill: float
+
+    def first_unusable(self) -> int | None:
+        """The first row whose result is infinite, or too large for float32."""
+        with np.errstate(all="ignore"):
+            values = self.values.astype(np.float64)
+            rows = np.flatnonzero(
+                np.isinf(values) | (np.abs((values - self.shift) * self.factor) > _FLOAT32_MAX)
+            )
+        return int(rows[0]) if len(rows) else None
+
+
+class CodeLane(NamedTuple):
+    """A column of `Batch.codes`: `lookup[indices + 1]`. An index of -1 is a missing value."""
+
+    indices: np.ndarray
+    lookup: np.ndarray
+
+
+@Threaded
+def _pack_numbers(part: int, parts: int, job: Any) -> None:
+    lanes, (shifts, factors, fills), places, out, faults = job
+    width, by_row = len(lanes), adjacent(lanes)
+    block = len(shifts) // width
+    step = block if by_row else block * max(1, min(16, 256 // block))
+    tile, scaled = np.empty(step * width), np.empty(block * width, np.float32)
+    first, last = share(part, parts, len(out))
+    unusable = 0
+    for start in range(first, last, step):
+        size = min(step, last - start)
+        read_tile(lanes, by_row, start, size, tile)
+        for row in range(0, size, block):
+            count, values = min(block, size - row), tile[row * width :]
+            for i in range(count * width):
+                value, fill = values[i], fills[i]
+                result = (value - shifts[i]) * factors[i]
+                result = result if value == value else fill
+                unusable += not abs(result) <= _FLOAT32_MAX
+                scaled[i] = result
+            for i in range(count):
+                target = out[places[start + row + i] if len(places) else start + row + i]
+                source = scaled[i * width :]
+                for j in range(width):
+                    target[j] = source[j]
+    faults[part] = unusable
+
+
+@Threaded
+def _pack_codes(part: int, parts: int, job: Any) -> None:
+    lanes, lookups, starts, places, out = job
+    width = len(lanes)
+    indices, tile = np.empty(_CODE_TILE, np.int32), np.empty((_CODE_TILE, width), np.int32)
+    first, last = share(part, parts, len(out))
+    for start in range(first, last, _CODE_TILE):
+        size = min(_CODE_TILE, last - start)
+        for j in range(width):
+            read(lanes[j, 2], lanes[j, 0] + start * lanes[j, 1], lanes[j, 1], size, indices, 1)
+            lookup = lookups[starts[j] :]
+            for i in range(size):
+                tile[i, j] = lookup[np.uint32(indices[i] + 1)]
+        for i in range(size):
+            target = out[places[start + i] if len(places) else start + i]
+            for j in range(width):
+                target[j] = tile[i, j]
+
+
+def pack_numbers(lanes: Sequence[NumberLane], rows: int, places: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The (rows, lanes) block, and whether it is finite. Row `i` goes to `places[i]`, if that is given."""
+    out = np.empty((rows, len(lanes)), np.float32)
+    parts = thread_count(out.size)
+    faults = np.zeros(parts, np.int64)
+    if lanes:
+        columns, *settings = zip(*lanes, strict=True)
+        # Repeated for several rows, so that the loop over them is long enough to vectorise.
+        repeated = tuple(np.tile(np.array(setting, float), max(1, 512 // len(lanes))) for setting in settings)
+        _pack_numbers(parts, (describe(columns), repeated, places, out, faults))
+    return out, not faults.any()
+
+
+def pack_codes(lanes: Sequence[CodeLane], rows: int, places: np.ndarray) -> np.ndarray:
+    """The (rows, lanes) block of codes."""
+    out = np.empty((rows, len(lanes)), np.int32)
+    if lanes:
+        columns, lookups = zip(*lanes, strict=True)
+        starts = np.cumsum([0, *map(len, lookups)])
+        job = (describe(columns), np.concatenate(lookups, dtype=np.int32), starts, places, out)
+        _pack_codes(thread_count(out.size), job)
+    return out
+
+
+@kernel
+def _count(lane: np.ndarray, rows: int, counts: np.ndarray) -> None:
+    indices = np.empty(_CODE_TILE, np.int32)
+    for start in range(0, rows, _CODE_TILE):
+        size = min(_CODE_TILE, rows - start)
+        read(lane[2], lane[0] + start * lane[1], lane[1], size, indices, 1)
+        for i in range(size):
+            counts[np.uint32(indices[i] + 1)] += 1
+
+
+def count_indices(indices: np.ndarray, size: int) -> np.ndarray:
+    """How often each of -1 to `size - 1` occurs."""
+    counts = np.zeros(size + 1, np.uint32)
+    _count(describe([indices])[0], len(indices), counts)
+    return counts
+
+
+@kernel
+def _deal(turns: np.ndarray, piles: int, places: np.ndarray) -> None:
+    rows = len(places)
+    rounds, spare = rows // piles, rows % piles
+    for turn in range(len(turns)):
+        pile = turns[turn] % piles if turn < rounds else 0
+        for row in range(turn * piles, min((turn + 1) * piles, rows)):
+            places[row] = pile * rounds + min(pile, spare) + turn
+            pile = pile + 1 if pile + 1 < piles else 0
+
+
+def dealt_places(rows: int, generator: np.random.Generator) -> np.ndarray:
+    """New places for the rows, such that any long stretch is a fair sample, even of sorted data.
+
+    Rows are dealt like cards onto piles, each round from a random pile on. Unlike a full shuffle
+    this writes to few places at once, and so costs little more than a plain copy.
+    """
+    piles, places = 64, np.empty(rows, np.int32)
+    _deal(generator.integers(piles, size=rows // piles + 1), piles, places)
+    return places

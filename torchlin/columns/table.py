@@ -1,0 +1,214 @@
+"""Any input, as named columns. This is the one place that knows the input types."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from scipy import sparse
+
+from torchlin.columns.lanes import readable
+from torchlin.columns.levels import Levels, levels_of, to_arrow
+from torchlin.errors import InputError
+
+MAX_ROWS = 2**31 - 1
+
+
+def _from_pandas(series: pd.Series) -> Any:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return series.array
+    if isinstance(series.dtype, pd.SparseDtype) or (
+        isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc"
+    ):
+        return series.to_numpy()
+    return to_arrow(series)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+class Table:
+    """A frame, Arrow table, array, tensor or sparse matrix. Columns are converted on demand.
+
+    Attributes:
+        names: the columns' names as text. Where the input has none they are "0", "1", ...
+        matrix: the input if it is a sparse matrix, and otherwise None.
+    """
+
+    def __init__(self, data: Any) -> None:
+        self.matrix: Any = None
+        self.named = True
+        self._chosen: np.ndarray | None = None
+        self._columns: dict[str, Any] = {}
+        self._levels: dict[str, Levels] = {}
+        self._fetch: Callable[[int], Any]
+        if isinstance(data, pd.DataFrame):
+            self.names = [str(name) for name in data.columns]
+            self._fetch = lambda index: _from_pandas(data.iloc[:, index])
+        elif isinstance(data, pa.Table | pa.RecordBatch) or (
+            hasattr(data, "to_arrow") and hasattr(data, "columns")
+        ):
+            data = data.to_arrow() if hasattr(data, "to_arrow") else data
+            self.names, self._fetch = data.column_names, data.column
+        else:
+            data = self._from_array(data)
+        self.rows, self.width = data.shape
+        for count, what in ((self.rows, "sample"), (self.width, "feature")):
+            if not count:
+                raise InputError(f"Found 0 {what}(s) (shape={data.shape}) while a minimum of 1 is required.")
+        if self.rows > MAX_ROWS:
+            raise InputError(f"X has {self.rows:,} rows; the limit is {MAX_ROWS:,}.")
+
+    def _from_array(self, data: Any) -> Any:
+        if isinstance(data, torch.Tensor):
+            data = data.detach().cpu()
+            if data.layout != torch.strided:
+                entries = data.to_sparse_coo().coalesce()
+                data = sparse.coo_array(
+                    (entries.values().numpy(), entries.indices().numpy()), shape=data.shape
+                )
+            elif data.dtype == torch.bfloat16:
+                data = data.float()
+        if isinstance(data, np.ma.MaskedArray):
+            data = np.where(data.mask, np.nan if data.dtype.kind in "iuf" else None, data.data)
+        if not sparse.issparse(data):
+            array = np.asarray(data)
+            # NumPy turns a list that mixes text and numbers into text.
+            data = (
+                np.asarray(data, object) if array.dtype.kind == "U" and isinstance(data, Sequence) else array
+            )
+        if data.ndim != 2:
+            raise InputError(
+                f"X must have two dimensions, rows and columns, but has {data.ndim}. Reshape your data: "
+                "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+            )
+        if data.dtype.kind == "c":
+            raise InputError("Complex data not supported.")
+        self.named = False
+        if sparse.issparse(data):
+            self.matrix = sparse.csr_array(data)
+            self._fetch = lambda index: self._by_column[:, [index]].toarray()[:, 0]
+        else:
+            self._fetch = lambda index: (
+                data[:, index] if data.dtype.kind in "biuf" else to_arrow(data[:, index])
+            )
+        return data
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [str(index) for index in range(self.width)]
+
+    @cached_property
+    def _by_column(self) -> Any:
+        return self.matrix.tocsc()
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """A table of these rows only. Errors still give a row's number in the input."""
+        return self._with(rows=len(rows), _chosen=rows if self._chosen is None else self._chosen[rows])
+
+    def renamed(self, names: list[str] | None) -> "Table":
+        """The same table under other names. None stands for "0", "1", ..."""
+        if names is None and not self.named:
+            return self
+        names = names or [str(index) for index in range(self.width)]
+        return self._with(names=names, _positions={name: index for index, name in enumerate(names)})
+
+    def _with(self, **changes: Any) -> "Table":
+        table = copy(self)
+        vars(table).update(changes, _columns={}, _levels={})
+        return table
+
+    def row_number(self, row: int) -> int:
+        return row if self._chosen is None else int(self._chosen[row])
+
+    def require(self, names: Sequence[str]) -> None:
+        """Refuse a table that lacks one of these columns, or has it twice."""
+        absent = [name for name in names if name not in self._positions]
+        if absent:
+            raise InputError(f"X lacks {len(absent)} column(s): {', '.join(map(repr, absent[:50]))}.")
+        if len(self._positions) < self.width:
+            counts = Counter(self.names)
+            for name in names:
+                if counts[name] > 1:
+                    raise InputError(f"X has {counts[name]} columns named {name!r}; give each its own name.")
+
+    def _column(self, name: str) -> Any:
+        if name not in self._columns:
+            column = self._fetch(self._positions[name])
+            self._columns[name] = column if self._chosen is None else column.take(self._chosen)
+        return self._columns[name]
+
+    def is_categorical(self, name: str) -> bool:
+        column = self._column(name)
+        if isinstance(column, np.ndarray):
+            return column.dtype == bool and self.named
+        if isinstance(column, pd.Categorical):
+            return True
+        return (
+            _is_text(column.type) or pa.types.is_boolean(column.type) or pa.types.is_dictionary(column.type)
+        )
+
+    def levels(self, name: str) -> Levels:
+        if name not in self._levels:
+            try:
+                self._levels[name] = levels_of(self._column(name))
+            except pa.ArrowException as error:
+                raise InputError(f"Column {name!r} cannot be read as categories: {error}") from None
+        return self._levels[name]
+
+    def numbers(self, name: str) -> np.ndarray:
+        """The column as numbers, with NaN where they are missing. Often a view of the input."""
+        column = self._column(name)
+        if isinstance(column, pd.Categorical):
+            column = to_arrow(np.asarray(column))
+        if isinstance(column, np.ndarray):
+            if column.dtype.kind == "c":
+                raise InputError(f"Complex data not supported, as in column {name!r}.")
+            return readable(column)
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if _is_text(column.type):
+            return self._parsed(name, column.to_pandas())
+        if not (_is_number(column.type) or column.type in (pa.bool_(), pa.null())):
+            raise InputError(
+                f"Column {name!r} holds {column.type} values. Convert it to numbers or text, or leave it out."
+            )
+        if pa.types.is_decimal(column.type) or not _is_number(column.type):
+            column = column.cast(pa.float64())
+        return readable(column.to_numpy(zero_copy_only=False))
+
+    def _parsed(self, name: str, texts: pd.Series) -> np.ndarray:
+        values = pd.to_numeric(texts, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        stray = np.flatnonzero(np.isnan(values) & (texts.fillna("").str.strip() != "").to_numpy())
+        if len(stray):
+            raise InputError(
+                f"Column {name!r} should hold numbers, but row {self.row_number(stray[0])} is "
+                f"{texts.iloc[stray[0]]!r}. Correct it, or make the column Categorical."
+            )
+        return values
+
+    def sparse_rows(self) -> Any:
+        """The whole table as a CSR matrix, each row's columns ascending and distinct."""
+        if self.matrix is None:
+            return sparse.csr_array(np.column_stack([self.numbers(name) for name in self.names]))
+        # The compiled loops trust these indices.
+        self.matrix.check_format()
+        matrix = self.matrix if self._chosen is None else self.matrix[self._chosen]
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        return matrix

@@ -1,0 +1,44 @@
+"""The training objective, for autograd."""
+
+from torch import Tensor, nn
+
+from torchlin.batch import Batch
+from torchlin.errors import InputError
+from torchlin.formulas.losses import LOSSES, loss_named
+from torchlin.formulas.updates import penalty
+from torchlin.nn.linear import Linear
+
+
+class Objective(nn.Module):
+    """The mean weighted loss of a batch, plus `alpha` times the penalty. The bias is not penalised.
+
+    Args:
+        loss: "logistic" (softmax for several outputs), "hinge" or "squared_hinge".
+        alpha: `1 / (C * total weight of the training rows)`.
+        l1_ratio: the penalty is `(1 - l1_ratio) * |w|^2 / 2 + l1_ratio * |w|_1`.
+        mean_weight: the mean weight of all training rows. Dividing by each batch's own weights
+            instead would cancel them in small batches.
+    """
+
+    def __init__(
+        self, loss: str = "logistic", alpha: float = 0.0, l1_ratio: float = 0.0, mean_weight: float = 1.0
+    ) -> None:
+        super().__init__()
+        if loss not in LOSSES:
+            raise InputError(f"loss must be one of {list(LOSSES)}, not {loss!r}.")
+        self.loss, self.alpha, self.l1_ratio, self.mean_weight = loss, alpha, l1_ratio, mean_weight
+
+    def forward(self, model: Linear, batch: Batch) -> Tensor:
+        return self.mean_loss(model(batch), batch) + self.penalty(model)
+
+    def mean_loss(self, scores: Tensor, batch: Batch) -> Tensor:
+        """The first term, from (rows, outputs) scores."""
+        if batch.targets is None:
+            raise InputError("The batch has no targets; pass them to Encoder.encode.")
+        losses = loss_named(self.loss, scores.shape[1]).of_rows(scores, batch.targets)
+        return losses.mean() if batch.weights is None else (losses * batch.weights).mean() / self.mean_weight
+
+    def penalty(self, model: Linear) -> Tensor:
+        """The second term."""
+        l2, l1 = self.alpha * (1 - self.l1_ratio), self.alpha * self.l1_ratio
+        return penalty(model.weight, l2, l1).sum() + penalty(model.table.weight, l2, l1).sum()
