@@ -1,0 +1,262 @@
+"""What the linear classifiers share."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from torchlin import nn
+from torchlin.batch import UNKNOWN
+from torchlin.columns import Column, Encoder
+from torchlin.errors import InputError
+from torchlin.estimators import model_file
+from torchlin.kernels import choose_backend
+
+
+class LinearClassifier(ClassifierMixin, BaseEstimator):
+    """Minimises `sum(weight * loss) + penalty(w) / C`. The intercept is not penalised.
+
+    Args:
+        C: the inverse strength of the penalty.
+        alpha: if given, replaces `C` by `1 / (alpha * total weight)`.
+        l1_ratio: the penalty is `(1 - l1_ratio) * |w|^2 / 2 + l1_ratio * |w|_1`.
+        columns: the features, from `torchlin.columns`. By default every column, by its type.
+        scale: "standard", "minmax" or None, for numeric columns. The penalty applies after it.
+        class_weight: "balanced", or a dict from label to weight.
+        solver: "auto", "sgd", "adagrad" or "pegasos".
+        tol: for "auto", the gap `objective / optimum - 1` to reach: by default 1e-4, or 1e-3 for
+            hinge. The others stop once `patience` epochs gain less than this share; 0 never stops.
+        max_epochs: by default 1000 for "auto", and 100 for the others (up to 1000 on small tables).
+        batch_size: rows in a step. By default the solver chooses.
+        learning_rate: for "sgd" (default 0.05) and "adagrad" (0.1).
+        clip_norm: the limit on the norm of the mean loss's gradient, or None.
+        project: whether "pegasos" projects the weights into the ball that holds the optimum.
+        shuffle: whether "sgd", "adagrad" and "pegasos" take the rows in a new order each epoch.
+        early_stopping: stop when the validation loss has not fallen for `patience` epochs, and
+            keep the weights that had the lowest.
+        validation_fraction: the share of rows held out for that, if `fit` is given none.
+        device: "auto", "cpu" or "cuda".
+        backend: "auto", "numba" or "torch".
+        random_state: seeds the order of rows.
+        log_dir: if given, each fit writes TensorBoard events and a checkpoint to a new folder in it.
+        verbose: whether to draw a progress bar on standard error.
+
+    Attributes:
+        classes_: the sorted labels.
+        module_: the weights, as a `torchlin.nn.Linear` that scores `encoder_.encode(X)`.
+        objective_: the objective on the training rows.
+        converged_, stop_reason_: whether training stopped by its own rule, and why it stopped.
+        n_iter_, history_: the number of epochs, and a record of each.
+        backend_, device_: where training ran.
+        metadata_: a dict of your own JSON values, saved with the model.
+        run_dir_: the folder that this fit logged to, or None.
+    """
+
+    classes_: np.ndarray
+    encoder_: Encoder
+    module_: nn.Linear
+    objective_: float
+    converged_: bool
+    stop_reason_: str
+    n_iter_: int
+    history_: list[dict[str, Any]]
+    backend_: str
+    device_: str
+    metadata_: dict[str, Any]
+    run_dir_: Any
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        alpha: float | None = None,
+        l1_ratio: float = 0.0,
+        columns: Sequence[Column] | None = None,
+        scale: str | None = "standard",
+        class_weight: Mapping[Any, float] | str | None = None,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        clip_norm: float | None = 5.0,
+        project: bool = False,
+        shuffle: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        patience: int = 5,
+        device: str = "auto",
+        backend: str = "auto",
+        random_state: Any = 0,
+        log_dir: str | os.PathLike[str] | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def _keep(self, arguments: Mapping[str, Any]) -> None:
+        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+
+    def _loss_name(self) -> str:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, validation: tuple[Any, ...] | None = None
+    ) -> Self:
+        """Train from nothing.
+
+        Args:
+            X: a pandas or Polars frame, Arrow table, array, tensor or sparse matrix; (rows, columns).
+            y: (rows,) labels: text, whole numbers or booleans.
+            sample_weight: (rows,); a weight of 2 equals a repeated row.
+            validation: `(X, y)` or `(X, y, sample_weight)`, for the curves and early stopping.
+        """
+        from torchlin.estimators.fitting import fit  # Lightning is slow to import, and only this needs it.
+
+        with torch.no_grad():
+            vars(self).update(
+                fit(self.get_params(deep=False), self._loss_name(), X, y, sample_weight, validation)
+            )
+        if not self.converged_:
+            gap = self.history_[-1]["gap"]
+            distance = (
+                "" if gap is None else f" The objective is an estimated {gap:.1e} of itself from the optimum."
+            )
+            warnings.warn(
+                f"Training did not converge: {self.stop_reason_}.{distance}", ConvergenceWarning, stacklevel=2
+            )
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Scores: (rows,) toward `classes_[1]` for two classes, and otherwise (rows, classes)."""
+        check_is_fitted(self)
+        try:
+            batch = self.encoder_.encode(X)
+        except InputError as error:
+            raise InputError(
+                str(error).replace("but the model is", f"but {type(self).__name__} is")
+            ) from None
+        w = self.module_.stacked().float()
+        backend = choose_backend("torch" if self.backend == "torch" else "auto", w.device)
+        scores = backend.scores(batch.to(w.device), w).cpu().numpy().astype(np.float64)
+        if not np.isfinite(scores).all():
+            row = np.isfinite(scores).all(1).argmin()
+            raise InputError(f"Row {row} has numbers so large that its score is not finite.")
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """(rows,) labels."""
+        return self.labels_from_scores(self.decision_function(X))
+
+    def labels_from_scores(self, scores: np.ndarray) -> np.ndarray:
+        """`predict`, given the result of `decision_function`."""
+        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+
+    def unseen_shares(self, X: Any) -> dict[str, float]:
+        """For each categorical column, the share of rows whose level is unknown, and so adds nothing."""
+        check_is_fitted(self)
+        return self.encoder_.unseen_shares(X)
+
+    def _weights(self) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self)
+        w, numbers = self.module_.stacked().cpu().double().numpy(), self.encoder_.numbers
+        shifts, factors = self.encoder_.units()
+        dense = w[:numbers] * factors[:, None]
+        return np.concatenate([dense, w[numbers + 2 + UNKNOWN :]]).T, w[numbers] - shifts @ dense
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """(1 or classes, features) weights in the input's units; see `get_feature_names_out`."""
+        return self._weights()[0]
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """(1 or classes,)."""
+        return self._weights()[1]
+
+    @property
+    def columns_(self) -> list[Column]:
+        """The fitted columns."""
+        return self.encoder_.columns_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.encoder_.input_width
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if self.encoder_.input_names is None:
+            raise AttributeError("The model was fitted on columns with no names.")
+        return np.array(self.encoder_.input_names, object)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A name for each column of `coef_`: "age", "age is missing", "sex=Male", or "city#17" for a bucket."""
+        check_is_fitted(self)
+        return self.encoder_.feature_names()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one safetensors file, which `torchlin.load` reads."""
+        check_is_fitted(self)
+        model_file.write(path, self._state())
+
+    _RECORDED = (
+        "objective_",
+        "converged_",
+        "stop_reason_",
+        "n_iter_",
+        "history_",
+        "backend_",
+        "device_",
+        "metadata_",
+    )
+
+    def _state(self) -> dict[str, Any]:
+        parameters = self.get_params(deep=False)
+        parameters["columns"] = self.encoder_.columns is not None
+        if isinstance(parameters["class_weight"], Mapping):  # JSON would turn its keys into text.
+            parameters["class_weight"] = list(parameters["class_weight"].items())
+        if isinstance(parameters["random_state"], np.random.RandomState):
+            parameters["random_state"] = None
+        parameters["device"] = str(parameters["device"])
+        w = self.module_.stacked().float().cpu().numpy()
+        if not np.isfinite(w).all():
+            raise InputError("The model has weights that are not finite, and was not saved.")
+        return {
+            "model": type(self).__name__,
+            "parameters": parameters,
+            "classes": {"dtype": self.classes_.dtype.str, "labels": self.classes_.tolist()},
+            "encoder": self.encoder_.state(),
+            "weights": w,
+            "fit": {name: getattr(self, name) for name in self._RECORDED},
+        }
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        parameters, w = state["parameters"], torch.from_numpy(state["weights"])
+        encoder = Encoder.restore(state["encoder"], parameters["scale"])
+        parameters["columns"] = encoder.columns = encoder.columns if parameters["columns"] else None
+        if isinstance(parameters["class_weight"], list):
+            parameters["class_weight"] = dict(parameters["class_weight"])
+        model = cls(**parameters)
+        model.classes_ = np.array(state["classes"]["labels"], state["classes"]["dtype"])
+        outputs = 1 if len(model.classes_) == 2 else len(model.classes_)
+        if w.shape != (encoder.numbers + 2 + encoder.levels, outputs):
+            raise ValueError("its weights do not match its columns")
+        model.encoder_, model.module_, model.run_dir_ = (
+            encoder,
+            nn.Linear(encoder.numbers, encoder.levels, outputs),
+            None,
+        )
+        model.module_.load_stacked(w)
+        vars(model).update({name: state["fit"][name] for name in cls._RECORDED})
+        return model

@@ -1,0 +1,80 @@
+"""The model file: a safetensors file whose metadata holds a JSON description and a checksum.
+
+In the description, `{"$array": name}` stands for one of the file's arrays.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from torchlin.atomic import replacing
+from torchlin.errors import InputError
+
+#: Raise this when the layout changes, and teach `read` to bring older layouts up to date.
+FORMAT_VERSION = 1
+
+
+def _checksum(description: str, arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        digest.update(array.data)
+    return digest.hexdigest()
+
+
+def write(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
+    arrays: dict[str, np.ndarray] = {}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            name = f"array_{len(arrays)}"
+            arrays[name] = np.ascontiguousarray(value)
+            return {"$array": name}
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        raise InputError(f"A model file cannot hold {value!r}; use JSON values in metadata_.")
+
+    description = json.dumps(state, default=plain)
+    metadata = {
+        "format": "torchlin",
+        "format_version": str(FORMAT_VERSION),
+        "model": description,
+        "sha256": _checksum(description, arrays),
+    }
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(arrays, metadata))
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    Path(path).open("rb").close()  # For the usual error if it is absent, a folder or not ours to read.
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != "torchlin":
+                raise InputError(f"{path} is a safetensors file, but not a torchlin model.")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is not a torchlin model: {error}.") from None
+    version, description = metadata.get("format_version", ""), metadata.get("model", "")
+    if version.isdecimal() and int(version) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, from a newer torchlin; this one reads up to version "
+            f"{FORMAT_VERSION}. Upgrade torchlin."
+        )
+    if version != str(FORMAT_VERSION) or metadata.get("sha256") != _checksum(description, arrays):
+        raise InputError(f"{path} is damaged: its contents do not match its checksum.")
+
+    def with_arrays(value: dict[str, Any]) -> Any:
+        name = value.get("$array")
+        return arrays[name] if len(value) == 1 and isinstance(name, str) and name in arrays else value
+
+    return dict(json.loads(description, object_hook=with_arrays))

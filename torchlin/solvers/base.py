@@ -1,0 +1,132 @@
+"""The problem that solvers are given, and how the training loop drives them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.batch import UNKNOWN, Batch
+from torchlin.formulas.losses import Loss
+from torchlin.formulas.updates import penalty
+from torchlin.kernels import Backend
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise `sum(weights * loss) + l2 * |w|^2 / 2 + l1 * |w|_1`, with the intercept free."""
+
+    data: Batch
+    #: The total weight of each class.
+    class_totals: np.ndarray
+    levels: int
+    #: The codes of each categorical column that knows the level of every row.
+    spans: list[range]
+    loss: Loss
+    l2: float
+    l1: float
+    backend: Backend
+
+    @property
+    def outputs(self) -> int:
+        return 1 if len(self.class_totals) == 2 else len(self.class_totals)
+
+    @property
+    def intercept(self) -> int:
+        """The intercept's row of `w`."""
+        return self.data.numbers.shape[1]
+
+    @property
+    def unknown(self) -> int:
+        """The row of `w` that stays zero."""
+        return self.intercept + 1 + UNKNOWN
+
+    @property
+    def features(self) -> int:
+        return self.intercept + 2 + self.levels
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.class_totals.sum())
+
+    def zeros(self) -> Tensor:
+        return self.data.numbers.new_zeros((self.features, self.outputs))
+
+    def objective(self, w: Tensor) -> float:
+        terms = penalty(w, self.l2, self.l1)
+        terms[self.intercept] = 0
+        return float(self.backend.gradient(self.data, w, self.loss)[1].loss.sum() + terms.sum())
+
+    def dot(self, a: Tensor, b: Tensor) -> np.ndarray:
+        """The inner product of two sets of weights, for each independent problem among the outputs."""
+        if self.outputs == 1 or self.loss.coupled:
+            return np.array([float(torch.dot(a.view(-1), b.view(-1)))])
+        return (a * b).sum(0).double().cpu().numpy()
+
+    def by_problem(self, by_output: Tensor) -> np.ndarray:
+        """Sums for each output, as sums for each independent problem."""
+        return (by_output.sum(0, keepdim=True) if self.loss.coupled else by_output).double().cpu().numpy()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The user's choices. None leaves a value to the solver."""
+
+    solver: str
+    tol: float | None
+    max_epochs: int | None
+    batch_size: int | None
+    learning_rate: float | None
+    clip_norm: float
+    project: bool
+    shuffle: bool
+    patience: int
+    seed: int
+
+
+class Report(NamedTuple):
+    """What a call of `Solver.step` did."""
+
+    rows: int
+    #: How many updates it made, how many of them were clipped, and the sum of their gradients' norms.
+    updates: int
+    clipped: int
+    norms: float
+
+
+class Solver(ABC):
+    """Each epoch is `begin_epoch`, as many calls of `step` as that asks for, and `end_epoch`.
+
+    Attributes:
+        w: the current weights, laid out as the kernels take them.
+        objective: its value at the end of the last epoch.
+        gap: the estimate of `objective / optimum - 1`, if the solver has one.
+        stop_reason: set by `end_epoch` when there is no more to gain.
+    """
+
+    max_epochs: int
+    w: Tensor
+    objective: float
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.problem, self.settings = problem, settings
+        self.generator = np.random.default_rng(settings.seed)
+        self.gap: float | None = None
+        self.converged = False
+        self.stop_reason: str | None = None
+
+    @abstractmethod
+    def begin_epoch(self) -> int: ...
+
+    @abstractmethod
+    def step(self, index: int) -> Report: ...
+
+    @abstractmethod
+    def end_epoch(self) -> None: ...
+
+    def result(self) -> tuple[Tensor, float]:
+        """The weights to keep if training ends here, and their objective."""
+        return self.w, self.objective

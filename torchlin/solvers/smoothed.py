@@ -1,0 +1,133 @@
+"""The objective with its kinks rounded, so that curvature can guide the steps.
+
+Rounding alone would shift the optimum. So each kink (of a row's hinge, or of a weight's L1 term)
+is rounded around its last slope, and these centres are moved as training goes on. That is the
+augmented Lagrangian method: it reaches the true optimum with the rounding still wide.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.kernels import Rounding
+from torchlin.solvers.base import Problem
+
+# A margin's float32 error, times the sharpness, must stay well below the largest pull of 1.
+_SHARPEST = 1e4
+
+
+class Point(NamedTuple):
+    w: Tensor
+    loss_gradient: Tensor
+    gradient: Tensor
+    #: The rounded objective of each independent problem.
+    values: np.ndarray
+    #: The true objective, of `w` with its stretch.
+    objective: float
+    #: What the rounded objective is charged for slopes that have left their centres.
+    drift: float
+
+
+class Smoothed:
+    """Evaluates the rounded objective.
+
+    Attributes:
+        slopes: the (rows, outputs) slopes of the loss at the point last evaluated.
+        mean_squares: (features, 1), each feature's typical square.
+    """
+
+    def __init__(self, problem: Problem, tol: float, mean_squares: Tensor) -> None:
+        self.problem, self.mean_squares = problem, mean_squares
+        data = problem.data
+        self.slopes = data.numbers.new_empty((len(data), problem.outputs))
+        self.sharpness = 1.0
+        # On separable rows a margin short of 1 by a rounding error costs more than the whole
+        # optimum. Stretching the answer slightly lifts such margins clear, and costs little.
+        self.stretch = 1 + tol / 10 if problem.loss.kinked else 1.0
+        self.centers = torch.zeros_like(self.slopes) if problem.loss.kinked else None
+        self._l2 = torch.full_like(mean_squares, problem.l2)
+        self._l2[problem.intercept] = 0
+        if problem.l1:
+            self._l1_centers = problem.zeros()
+            self._l1_sharpness = mean_squares * (problem.total_weight * T["rho"])
+
+    @property
+    def kinked(self) -> bool:
+        return self.problem.loss.kinked or self.problem.l1 > 0
+
+    def rounding(self, rows: slice = slice(None)) -> Rounding:
+        return Rounding(self.sharpness, None if self.centers is None else self.centers[rows], self.stretch)
+
+    def _l1_slopes(self, w: Tensor) -> Tensor:
+        slopes = torch.addcmul(self._l1_centers, w, self._l1_sharpness).clamp_(
+            -self.problem.l1, self.problem.l1
+        )
+        slopes[self.problem.intercept] = 0
+        return slopes
+
+    def _on_kink(self, w: Tensor) -> Tensor:
+        on_kink = self._l1_slopes(w).abs() < self.problem.l1
+        on_kink[self.problem.intercept] = False
+        return on_kink
+
+    def add_penalty_gradient(self, gradient: Tensor, w: Tensor) -> Tensor:
+        gradient.addcmul_(w, self._l2)
+        return gradient.add_(self._l1_slopes(w)) if self.problem.l1 else gradient
+
+    def penalty_curvature(self, w: Tensor, everywhere: bool = False) -> Tensor:
+        """The diagonal of the penalty's Hessian at `w`, or the most that it is anywhere."""
+        if not self.problem.l1:
+            return self._l2
+        return self._l2 + self._l1_sharpness * self._on_kink(
+            -self._l1_centers / self._l1_sharpness if everywhere else w
+        )
+
+    def evaluate(self, w: Tensor) -> Point:
+        problem = self.problem
+        loss_gradient, sums = problem.backend.gradient(
+            problem.data, w, problem.loss, self.rounding(), out=self.slopes
+        )
+        pulled = w * self._l2
+        ridge = problem.dot(pulled, w) / 2
+        values = ridge + problem.by_problem(sums.tangent - sums.drift if problem.loss.kinked else sums.loss)
+        objective, drift = float(sums.loss.sum()) + ridge.sum() * self.stretch**2, float(sums.drift.sum())
+        if problem.l1:
+            slopes = self._l1_slopes(w)
+            moved = slopes - self._l1_centers
+            drifts = problem.dot(moved, moved / self._l1_sharpness) / 2
+            values, drift = values + problem.dot(slopes, w) - drifts, drift + drifts.sum()
+            sizes = w.abs()
+            sizes[problem.intercept] = 0
+            objective += problem.l1 * float(sizes.sum()) * self.stretch
+            pulled += slopes
+        return Point(w, loss_gradient, pulled.add_(loss_gradient), values, objective, drift)
+
+    def recenter(self, w: Tensor, sharpen: float) -> None:
+        """Centre every kink on its slope at `w`, the point last evaluated, and narrow the rounding."""
+        if self.centers is not None:
+            self.centers.copy_(self.slopes)
+        if self.problem.l1:
+            self._l1_centers = self._l1_slopes(w)
+        sharpen = min(sharpen, _SHARPEST / self.sharpness)
+        self.sharpness *= sharpen
+        if self.problem.l1:
+            self._l1_sharpness = self._l1_sharpness * sharpen
+
+    def lower_bound(self, point: Point, excess: float) -> float:
+        """A bound on the true optimum, if the rounded objective is within `excess` of its own."""
+        kept_drift = max(math.sqrt(point.drift) - math.sqrt(excess), 0) ** 2
+        return float(point.values.sum()) - excess + kept_drift
+
+    def answer(self, point: Point) -> tuple[Tensor, float]:
+        """The weights that a point stands for, with exact zeros under L1, and their objective."""
+        w = point.w * self.stretch
+        if not self.problem.l1:
+            return w, point.objective
+        w.masked_fill_(self._on_kink(point.w), 0)
+        return w, self.problem.objective(w)
+
+
+T = {"rho": 1e-3}

@@ -1,0 +1,87 @@
+"""Plain SGD, Adagrad and Pegasos."""
+
+import math
+
+import torch
+
+from torchlin.errors import TrainingError
+from torchlin.kernels import Rule
+from torchlin.solvers.base import Problem, Report, Settings, Solver
+
+_DEFAULT_RATES = {"sgd": 0.05, "adagrad": 0.1}
+# One call runs about this many rows: enough to hide its cost, few enough to stay in cache.
+_ROWS_PER_CALL = 16_384
+
+
+class TextbookSolver(Solver):
+    """Steps on the mean loss from zero weights, taking each row once an epoch."""
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self.w = problem.zeros()
+        self.objective = self._start = problem.objective(self.w)
+        self._best = math.inf
+        self._squares = problem.zeros() if settings.solver == "adagrad" else None
+        self._updates = self._idle_epochs = 0
+        self._order: torch.Tensor | None = None
+        rows, total = len(problem.data), problem.total_weight
+        size = settings.batch_size or self._default_batch_size()
+        self._rule = Rule(
+            batch_size=min(size, rows),
+            mean_weight=total / rows,
+            l2=problem.l2 / total,
+            l1=problem.l1 / total,
+            clip_norm=settings.clip_norm,
+            # By duality the optimum has l2 * |w|^2 no greater than the loss at zero.
+            radius=math.sqrt(self.objective / problem.l2) if settings.project else math.inf,
+        )
+        self._steps_per_epoch = math.ceil(rows / size)
+        self.max_epochs = settings.max_epochs or min(max(50_000 // self._steps_per_epoch, 100), 1000)
+        self._rows_per_call = size * max(1, max(_ROWS_PER_CALL, problem.features // 8) // size)
+
+    def _default_batch_size(self) -> int:
+        problem = self.problem
+        if self._squares is None and not problem.l1:
+            return 64
+        # Every weight is visited at every step, so a batch should hold as many cells as there are weights.
+        return max(64, problem.features * len(problem.data) // max(problem.data.cells, 1))
+
+    def begin_epoch(self) -> int:
+        data = self.problem.data
+        if self.settings.shuffle:
+            self._order = torch.from_numpy(self.generator.permutation(len(data))).to(data.numbers.device)
+        return math.ceil(len(data) / self._rows_per_call)
+
+    def step(self, index: int) -> Report:
+        problem, settings, rule = self.problem, self.settings, self._rule
+        rows = slice(index * self._rows_per_call, (index + 1) * self._rows_per_call)
+        batch = problem.data[rows if self._order is None else self._order[rows]]
+        count = math.ceil(len(batch) / rule.batch_size)
+        times = torch.arange(self._updates + 1, self._updates + count + 1, dtype=torch.float64)
+        if settings.solver == "pegasos":
+            rates = 1 / (rule.l2 * times)
+        else:
+            rates = torch.full_like(times, settings.learning_rate or _DEFAULT_RATES[settings.solver])
+        norms = problem.backend.descend(batch, self.w, problem.loss, rule, rates, self._squares)
+        self._updates += count
+        return Report(len(batch), count, int((norms > rule.clip_norm).sum()), float(norms.sum()))
+
+    def end_epoch(self) -> None:
+        settings = self.settings
+        self.objective = self.problem.objective(self.w)
+        if not math.isfinite(self.objective):
+            raise TrainingError(
+                f"Training with solver={settings.solver!r} diverged: the objective is {self.objective}. "
+                "Lower learning_rate, set clip_norm, or use solver='auto', which needs neither."
+            )
+        tol = 1e-4 if settings.tol is None else settings.tol
+        self._idle_epochs = 0 if self.objective < self._best * (1 - tol) else self._idle_epochs + 1
+        self._best = min(self._best, self.objective)
+        # Noise hides slow progress over a few epochs, so the lull must also be half of the run. And
+        # a run that is no better than where it began has not settled, whatever its trend.
+        epochs = self._updates / self._steps_per_epoch
+        if tol and self._idle_epochs >= max(settings.patience, epochs / 2) and self.objective <= self._start:
+            self.converged = True
+            self.stop_reason = (
+                f"the objective fell by less than {tol:g} of itself for {self._idle_epochs} epochs"
+            )

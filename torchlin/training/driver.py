@@ -1,0 +1,100 @@
+"""A solver, run by Lightning."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from torchlin.batch import Batch
+from torchlin.errors import TrainingError
+from torchlin.solvers import Report, Solver
+from torchlin.training.module import ClassifierModule
+from torchlin.training.scored import Scored
+
+
+class Steps:
+    """The loader. The solver holds the rows, so a "batch" is only the number of a step."""
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver = solver
+
+    def __iter__(self) -> Iterator[int]:
+        yield from range(self._solver.begin_epoch())
+
+
+class SolverModule(ClassifierModule):
+    """Lets a solver make the updates. Its checkpoints load as those of a `ClassifierModule`.
+
+    Args:
+        validation: rows whose loss is recorded after each epoch.
+        patience: if given, stop after this many epochs without a lower validation loss, and keep
+            the weights that had the lowest.
+        unit: what a weight of 1 in the solver's problem stands for.
+
+    Attributes:
+        report: of the latest step.
+        history: one record for each epoch.
+    """
+
+    def __init__(
+        self, solver: Solver, loss: str, validation: Batch | None, patience: int | None, unit: float
+    ) -> None:
+        problem = solver.problem
+        strength, total = problem.l1 + problem.l2, problem.total_weight
+        sizes = (problem.intercept, problem.levels, problem.outputs)
+        l1_ratio = problem.l1 / strength if strength else 0.0
+        super().__init__(*sizes, loss, strength / total, l1_ratio, unit * total / len(problem.data))
+        self.automatic_optimization = False
+        self.solver, self.validation = solver, validation
+        self.report = Report(0, 0, 0, 0.0)
+        self.history: list[dict[str, Any]] = []
+        self._patience, self._unit = patience, unit
+        self._best: tuple[float, int, Tensor] | None = None
+        self._start = time.perf_counter()
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def scored(self, rows: Batch) -> Scored:
+        return Scored.of(self.solver.problem.backend.scores(rows, self.solver.w), rows)
+
+    def training_step(self, step: int, index: int) -> None:  # type: ignore[override]
+        self.report = self.solver.step(step)
+
+    def on_train_epoch_end(self) -> None:
+        solver = self.solver
+        solver.end_epoch()
+        epoch = len(self.history) + 1
+        record = {"epoch": epoch, "objective": solver.objective * self._unit, "gap": solver.gap}
+        if self.validation is not None:
+            record["validation_loss"] = loss = self.scored(self.validation).mean_loss(self.objective.loss)
+            if self._patience:
+                self._stop_early(epoch, loss, self._patience)
+        self.history.append({**record, "seconds": time.perf_counter() - self._start})
+        self.trainer.should_stop = solver.stop_reason is not None
+
+    def _stop_early(self, epoch: int, loss: float, patience: int) -> None:
+        if self._best is None or loss < self._best[0]:
+            self._best = (loss, epoch, self.solver.result()[0].clone())
+        elif epoch - self._best[1] >= patience and self.solver.stop_reason is None:
+            self.solver.converged = True
+            self.solver.stop_reason = f"the validation loss did not improve for {patience} epochs"
+
+    def settle(self) -> None:
+        """Put the weights to keep into `model`, and set `final_objective` and `stop_reason`."""
+        solver = self.solver
+        self.stop_reason = solver.stop_reason or f"reached max_epochs={solver.max_epochs}"
+        if self._best is None:
+            solver.w, objective = solver.result()
+        else:
+            _, epoch, solver.w = self._best
+            objective = solver.problem.objective(solver.w)
+            self.stop_reason += f"; kept the weights of epoch {epoch}, which had the lowest validation loss"
+        if not (math.isfinite(objective) and solver.w.isfinite().all()):
+            raise TrainingError(
+                "Training ended with weights that are not finite. Try scale='standard' and a smaller C."
+            )
+        self.final_objective = objective * self._unit
+        self.model.load_stacked(solver.w)

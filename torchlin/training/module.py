@@ -1,0 +1,98 @@
+"""The linear model as a `LightningModule`."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Self
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from torchlin import nn
+from torchlin.batch import Batch
+from torchlin.training.data import TableDataModule
+from torchlin.training.scored import Scored
+
+OptimizerFactory = Callable[[Iterable[torch.nn.Parameter]], Any]
+
+
+class ClassifierModule(LightningModule):
+    """Trains `torchlin.nn.Linear` by autograd, in your own `Trainer`. `for_data` fills in the sizes.
+
+    Logs `train/objective`, and `loss`, `accuracy` and `roc_auc` under `validation/` and `test/`.
+
+    Args:
+        numbers, levels, outputs: as for `torchlin.nn.Linear`.
+        loss, alpha, l1_ratio, mean_weight: as for `torchlin.nn.Objective`. The penalty is part of
+            the objective, so the optimiser needs no `weight_decay`.
+        optimizer: takes the parameters and returns what `configure_optimizers` may: a torch
+            optimiser, alone or with a scheduler. The default is Adagrad at a rate of 0.1.
+    """
+
+    def __init__(
+        self,
+        numbers: int,
+        levels: int,
+        outputs: int = 1,
+        loss: str = "logistic",
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        mean_weight: float = 1.0,
+        optimizer: OptimizerFactory | None = None,
+    ) -> None:
+        super().__init__()
+        # Plain numbers, as a checkpoint that holds NumPy's does not load with `weights_only`.
+        sizes = {"numbers": int(numbers), "levels": int(levels), "outputs": int(outputs)}
+        terms: dict[str, Any] = {
+            "loss": loss,
+            "alpha": float(alpha),
+            "l1_ratio": float(l1_ratio),
+            "mean_weight": float(mean_weight),
+        }
+        self.hparams.update(sizes | terms)
+        self.model = nn.Linear(**sizes)
+        self.objective = nn.Objective(**terms)
+        self._optimizer = optimizer or partial(torch.optim.Adagrad, lr=0.1)
+        self._scored: list[Scored] = []
+
+    @classmethod
+    def for_data(
+        cls,
+        data: TableDataModule,
+        loss: str = "logistic",
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        optimizer: OptimizerFactory | None = None,
+    ) -> Self:
+        """A module whose optimum on `data` is that of an estimator with these arguments."""
+        total, classes = data.train.total_weight, len(data.classes)
+        sizes = (data.encoder.numbers, data.encoder.levels, 1 if classes == 2 else classes)
+        return cls(*sizes, loss, 1 / (C * total), l1_ratio, total / len(data.train), optimizer)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.model(batch)
+
+    def configure_optimizers(self) -> Any:
+        return self._optimizer(self.parameters())
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        objective = self.objective(self.model, batch)
+        self.log("train/objective", objective, batch_size=len(batch), prog_bar=True)
+        return objective
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        self._scored.append(Scored.of(self(batch), batch))
+
+    def test_step(self, batch: Batch, index: int) -> None:
+        self.validation_step(batch, index)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scored("validation")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scored("test")
+
+    def _log_scored(self, split: str) -> None:
+        measures = Scored.joined(self._scored).measures(self.objective.loss)
+        self._scored = []
+        self.log_dict({f"{split}/{name}": value for name, value in measures.items()})

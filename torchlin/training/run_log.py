@@ -1,0 +1,149 @@
+"""A run's folder: TensorBoard events and a checkpoint."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback
+from lightning.pytorch.loggers import TensorBoardLogger
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+from torchlin.batch import UNKNOWN, Batch
+from torchlin.metrics import figures
+from torchlin.training.driver import SolverModule
+from torchlin.training.scored import Scored
+
+# Points along the way are measured on at most this many rows; the last one is on all of them.
+_CURVE_ROWS = 10_000
+# Every step gets a point at first, and later ones this far apart. So a run of ten steps draws
+# a curve, and one of a million is not slowed.
+_SPACING = 1.1
+
+
+def new_run_folder(log_dir: str | os.PathLike[str]) -> Path:
+    """Make the next `version_N`. Making it is what claims it, so parallel fits never share one."""
+    root = Path(log_dir)
+    root.mkdir(parents=True, exist_ok=True)
+    taken = [int(path.name[8:]) for path in root.glob("version_*") if path.name[8:].isdecimal()]
+    for version in count(max(taken, default=-1) + 1):
+        try:
+            (root / f"version_{version}").mkdir()
+        except FileExistsError:
+            continue
+        break
+    return root / f"version_{version}"
+
+
+@dataclass
+class _Totals:
+    rows: int = 0
+    updates: int = 0
+    clipped: int = 0
+    norms: float = 0.0
+    began: float = 0.0
+
+
+class RunLog(Callback):
+    def __init__(
+        self, folder: Path, hyperparameters: Mapping[str, Any], class_names: Sequence[object]
+    ) -> None:
+        self._folder, self._hyperparameters, self._class_names = folder, hyperparameters, class_names
+        self._logger = TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False)
+        self._step = self._logged_step = self._rows = 0
+        self._since = _Totals()
+        self._passes: list[float] = []
+        self._losses: dict[str, list[float]] = {}
+
+    def __enter__(self) -> "RunLog":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._logger.experiment.close()
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        splits = {"train": module.solver.problem.data, "validation": module.validation}
+        self._splits: dict[str, Batch] = {name: rows for name, rows in splits.items() if rows is not None}
+        self._samples = {name: _sample(rows) for name, rows in self._splits.items()}
+        self._log_point(module, self._samples)
+
+    def on_train_batch_end(self, trainer: Any, module: Any, *ignored: Any) -> None:
+        report, since = module.report, self._since
+        self._step += 1
+        self._rows += report.rows
+        since.rows += report.rows
+        since.updates += report.updates
+        since.clipped += report.clipped
+        since.norms += report.norms
+        if self._step >= _SPACING * self._logged_step and module.solver.w.isfinite().all():
+            self._log_point(module, self._samples)
+
+    def _log_point(
+        self, module: SolverModule, splits: Mapping[str, Batch]
+    ) -> tuple[dict[str, Scored], dict[str, float]]:
+        since, solver = self._since, module.solver
+        scalars = {}
+        if since.updates:
+            scalars["solver/gradient_norm"] = since.norms / since.updates
+            scalars["solver/clipped_share"] = since.clipped / since.updates
+            scalars["solver/rows_per_second"] = since.rows / (time.perf_counter() - since.began)
+        if solver.gap is not None and np.isfinite(solver.gap):
+            scalars["solver/estimated_gap"] = solver.gap
+        scored = {name: module.scored(rows) for name, rows in splits.items()}
+        measures = {
+            f"{name}/{measure}": value
+            for name, rows in scored.items()
+            for measure, value in rows.measures(module.objective.loss).items()
+        }
+        self._logger.log_metrics(scalars | measures, self._step)
+        self._passes.append(self._rows / len(solver.problem.data))
+        for name in splits:
+            self._losses.setdefault(name, []).append(measures[f"{name}/loss"])
+        intercept = solver.problem.intercept
+        for name, weights in (
+            ("numeric", solver.w[:intercept]),
+            ("categorical", solver.w[intercept + 2 + UNKNOWN :]),
+        ):
+            if weights.numel():
+                spaced = weights[:: max(1, weights.numel() // 100_000)]
+                self._logger.experiment.add_histogram(f"weights/{name}", spaced, self._step, bins=64)
+        self._logged_step, self._since = self._step, _Totals(began=time.perf_counter())
+        return scored, measures
+
+    def finish(self, module: SolverModule) -> None:
+        """Log the kept weights, one step after the last, and write the checkpoint."""
+        self._step += 1
+        scored, measures = self._log_point(module, self._splits)
+        final = {f"final/{name.replace('/', '_')}": value for name, value in measures.items()}
+        self._logger.log_hyperparams(
+            dict(self._hyperparameters), {**final, "final/objective": module.final_objective}
+        )
+        name, (targets, scores, weights) = list(scored.items())[-1]
+        pictures = {
+            "learning_curve": figures.learning_curve(self._passes, self._losses),
+            f"roc_curve/{name}": figures.roc_curve(targets, scores, self._class_names, weights),
+            f"confusion_matrix/{name}": figures.confusion_matrix(targets, scores, self._class_names, weights),
+        }
+        for tag, figure in pictures.items():
+            canvas = FigureCanvasAgg(figure)
+            canvas.draw()
+            pixels = np.asarray(canvas.buffer_rgba())[..., :3]
+            self._logger.experiment.add_image(tag, pixels, self._step, dataformats="HWC")
+        module.trainer.save_checkpoint(self._folder / "last.ckpt", weights_only=False)
+
+    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        if isinstance(exception, KeyboardInterrupt | SystemExit) and module.solver.w.isfinite().all():
+            module.model.load_stacked(module.solver.w)
+            trainer.save_checkpoint(self._folder / "last.ckpt", weights_only=False)
+
+
+def _sample(rows: Batch) -> Batch:
+    if len(rows) <= _CURVE_ROWS:
+        return rows
+    chosen = np.sort(np.random.default_rng(0).choice(len(rows), _CURVE_ROWS, replace=False))
+    return rows[torch.from_numpy(chosen).to(rows.numbers.device)]

@@ -1,0 +1,92 @@
+"""A `Trainer` that leaves the caller's process as it found it.
+
+Left alone, Lightning prints, warns, reads cluster variables, turns Ctrl-C into exit status 1 and
+SIGTERM into status 0. A library call must do none of that.
+"""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from torchlin.atomic import replacing
+
+_fitting: ContextVar[bool] = ContextVar("fitting", default=False)
+
+# A filter that asks the current thread, because changing a logger's level would also silence
+# the user's own trainers in other threads.
+for _name in list(logging.root.manager.loggerDict):
+    if _name.startswith("lightning"):
+        logging.getLogger(_name).addFilter(lambda record: not _fitting.get())
+
+
+class _OneProcess(LightningEnvironment):
+    def teardown(self) -> None:
+        """The parent class deletes WORLD_SIZE from the environment."""
+
+
+class _AtomicCheckpoints(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with replacing(path) as scratch:
+            torch.save(checkpoint, scratch)
+
+
+class _CallersSignals(Callback):
+    """Puts back the signal handlers that Lightning replaces."""
+
+    def __init__(self) -> None:
+        main = threading.current_thread() is threading.main_thread()
+        self._handlers: Mapping[int, Any] = {
+            n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if main
+        }
+
+    def restore(self) -> None:
+        for number, handler in self._handlers.items():
+            if handler is not None:
+                signal.signal(number, handler)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.restore()
+
+
+def fit_quietly(
+    module: LightningModule,
+    steps: Iterable[Any],
+    device: torch.device,
+    epochs: int,
+    callbacks: list[Callback],
+) -> None:
+    signals = _CallersSignals()
+    token = _fitting.set(True)
+    # Not `catch_warnings`, which is unsafe in threads. Adding the same filter again changes nothing.
+    warnings.filterwarnings(
+        "ignore",
+        r".*LeafSpec.*|.*configure_optimizers` returned `None`|You defined a `validation_step`|.PU available but not used",
+        module=r"lightning\.",
+    )
+    try:
+        trainer = Trainer(
+            accelerator=device.type,
+            devices=1 if device.index is None else [device.index],
+            plugins=[_OneProcess(), _AtomicCheckpoints()],
+            callbacks=[signals, *callbacks],
+            max_epochs=epochs,
+            barebones=True,
+            limit_val_batches=0,
+        )
+        trainer.fit(module, steps)
+    except SystemExit as error:
+        if isinstance(error.__context__, KeyboardInterrupt):
+            signals.restore()
+            raise error.__context__ from None
+        raise
+    finally:
+        _fitting.reset(token)
