@@ -46,6 +46,10 @@ def test_padding_is_not_part_of_a_level(infer):
     assert infer([" a", "a ", "  ", "b\xa0"])["x"].to_pylist() == ["a", "a", None, "b"]
 
 
+def test_each_program_spells_booleans_its_own_way(infer):
+    assert infer(["true", "TRUE", "True", "false"] * 2)["x"].to_pylist() == (["True"] * 3 + ["False"]) * 2
+
+
 def test_ways_of_writing_numbers_and_their_absence(infer, notes):
     column = infer([" 1.5", "+2", "1e3 ", "-.5", "007.5", "", " ", "NA", "n/a", "?", "NaN", "   ."])["x"]
     np.testing.assert_array_equal(column, [1.5, 2, 1000, -0.5, 7.5] + [np.nan] * 7)

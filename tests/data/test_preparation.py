@@ -60,6 +60,7 @@ def test_too_few_rows_to_hold_any_out(prepared, notes):
     [
         ({"drop": ["Who"]}, "no column 'Who', which --drop needs. Did you mean 'who'"),
         ({"features": ["x", "y"]}, "'y' is the --target column"),
+        ({"content": "x,y\n"}, "has no rows"),
         ({"weight": "y"}, "both --target and --weight"),
         ({"numeric": ["x"], "categorical": ["x"]}, "both --numeric and --categorical"),
         ({"drop": ["x", "who", "w"]}, "no feature columns left"),

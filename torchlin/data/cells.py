@@ -85,8 +85,12 @@ class Levels:
         values = pc.if_else(self.is_number, self.texts, None).cast(pa.float64())
         return self.per_row(values.to_numpy(zero_copy_only=False), np.nan)
 
-    def to_arrow(self) -> pa.DictionaryArray:
-        return pa.DictionaryArray.from_arrays(self.codes, self.texts, mask=self.codes < 0, safe=False)
+    def categories(self) -> pa.DictionaryArray:
+        """The column for an estimator, with booleans spelled as it spells a boolean column's levels."""
+        spelling = pc.index_in(self.texts, pa.array(["true", "TRUE", "false", "FALSE"], self.texts.type))
+        booleans = pa.array(["True", "True", "False", "False"], self.texts.type).take(spelling)
+        levels = self.respelled(pc.coalesce(booleans, self.texts))
+        return pa.DictionaryArray.from_arrays(levels.codes, levels.texts, mask=levels.codes < 0, safe=False)
 
 
 def is_scalar(kind: pa.DataType) -> bool:
@@ -137,7 +141,7 @@ def read_categories(source: Source, name: str) -> pa.Array | pa.ChunkedArray:
     column = source[name]
     if is_numeric(column.type) or pa.types.is_boolean(column.type):
         return column
-    return Levels.of(source, name).to_arrow()
+    return Levels.of(source, name).categories()
 
 
 def read_times(source: Source, name: str) -> np.ndarray:

@@ -106,9 +106,10 @@ class DelimitedFile:
     def _advice(self) -> str:
         """What to try when the first line does not fit the rest."""
         cell, *others = self._first.cells
-        if not others and (advice := separator_advice(cell)):
-            return advice
-        return " Check --sep, and pass --skip-rows N if there are N lines above the table."
+        about_sep = "" if others else separator_advice(cell)
+        return (
+            f" If there are N lines above the table, pass --skip-rows N.{about_sep or ' Else check --sep.'}"
+        )
 
     def _records(self, skipped: int, strict: bool = False) -> Generator[_Record, None, None]:
         csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))

@@ -170,10 +170,10 @@ def _examine_text(levels: Levels) -> _Finding:
 def _as_categories(levels: Levels, note: str | None = None) -> _Finding:
     filled = levels.counts.sum()
     if not filled:
-        return _Finding(levels.to_arrow(), "empty")
+        return _Finding(levels.categories(), "empty")
     unique = filled == len(levels.texts) and 2 * filled > len(levels.codes)
     advice = note and f"{note} --categorical or --numeric settles it."
-    return _Finding(levels.to_arrow(), "id-like" if unique else None, advice)
+    return _Finding(levels.categories(), "id-like" if unique else None, advice)
 
 
 def _refuse_strays(source: Source, strays: Mapping[str, Levels]) -> None:

@@ -46,6 +46,8 @@ def prepare(
 ) -> Prepared:
     """Settle roles and classes, and hold out `fraction` of the labelled rows. `recipe` is completed."""
     names = _feature_names(source, choices)
+    if not source.table.num_rows:
+        raise InputError(f"{source.name} has no rows.")
     features = infer_features(
         source,
         names,

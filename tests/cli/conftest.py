@@ -1,0 +1,80 @@
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from torchlin.cli import main
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def report(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def refusal(self):
+        assert (self.status, self.out) == (2, ""), self.err
+        return self.err
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command in this process. The first argument is split at spaces; the others are not."""
+
+    def command(words, *more):
+        status = main([*words.split(), *map(str, more)])
+        return Result(status, *capsys.readouterr())
+
+    return command
+
+
+@pytest.fixture
+def python():
+    """Run Python in a new process."""
+
+    def command(*arguments):
+        done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=600)
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def customers():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "id": [f"{number:05}" for number in range(300)],
+            "age": rng.normal(40, 10, 300).round(1),
+            "plan": rng.choice(["basic", "plus", "pro"], 300),
+            "member": rng.random(300) < 0.5,
+        }
+    )
+    logit = (frame.age - 40) / 5 + 2 * (frame.plan == "pro") - frame.member
+    return frame.assign(label=np.where(rng.logistic(size=300) < logit, "good", "bad"))
+
+
+@pytest.fixture
+def train(run, customers):
+    """Train on a frame, by default the customers, saved as `rows.csv`."""
+
+    def command(words="", *more, frame=customers):
+        frame.to_csv("rows.csv", index=False)
+        return run(f"train --data rows.csv --target label --verbose 0 {words}", *more)
+
+    return command

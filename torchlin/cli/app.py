@@ -1,0 +1,123 @@
+"""The commands, and how each way of ending becomes an exit status.
+
+A command's module is imported only when it runs, so that `--help` waits for no heavy library.
+"""
+
+import inspect
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import typer
+
+import torchlin
+from torchlin.cli import config, terminal
+from torchlin.cli.flags import EvaluateFlags, PredictFlags, TrainFlags
+from torchlin.errors import TrainingError
+
+_Flags = TypeVar("_Flags")
+
+app = typer.Typer(
+    help="Logistic regression and SVMs for large tables.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its status: 0 done, 2 bad input, 1 training failed, 130 or 143 interrupted."""
+    try:
+        with _terminating_by_exception(), _plain_warnings():
+            app(arguments, prog_name="torchlin")
+    except SystemExit as stop:
+        if stop.code in (130, 143):
+            terminal.note("Interrupted.")
+        return stop.code if isinstance(stop.code, int) else 1
+    except KeyboardInterrupt:
+        return 130
+    except TrainingError as error:
+        terminal.error(f"Training failed. {error}")
+        return 1
+    except MemoryError:
+        terminal.error("There is not enough memory.")
+        return 1
+    except (ValueError, OSError) as error:
+        terminal.error(str(error))
+        return 2
+    return 0
+
+
+@contextmanager
+def _terminating_by_exception() -> Iterator[None]:
+    """Make SIGTERM unwind the stack, so that a checkpoint is written and scratch files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def terminate(*_: object) -> None:
+        raise SystemExit(143)
+
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+        yield
+
+
+def _command(flags: Callable[..., _Flags]) -> Callable[[Callable[[_Flags], None]], None]:
+    """Register a function that takes all its flags as one dataclass, whose fields typer reads."""
+
+    def register(run: Callable[[_Flags], None]) -> None:
+        def command(context: typer.Context, **values: Any) -> None:
+            run(flags(**config.without_displaced(context, values)))
+
+        context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY, annotation=typer.Context)
+        parameters = [context, *inspect.signature(flags).parameters.values()]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        app.command(run.__name__, help=run.__doc__)(command)
+
+    return register
+
+
+@app.callback(invoke_without_command=True)
+def _version(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        terminal.result(f"torchlin {torchlin.__version__}")
+        raise typer.Exit
+
+
+@_command(TrainFlags)
+def train(flags: TrainFlags) -> None:
+    """Fit a model to a file or a built-in data set, measure it and save it."""
+    from torchlin.cli.training import run_train
+
+    run_train(flags)
+
+
+@_command(EvaluateFlags)
+def evaluate(flags: EvaluateFlags) -> None:
+    """Measure a saved model on labelled rows."""
+    from torchlin.cli.scoring import run_evaluate
+
+    run_evaluate(flags)
+
+
+@_command(PredictFlags)
+def predict(flags: PredictFlags) -> None:
+    """Score every row of a file with a saved model."""
+    from torchlin.cli.scoring import run_predict
+
+    run_predict(flags)

@@ -1,0 +1,101 @@
+"""Options in YAML. Values go through the parser as text, so a file and a flag cannot disagree in meaning."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import typer
+import yaml
+
+from torchlin.atomic import replacing
+from torchlin.cli.lists import join_list, split_list
+from torchlin.errors import InputError
+
+_OPPOSITES = dict.fromkeys(("true", "yes", "on", "y", "t", "1"), "false") | dict.fromkeys(
+    ("false", "no", "off", "n", "f", "0"), "true"
+)
+_NONE_IS_A_VALUE = ("scale", "clip_norm")
+# A flag sets aside what the file says about the settings that would contradict or outrank it.
+_DISPLACES = {"data": ("dataset", "rows"), "dataset": ("data",), "C": ("alpha",), "alpha": ("C",)}
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves every scalar but null as text: YAML would turn the label `no` into False, and `010` into 8."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        letter: [entry for entry in entries if entry[0].endswith(":null")]
+        for letter, entries in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def load_defaults(context: typer.Context, path: Path | None) -> Path | None:
+    """Make the file's settings the defaults of the command's flags."""
+    if path is None:
+        return None
+    try:
+        with path.open("rb") as file:
+            settings = yaml.load(file, _TextLoader) or {}
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} must hold lines such as `max_epochs: 20`.")
+
+    options = {
+        flag.removeprefix("--").replace("-", "_"): (option, flag in option.secondary_opts)
+        for option in context.command.params
+        for flag in (*option.opts, *option.secondary_opts)
+        if option.name != "config"
+    }
+    options["random_state"] = options["seed"]
+    defaults: dict[str, str | list[str]] = {}
+    for key, value in settings.items():
+        name = str(key).replace("-", "_")
+        if name not in options:
+            hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, options, n=1))
+            raise InputError(f"{path}: {key!r} is not an option.{hint}")
+        option, negated = options[name]
+        if value is None and name not in _NONE_IS_A_VALUE:
+            continue
+        text = _as_text(value)
+        if negated:
+            text = _OPPOSITES.get(text.lower(), text)
+        defaults[str(option.name)] = [text] if option.multiple else text
+    context.default_map = defaults
+    return path
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, dict):
+        return join_list(f"{key}={item}" for key, item in value.items())
+    if isinstance(value, list):
+        return join_list(value)
+    return "none" if value is None else str(value)
+
+
+def without_displaced(context: typer.Context, values: dict[str, Any]) -> dict[str, Any]:
+    """The values of a command's flags, less the file's settings that the command line makes moot."""
+    origin = {name: getattr(context.get_parameter_source(name), "name", None) for name in values}
+    displaces = {**_DISPLACES, "model": ("loss",) if values["model"] == "logreg" else ()}
+    displaced = {
+        other
+        for name, others in displaces.items()
+        for other in others
+        if origin.get(name) == "COMMANDLINE" and origin.get(other) == "DEFAULT_MAP"
+    }
+    return {name: value for name, value in values.items() if name not in displaced}
+
+
+def save_config(settings: Mapping[str, Any], path: Path) -> None:
+    """Write the settings that are not None, in a form that works from any folder."""
+    plain = {name: _plain(value) for name, value in settings.items() if value is not None}
+    with replacing(path) as scratch:
+        scratch.write_text(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True), encoding="utf-8")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Path):
+        return str(value.absolute())
+    if isinstance(value, list):
+        return split_list(value)
+    return str(value) if isinstance(value, str) else value  # an enum member is a string too

@@ -1,0 +1,131 @@
+"""Every flag, declared once. None means that it was not given, which leaves the default to its owner."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from torchlin.cli.config import load_defaults
+
+ModelName = StrEnum("ModelName", ["logreg", "svm"])
+DatasetName = StrEnum("DatasetName", ["breast-cancer", "digits", "clicks", "census"])
+Loss = StrEnum("Loss", ["squared_hinge", "hinge"])
+Scale = StrEnum("Scale", ["standard", "minmax", "none"])
+Solver = StrEnum("Solver", ["auto", "sgd", "adagrad", "pegasos"])
+Backend = StrEnum("Backend", ["auto", "numba", "torch"])
+
+
+def _panel(title: str) -> Any:
+    def option(text: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
+        return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=title, **more)
+
+    return option
+
+
+_data, _text, _columns = _panel("Data"), _panel("Text files"), _panel("Columns")
+_model, _solver, _output = _panel("Model"), _panel("Solver"), _panel("Output")
+_stopping = _panel("Early stopping")
+_LIST = "COL,..."
+
+
+@dataclass(kw_only=True)
+class InputFlags:
+    """Shared by every command."""
+
+    data: Annotated[Path | None, _data("A CSV, TSV or Parquet file.", "FILE")] = None
+    dataset: Annotated[
+        DatasetName | None, _data("Built-in data: breast-cancer, digits, clicks or census.", "NAME")
+    ] = None
+    rows: Annotated[int | None, _data("The size of --dataset clicks.", "N", min=1)] = None
+    sep: Annotated[str | None, _text("The separator: one character, tab or space.", "CHAR")] = None
+    header: Annotated[bool | None, _text("Without a header, columns are named 0, 1, ...")] = None
+    names: Annotated[list[str] | None, _text("Column names for a file that has no header.", _LIST)] = None
+    skip_rows: Annotated[int | None, _text("Lines above the table.", "N", min=0)] = None
+    encoding: Annotated[str | None, _text("Such as cp1252 or utf-16, if not utf-8.", "NAME")] = None
+    json: Annotated[bool, _output("Print one JSON object in place of the table.", None, "--json")] = False
+
+
+@dataclass(kw_only=True)
+class LabelFlags(InputFlags):
+    """Shared by the commands that read labels."""
+
+    target: Annotated[str | None, _columns("The column of labels.", "COL")] = None
+    weight: Annotated[str | None, _columns("A column that says how many times each row counts.", "COL")] = (
+        None
+    )
+
+
+@dataclass(kw_only=True)
+class EstimatorFlags:
+    """One for each parameter of the estimators."""
+
+    loss: Annotated[Loss | None, _model("For svm: squared_hinge (default) or hinge.", "NAME")] = None
+    C: Annotated[float | None, _model("Inverse strength of the penalty. Default 1.", "X", "--C")] = None
+    alpha: Annotated[float | None, _model("Strength of the penalty per row; replaces --C.", "X")] = None
+    l1_ratio: Annotated[float | None, _model("The L1 share of the penalty. Default 0.", "X")] = None
+    scale: Annotated[Scale | None, _model("For numbers: standard (default), minmax or none.", "NAME")] = None
+    class_weight: Annotated[str | None, _model("balanced, or a list such as no=1,yes=5.", "SPEC")] = None
+    solver: Annotated[Solver | None, _solver("auto (default), sgd, adagrad or pegasos.", "NAME")] = None
+    tol: Annotated[float | None, _solver("How near the optimum is near enough.", "X")] = None
+    max_epochs: Annotated[int | None, _solver("The most passes over the data.", "N")] = None
+    batch_size: Annotated[int | None, _solver("Rows in a step.", "N")] = None
+    learning_rate: Annotated[float | None, _solver("The step size of sgd and adagrad.", "X")] = None
+    clip_norm: Annotated[str | None, _solver("The largest gradient norm, or none. Default 5.", "X")] = None
+    project: Annotated[bool | None, _solver("Use the projection step of pegasos.")] = None
+    shuffle: Annotated[bool | None, _solver("Visit rows in random order. On by default.")] = None
+    early_stopping: Annotated[bool | None, _stopping("Keep the best weights on validation.")] = None
+    validation_fraction: Annotated[
+        float | None, _stopping("Share to hold out if --validation is 0.", "X")
+    ] = None
+    patience: Annotated[int | None, _stopping("Passes to wait. Default 5.", "N")] = None
+    device: Annotated[str | None, _solver("auto (default), cpu or another torch device.", "NAME")] = None
+    backend: Annotated[Backend | None, _solver("auto (default), numba or torch.", "NAME")] = None
+    seed: Annotated[int, _solver("Seeds the split and the solver.", "N", min=0)] = 0
+
+
+@dataclass(kw_only=True)
+class TrainFlags(EstimatorFlags, LabelFlags):
+    model: Annotated[ModelName, typer.Option(help="The kind of model.")] = ModelName.logreg
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            help="Options in YAML; flags override them.",
+            metavar="FILE",
+            is_eager=True,
+            callback=load_defaults,
+        ),
+    ] = None
+    test: Annotated[Path | None, _data("A file to measure the fitted model on.", "FILE")] = None
+    validation: Annotated[str, _data("The share of rows to hold out, or a file.", "SHARE|FILE")] = "0.2"
+    positive: Annotated[str | None, _columns("Which of two classes is the positive one.", "LABEL")] = None
+    features: Annotated[list[str] | None, _columns("Use exactly these columns.", _LIST)] = None
+    drop: Annotated[list[str] | None, _columns("Leave these out.", _LIST)] = None
+    categorical: Annotated[list[str] | None, _columns("Read these as categories.", _LIST)] = None
+    numeric: Annotated[list[str] | None, _columns("Read these as numbers, and words as missing.", _LIST)] = (
+        None
+    )
+    group: Annotated[str | None, _columns("Keep each group on one side of the split.", "COL")] = None
+    time: Annotated[str | None, _columns("Hold out the latest rows by this column.", "COL")] = None
+    out: Annotated[Path | None, _output("Save a copy of the model here.", "FILE")] = None
+    log_dir: Annotated[Path, _output("Each run gets a folder in here.", "DIR")] = Path("lightning_logs")
+    verbose: Annotated[int, _output("0 turns the progress bar off.", "N", min=0)] = 1
+
+
+@dataclass(kw_only=True)
+class SavedModelFlags(InputFlags):
+    """Shared by the commands that start from a model file."""
+
+    model: Annotated[Path, typer.Argument(help="A saved model.", metavar="MODEL")]
+
+
+@dataclass(kw_only=True)
+class EvaluateFlags(SavedModelFlags, LabelFlags):
+    pass
+
+
+@dataclass(kw_only=True)
+class PredictFlags(SavedModelFlags):
+    out: Annotated[Path, _output("Where to write: .csv, .tsv or .parquet.", "FILE")]
+    keep: Annotated[list[str] | None, _output("Copy these columns to the output.", _LIST)] = None

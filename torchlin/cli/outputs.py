@@ -1,0 +1,36 @@
+"""Checks on the places that a command will write to, made before the work starts."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from torchlin.errors import InputError
+
+
+def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
+    """Raise unless `--out` can be written without harm to an input."""
+    if path.exists():
+        if not path.is_file():
+            raise InputError(f"--out {path} is not a regular file. Give the name of a file to write.")
+        if any(other is not None and other.exists() and path.samefile(other) for other in inputs):
+            raise InputError(f"--out {path} is one of the inputs. Choose another name.")
+        if not os.access(path, os.W_OK):
+            raise InputError(f"--out {path} is read-only.")
+    try:
+        _write_something(path.resolve().parent)
+    except OSError as error:
+        raise InputError(f"--out {path} cannot be written: {error.strerror}.") from None
+
+
+def make_log_dir(path: Path) -> None:
+    """Create `--log-dir` if need be, and raise unless it can be written."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        _write_something(path)
+    except OSError as error:
+        raise InputError(f"--log-dir {path} cannot be written: {error.strerror}.") from None
+
+
+def _write_something(folder: Path) -> None:
+    tempfile.TemporaryFile(dir=folder).close()

@@ -1,0 +1,63 @@
+"""From flags to an estimator, and back."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import torchlin
+from torchlin.cli.flags import EstimatorFlags, TrainFlags
+from torchlin.cli.lists import split_list
+from torchlin.data.labels import ClassIndex, Label
+from torchlin.data.source import listed
+from torchlin.errors import InputError
+
+_FLAGS = [field.name for field in fields(EstimatorFlags)]
+
+
+def make_estimator(flags: TrainFlags, classes: Sequence[Label], numeric: dict[str, bool]) -> Any:
+    """An estimator with the parameters that were given; the others keep its own defaults."""
+    from torchlin.columns import Categorical, Numeric
+
+    if flags.loss and flags.model != "svm":
+        raise InputError("--loss applies to --model svm only.")
+    values = {name: getattr(flags, name) for name in _FLAGS}
+    given = {name: getattr(value, "value", value) for name, value in values.items() if value is not None}
+    given["random_state"] = given.pop("seed")
+    if flags.scale == "none":
+        given["scale"] = None
+    if flags.clip_norm is not None:
+        off = flags.clip_norm.lower() == "none"
+        given["clip_norm"] = None if off else _number(flags.clip_norm, "--clip-norm takes a number or none")
+    if flags.class_weight is not None:
+        given["class_weight"] = _class_weight(flags.class_weight, classes)
+    columns = [Numeric(name) if is_numeric else Categorical(name) for name, is_numeric in numeric.items()]
+    kind = torchlin.LinearSVM if flags.model == "svm" else torchlin.LogisticRegression
+    return kind(**given, columns=columns, log_dir=str(flags.log_dir), verbose=flags.verbose)
+
+
+def defaults_used(flags: TrainFlags, estimator: Any) -> dict[str, Any]:
+    """The values that the estimator chose for flags that were not given."""
+    parameters = estimator.get_params()
+    return {name: parameters.get(name) for name in _FLAGS if getattr(flags, name) is None}
+
+
+def _class_weight(text: str, classes: Sequence[Label]) -> str | dict[Label, float] | None:
+    if text in ("balanced", "none"):
+        return text if text == "balanced" else None
+    index, weights = ClassIndex(classes), {}
+    for item in split_list([text]):
+        label, _, weight = item.rpartition("=")
+        if (position := index.find(label.strip())) < 0:
+            raise InputError(
+                f"--class-weight takes balanced or LABEL=WEIGHT,... and {item!r} is neither. "
+                f"The classes are {listed(classes)}."
+            )
+        weights[classes[position]] = _number(weight, "A class weight must be a number")
+    return weights
+
+
+def _number(text: str, rule: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{rule}, not {text!r}.") from None

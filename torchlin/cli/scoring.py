@@ -1,0 +1,97 @@
+"""`torchlin evaluate` and `torchlin predict`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import torchlin
+from torchlin.cli import report, terminal
+from torchlin.cli.flags import EvaluateFlags, PredictFlags, SavedModelFlags
+from torchlin.cli.inputs import check_input, read_options
+from torchlin.cli.lists import split_list
+from torchlin.cli.outputs import check_output
+from torchlin.data.builtin import dataset_files, load_test_set
+from torchlin.data.examples import Recipe
+from torchlin.data.features import read_features
+from torchlin.data.labels import Label
+from torchlin.data.preparation import choose_positive
+from torchlin.data.source import Source, listed
+from torchlin.data.writing import check_format, write_table
+from torchlin.errors import InputError
+
+
+def run_evaluate(flags: EvaluateFlags) -> None:
+    estimator, recipe, source = _open(flags, flags.target)
+    if flags.weight:
+        source.require([flags.weight], "--weight")
+        recipe = replace(recipe, weight=flags.weight)
+    examples = recipe.examples(source, _roles(estimator), estimator.classes_.tolist(), terminal.note)
+    measured = report.measure(estimator, {"test": examples})
+    report.show({**_about(flags, estimator, recipe, len(examples)), **measured}, as_json=flags.json)
+
+
+def run_predict(flags: PredictFlags) -> None:
+    check_output(flags.out, [flags.model, flags.data, *dataset_files(flags.dataset)])
+    check_format(flags.out)
+    estimator, recipe, source = _open(flags)
+    keep = split_list(flags.keep)
+    source.require(keep, "--keep")
+    features = read_features(source, _roles(estimator), recipe.lenient)
+    predicted = _predictions(estimator, features, recipe.positive)
+    if clashes := [name for name in keep if name in predicted]:
+        raise InputError(f"Cannot keep {listed(clashes)}: the output has its own column of that name.")
+    unseen = report.note_unseen(estimator, features, "the") if len(features) else {}
+    write_table(pa.table({name: source[name] for name in keep} | predicted), flags.out)
+    report.show(
+        {**_about(flags, estimator, recipe, len(features)), "out": str(flags.out), "unseen": unseen},
+        f"Rows written to {flags.out}: {len(features):,}",
+        as_json=flags.json,
+    )
+
+
+def _open(flags: SavedModelFlags, target: str | None = None) -> tuple[Any, Recipe, Source]:
+    """The model, what it remembers as the flags amend it, and the rows to score."""
+    check_input(flags)
+    if flags.data is None and flags.dataset is None:
+        raise InputError("Give the rows to score with --data FILE or --dataset NAME.")
+    estimator = torchlin.load(flags.model)
+    recipe = Recipe.from_metadata(estimator.metadata_)
+    recipe = replace(recipe, options=read_options(flags, recipe.options), target=target or recipe.target)
+    if recipe.positive is None:
+        recipe = replace(recipe, positive=choose_positive(estimator.classes_.tolist(), None))
+    if flags.data:
+        source = recipe.read(flags.data, terminal.note)
+        if not source.typed and recipe.options.skip_rows and flags.skip_rows is None:
+            terminal.note(f"Reading with --skip-rows {recipe.options.skip_rows}, as in training.")
+        return estimator, recipe, source
+    usual, source = load_test_set(str(flags.dataset), flags.rows, terminal.note)
+    return estimator, replace(recipe, target=recipe.target or usual.target, aliases=usual.aliases), source
+
+
+def _roles(estimator: Any) -> dict[str, bool]:
+    """Whether each column must hold numbers. One column may serve several of the model's features."""
+    numeric = {column.name for column in estimator.columns_ if column.numeric}
+    return {column.name: column.name in numeric for column in estimator.columns_}
+
+
+def _about(flags: SavedModelFlags, estimator: Any, recipe: Recipe, rows: int) -> dict[str, Any]:
+    classes = estimator.classes_.tolist()
+    return {"model": str(flags.model), "rows": rows, "classes": classes, "positive": recipe.positive}
+
+
+def _predictions(estimator: Any, features: pa.Table, positive: Label | None) -> dict[str, Any]:
+    classes = estimator.classes_.tolist()
+    if len(features):
+        scores = estimator.decision_function(features)
+    else:  # an estimator refuses an empty table, but a day with no rows to score is no error
+        scores = np.empty((0,) if len(classes) == 2 else (0, len(classes)), np.float32)
+    columns = {"prediction": pa.array(estimator.labels_from_scores(scores), pa.array(classes).type)}
+    if report.is_probabilistic(estimator):
+        prefix, values = "p", estimator.probabilities_from_scores(scores)
+    elif len(classes) > 2:
+        prefix, values = "score", scores
+    else:
+        return columns | {"score": scores if positive == classes[1] else -scores}
+    return columns | {f"{prefix}_{label}": column for label, column in zip(classes, values.T, strict=True)}
