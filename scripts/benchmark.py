@@ -37,7 +37,7 @@ def parse(cases: list[str]) -> argparse.Namespace:
     add("--limit", type=float, default=60, help="seconds that one fit may take")
     add("--patience", type=float, default=2, help="give up on a peer at this multiple of the best one's time")
     add("--search", action="store_true", help="search again, for peers that missed the gap too")
-    add("--compile-time", action="store_true", help="also time torchlin's compilation, for each case")
+    add("--compile-time", action="store_true", help="time torchlin's compilation, even with --only")
     add("--out", type=Path, help="write the rows here as JSON")
     return parser.parse_args()
 
@@ -54,10 +54,9 @@ def time_peers(race: "Race", options: argparse.Namespace) -> list["Result"]:
     def ranking() -> list[tuple[float, str]]:
         return sorted((result.seconds or 0, name) for name, result in known.items() if result.reached)
 
+    none_known = "fastest" in options.only and not ranking()
     for name, peer in peers.items():
-        if (chosen(peer, options.only) or "fastest" in options.only) and (
-            options.search or name not in known
-        ):
+        if (chosen(peer, options.only) or none_known) and (options.search or name not in known):
             limit = min([options.limit, *(max(2, options.patience * seconds) for seconds, _ in ranking())])
             known[name] = race.search(peer, limit)
             print(f"searched {known[name]}", file=sys.stderr)
@@ -85,7 +84,7 @@ def run_case(race: "Race", options: argparse.Namespace) -> list[dict[str, Any]]:
         rows.insert(0, ours := asdict(race.time(TORCHLIN, None, max(1, options.repeats), options.limit)))
         if ours["seconds"]:
             ours["peak_over_encoded"] = ours["peak_bytes"] / race.encoded_bytes
-            if options.compile_time:
+            if options.compile_time or options.only == [""]:
                 ours["compile_seconds"] = race.compile_seconds(TORCHLIN)
     return [row | {"speed": best / row["seconds"] if best and row["reached"] else None} for row in rows]
 

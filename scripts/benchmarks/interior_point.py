@@ -39,8 +39,11 @@ def _solve_merged(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     parameters, _ = solve(problem.sample(0.05))
     slack = 1 - signs * (problem.matrix @ parameters[:, 0])
     rows = np.arange(len(signs))
-    apart = (np.abs(slack) <= np.quantile(np.abs(slack), 0.06)) | (rows % 50 == 0)
-    while True:
+    apart = (np.abs(slack) <= max(0.01, np.quantile(np.abs(slack), 0.06))) | (rows % 50 == 0)
+    # Where the weights are next to zero, a whole class sits on the margin and merging only adds rounds.
+    for _ in range(8):
+        if apart.mean() > 0.25:
+            break
         keys = np.where(apart, 4 + rows, 2 * (slack > 0) + (signs > 0))
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
         totals = np.bincount(group, weights)
@@ -53,6 +56,7 @@ def _solve_merged(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         if weights[crossed] @ np.abs(now[crossed]) <= 1e-9 * problem.objective(parameters):
             return parameters, slopes[group]
         apart |= crossed
+    return _solve_whole(problem)
 
 
 def absolute_value_rows(penalised: np.ndarray) -> sparse.csr_array:
@@ -71,17 +75,22 @@ def minimise(
     x = np.zeros(matrix.width)
     # Row 0 is each constraint's surplus and its multiplier; row 1 is the hinge's value and its multiplier.
     primal, dual = np.full((2, len(costs)), 2.0), np.array([costs, costs]) / 2
-    least_error, best_duals = np.inf, dual[0]
+    least_error, best_duals, least_objective, best_x = np.inf, dual[0], np.inf, x
     for _ in range(300):
         products, bend = primal * dual, curvature @ x
         gap, value = products.sum(), x @ bend / 2 + costs @ primal[1]
         stationarity = bend + linear - matrix.transposed_times(dual[0])
-        # On a degenerate problem rounding spoils the duals in the last steps, while x still improves.
+        # On a degenerate problem rounding can spoil the last steps, for x or for the duals.
         if (error := gap + np.abs(stationarity) @ (1 + np.abs(x))) < least_error:
             least_error, best_duals = error, dual[0]
+        slack = targets - matrix @ x
+        if (
+            objective := x @ (bend / 2 + linear) + costs @ np.maximum(0, slack)
+        ) < least_objective + 1e-12 * value:
+            least_objective, best_x = objective, x
         if gap < 1e-11 * value:
             break
-        feasibility = matrix @ x + primal[1] - primal[0] - targets
+        feasibility = primal[1] - primal[0] - slack
         ratio = primal / dual
         stiffness = 1 / (ratio[0] + ratio[1])
         solve_normal = factorise(matrix.gram(stiffness) + curvature)
@@ -101,4 +110,4 @@ def minimise(
                 centring = (np.vdot(primal + step * d_primal, dual + step * d_dual) / gap) ** 3
                 wanted = (centring * gap / products.size - step * d_primal * d_dual) / dual - primal
         x, primal, dual = x + step * dx, primal + step * d_primal, dual + step * d_dual
-    return x, best_duals
+    return best_x, best_duals

@@ -18,7 +18,7 @@ class Encoded:
         self._numeric = [name for name, column in frame.items() if is_number(column)]
         self._levels = {name: frame[name].cat.categories for name in frame if name not in self._numeric}
         raw = X if isinstance(X, np.ndarray) else frame[self._numeric].to_numpy(dtype)
-        self._flags = np.isin(raw[:100], (0, 1)).all(axis=0)
+        self._flags = np.all(np.isin(raw[:100], (0, 1)), axis=0).ravel()
         for j in np.flatnonzero(self._flags):
             self._flags[j] = ((raw[:, j] == 0) | (raw[:, j] == 1)).all()
         self._centre = np.where(self._flags, 0, np.ones(len(raw), dtype) @ raw / len(raw))
