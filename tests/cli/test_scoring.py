@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 from sklearn import metrics
 
 import torchlin
@@ -52,9 +53,10 @@ def test_evaluate_a_model_from_python(run, model, customers):
     assert (report["rows"], report["positive"]) == (300, "good")
 
 
-def test_a_model_fitted_on_an_array_reads_columns_by_position(run):
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_model_fitted_on_an_array_reads_columns_by_position(run, container):
     X = np.random.default_rng(0).normal(size=(60, 3))
-    model = torchlin.LinearSVM().fit(X, X.argmax(axis=1))
+    model = torchlin.LinearSVM().fit(container(X), X.argmax(axis=1))
     model.save("m")
     np.savetxt("x.csv", X, delimiter=",")
     run("predict m --data x.csv --no-header --out out.csv")

@@ -2,12 +2,15 @@ import datetime
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 from torchlin import InputError
 from torchlin.data import delimited
 from torchlin.data.features import infer_features, read_features
+from torchlin.data.options import ReadOptions
+from torchlin.data.reading import read_file
 
 BIG = 9007199254740993
 
@@ -138,6 +141,14 @@ def test_a_column_that_was_asked_for_is_kept(infer):
 )
 def test_parquet_types_decide_roles(infer, column, expected):
     assert infer(column)["x"].to_pylist() == expected
+
+
+def test_what_pandas_saves_in_parquet(tmp_path, notes):
+    frame = pd.DataFrame({"x": pd.Categorical([7, None, 7]), "y": pd.Categorical(list("aab"))}, [40, 3, 11])
+    frame.to_parquet(tmp_path / "x.parquet")
+    source = read_file(tmp_path / "x.parquet", ReadOptions())
+    features = infer_features(source, source.table.column_names, notes.append)
+    assert features.table.to_pydict() == {"x": ["7", None, "7"], "y": ["a", "a", "b"]}
 
 
 def test_scoring_follows_saved_roles_and_matches_by_name(read):

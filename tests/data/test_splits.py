@@ -35,6 +35,12 @@ def test_groups_are_as_late_as_their_last_row():
     assert np.flatnonzero(hold_out(groups % 2, 0.2, 0, groups, np.arange(10.0))).tolist() == [0, 9]
 
 
+def test_a_panel_whose_groups_all_end_together_is_still_split():
+    groups, times = np.divmod(np.arange(300), 6)
+    held = hold_out(times % 2, 0.2, 0, groups, times)
+    assert (held.sum(), len(set(groups[held]))) == (60, 10)
+
+
 @pytest.mark.parametrize("same", ["groups", "times"])
 def test_one_group_or_time_cannot_be_split(same):
     assert not hold_out(np.arange(10) % 2, 0.5, 0, **{same: np.zeros(10)}).any()

@@ -72,6 +72,8 @@ def _open(flags: SavedModelFlags, target: str | None = None) -> tuple[Any, Recip
 
 def _roles(estimator: Any) -> dict[str, bool]:
     """Whether each column must hold numbers. One column may serve several of the model's features."""
+    if not estimator.columns_:  # fitted on a sparse matrix
+        return {str(position): True for position in range(estimator.n_features_in_)}
     numeric = {column.name for column in estimator.columns_ if column.numeric}
     return {column.name: column.name in numeric for column in estimator.columns_}
 

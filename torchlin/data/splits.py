@@ -16,14 +16,18 @@ def hold_out(
     the latest rows are taken instead, and equal times stay together. A group is never divided; with `times`
     as well, it counts as being as late as its last row.
     """
+    if times is not None and groups is None:
+        return _latest(times, fraction)
     units = np.arange(len(targets)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    order = np.random.default_rng(seed).permutation(units.max() + 1)
     if times is not None:
-        return _latest(_largest_per_unit(times, units)[units], fraction)
+        # Groups that end together are put in random order, for in a panel they all do.
+        ranks = np.argsort(np.lexsort((order, _largest_per_unit(times, units))))
+        return _latest(ranks[units], fraction)
 
     # A group counts toward its rarest class, which is the one most at risk of missing a side.
     rarity = np.argsort(np.argsort(-np.bincount(targets), kind="stable")).astype(np.int16)
     strata = _largest_per_unit(rarity[targets], units)
-    order = np.random.default_rng(seed).permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
     sizes = np.bincount(units)
     held = np.zeros(len(strata), dtype=bool)
