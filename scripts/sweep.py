@@ -9,7 +9,7 @@ from itertools import product
 from benchmarks import ours
 from benchmarks.datasets import DATASETS
 from benchmarks.problem import LOSSES
-from benchmarks.reference import TIGHT, Reference
+from benchmarks.reference import Reference
 from sklearn.exceptions import ConvergenceWarning
 
 from torchlin import TrainingError
@@ -51,7 +51,7 @@ def main(arguments: list[str] | None = None) -> int:
                 start = time.perf_counter()
                 lower, upper = reference.bounds(loss, C, options.l1_ratio)
                 gap, passes, converged, seconds = 1 - lower / upper, 0, True, time.perf_counter() - start
-                faults = [] if gap <= TIGHT else ["LOOSE REFERENCE"]
+                faults = [] if gap <= GAPS[loss] / 1000 else ["LOOSE REFERENCE"]
                 if not options.references_only:
                     model = ours.estimator(loss, C, scale=scale, l1_ratio=options.l1_ratio, random_state=0)
                     start = time.perf_counter()

@@ -9,6 +9,7 @@ from benchmarks import cache, design, interior_point, newton
 from benchmarks.problem import LOSSES, Problem
 
 TIGHT = 1e-7
+_WORTH_KEEPING = 1e-5
 Solver = Callable[[Problem], tuple[np.ndarray, np.ndarray]]
 
 
@@ -40,7 +41,7 @@ class Reference:
         tol: float = TIGHT,
     ) -> float:
         """The least objective, which a duality gap shows to be right to a relative `tol`."""
-        lower, upper = self.bounds(loss, C, l1_ratio, solver, tol)
+        lower, upper = self.bounds(loss, C, l1_ratio, solver)
         if not upper - lower <= tol * upper:
             raise ArithmeticError(f"The reference only knows the optimum to lie in [{lower}, {upper}].")
         return upper
@@ -49,14 +50,9 @@ class Reference:
         return self.objective(model, loss, C, l1_ratio) / self.optimum(loss, C, l1_ratio) - 1
 
     def bounds(
-        self,
-        loss: str,
-        C: float = 1.0,
-        l1_ratio: float = 0.0,
-        solver: Solver | None = None,
-        tol: float = TIGHT,
+        self, loss: str, C: float = 1.0, l1_ratio: float = 0.0, solver: Solver | None = None
     ) -> tuple[float, float]:
-        """The dual and primal objectives of a tight solve, kept on disk if they agree to `tol`."""
+        """The dual and primal objectives of a tight solve, kept on disk unless they are far apart."""
         solver = solver or (interior_point.solve if loss == "hinge" else newton.solve)
         total = np.zeros(2)
         for part in self._problem(loss, C, l1_ratio).parts():
@@ -66,7 +62,7 @@ class Reference:
             if (found := cache.read(key)) is None:
                 parameters, slopes = solver(part)
                 found = part.lower_bound(parameters, slopes), part.objective(parameters)
-                if found[1] - found[0] <= tol * found[1]:
+                if found[1] - found[0] <= _WORTH_KEEPING * found[1]:
                     cache.write(key, found)
             total += found
         return float(total[0]), float(total[1])

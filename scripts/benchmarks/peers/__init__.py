@@ -39,13 +39,13 @@ PEERS = [
         Contestant(
             f"scikit-learn newton-cholesky {dtype}",
             _SKLEARN,
-            ITERATIONS[2:14],
+            ITERATIONS[1:14],
             _narrow_logistic,
             {"solver": "newton-cholesky", "dtype": dtype},
         )
         for dtype in ("float32", "float64")
     ),
-    Contestant("glum", "peers.glum_irls", ITERATIONS[2:14], _narrow_binary_logistic),
+    Contestant("glum", "peers.glum_irls", ITERATIONS[1:14], _narrow_binary_logistic),
     Contestant("Snap ML dual", "peers.snap_ml", ITERATIONS[2:], _binary),
     Contestant("Snap ML dual, one thread", "peers.snap_ml", ITERATIONS[2:], _binary, {"threads": 1}),
     Contestant("LIBLINEAR dual", "peers.multicore_liblinear", TOLERANCES, _binary, {"dual": True}),
