@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 
@@ -9,3 +11,20 @@ def data_dir():
     if "TORCHLIN_DATA" not in os.environ:
         pytest.skip("TORCHLIN_DATA does not name a folder of real data")
     return Path(os.environ["TORCHLIN_DATA"])
+
+
+@pytest.fixture(scope="session")
+def table():
+    """Makes a seeded frame of numbers and categories, with holes, and labels that depend on both."""
+
+    def make(rows, classes=2, seed=0):
+        generator = np.random.default_rng(seed)
+        numbers, shop = generator.normal(size=(rows, 3)), generator.zipf(1.5, rows) % 12
+        scores = numbers @ generator.normal(size=(3, classes)) + generator.normal(size=(12, classes))[shop]
+        frame = pd.DataFrame(numbers * [1, 10, 0.1] + [0, 30, 0], columns=["a", "b", "c"])
+        frame["b"] = frame["b"].mask(generator.random(rows) < 0.1)
+        frame["shop"] = [f"s{number}" for number in shop]
+        frame["colour"] = pd.Categorical.from_codes(generator.integers(-1, 2, rows), ["red", "green"])
+        return frame, (scores + generator.gumbel(size=scores.shape)).argmax(1)
+
+    return make

@@ -14,7 +14,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
-OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+# Reference counting is off: threads that count references to the same arrays fight over them, which
+# doubled the time of a pass. So compiled code cannot allocate, and is handed its scratch memory.
+OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "_nrt": False,
+}
 
 # Below this many cells a second thread costs more to wake than it saves.
 _CELLS_PER_THREAD = 50_000
@@ -22,7 +28,7 @@ _CELLS_PER_THREAD = 50_000
 # numba's cache watches only the file that a function is written in, so it would miss an edit to a
 # formula or a helper. Cached functions carry this digest of all such files in their names.
 _PACKAGE = Path(__file__).parent
-_SOURCES = ("jit.py", "batch.py", "formulas/*.py", "kernels/cpu/*.py", "columns/lanes.py")
+_SOURCES = ("jit.py", "simd.py", "batch.py", "formulas/*.py", "kernels/cpu/*.py", "columns/lanes.py")
 _DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for pattern in _SOURCES for path in sorted(_PACKAGE.glob(pattern)))
 ).hexdigest()[:8]
@@ -51,6 +57,12 @@ def rebound(function: Callable[..., Any], variant: str = "", **names: Any) -> An
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only other compiled functions call."""
     return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A small helper whose sums keep their order. That also stops LLVM from vectorising them."""
+    options = {**OPTIONS, "fastmath": OPTIONS["fastmath"] - {"reassoc"}}
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -104,5 +116,9 @@ class Threaded:
             self._alone(0, 1, job)
             return
         with _pool_lock:
+            # Starting numba's pool resets the OpenMP thread count, which torch shares.
+            allowed = torch.get_num_threads()
             numba.set_num_threads(parts)
+            if torch.get_num_threads() != allowed:
+                torch.set_num_threads(allowed)
             self._together(parts, job)

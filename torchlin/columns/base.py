@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +26,14 @@ class Sample:
         """Of all the numeric columns at once: one pass is much faster than one for each."""
         columns = [self.table.numbers(name) for name in self.numeric_names]
         return dict(zip(self.numeric_names, moments(columns, self.weights), strict=True))
+
+
+class Unit(NamedTuple):
+    """A number is `(input - shift) * factor`. In training its size was at most `peak`."""
+
+    shift: float
+    factor: float
+    peak: float
 
 
 class Column(ABC):
@@ -64,8 +72,8 @@ class Column(ABC):
         """Their lookups give a level from 0 to `size - 1`, or -1 for one that is not known."""
         return []
 
-    def units(self) -> list[tuple[float, float]]:
-        """The shift and factor that turned the input into each of the column's numbers."""
+    def units(self) -> list[Unit]:
+        """One for each of the column's numbers."""
         return []
 
     def number_names(self) -> list[str]:

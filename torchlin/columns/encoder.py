@@ -178,12 +178,9 @@ class Encoder:
             [np.array(numbers, object), *(column.level_names() for column in self.columns_)]
         )
 
-    def units(self) -> tuple[np.ndarray, np.ndarray]:
-        """Shifts and factors: `Batch.numbers` is `(input - shift) * factor`."""
-        shifts, factors = (
-            np.array([unit for column in self.columns_ for unit in column.units()]).reshape(-1, 2).T
-        )
-        return shifts, factors
+    def units(self) -> np.ndarray:
+        """(3, numbers): each number's shift, factor and peak; see `Unit`."""
+        return np.array([unit for column in self.columns_ for unit in column.units()]).reshape(-1, 3).T
 
     def state(self) -> dict[str, Any]:
         """What `restore` needs, as JSON values and 1-D arrays."""

@@ -27,6 +27,17 @@ def _vector(values: Any) -> Any:
     return values.to_pandas() if isinstance(values, pa.Array | pa.ChunkedArray | pa.Table) else values
 
 
+def _small_integers(y: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """`pd.factorize` by counting, which is ten times faster, for the labels that allow it."""
+    if not (isinstance(y.dtype, np.dtype) and y.dtype.kind in "biu" and -100 <= y.min() and y.max() <= 10_000):
+        return None
+    low = int(y.min())
+    offsets = np.subtract(np.asarray(y), low, dtype=np.int32, casting="unsafe")
+    present = count_indices(offsets, int(y.max()) - low + 1)[1:] > 0
+    indices = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
+    return indices, (np.flatnonzero(present) + low).astype(y.dtype)
+
+
 def _factorize(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct labels, and each row's position among them."""
     if y is None:
@@ -38,7 +49,7 @@ def _factorize(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
         y = y if y.ndim == 1 else column_or_1d(y, warn=True)
     if len(y) != rows:
         raise InputError(f"X has {rows} rows but y has {len(y)}: inconsistent numbers of samples.")
-    indices, found = pd.factorize(y)
+    indices, found = _small_integers(y) or pd.factorize(y)
     if indices.min() < 0:
         raise InputError(
             f"y is missing (None or NaN) in row {indices.argmin()}. Leave out rows that have no label."
@@ -58,7 +69,9 @@ def _factorize(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == np.floor(labels))).all():
         raise InputError("Unknown label type: y holds continuous or infinite values, which are not classes.")
     order = np.argsort(labels)
-    return labels[order], np.argsort(order).astype(np.int32).take(indices)
+    if (np.diff(order) != 1).any():
+        indices = np.argsort(order).astype(np.int32).take(indices)
+    return labels[order], indices.astype(np.int32, copy=False)
 
 
 def _checked_weights(values: Any, rows: int) -> np.ndarray | None:

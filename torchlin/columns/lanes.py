@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from torchlin.jit import helper
+from torchlin.simd import prefetch_address
 
 _TYPES = [np.dtype(name) for name in ("float32", "float64", "int8", "uint8", "int16", "int32", "int64")]
 
@@ -30,20 +32,21 @@ def describe(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 
 @intrinsic
-def peek(typing: Any, address: Any, kind: Any) -> Any:
-    """The value of type `kind` at an address."""
+def _peek(typing: Any, address: Any, offset: Any, kind: Any) -> Any:
+    """The value of type `kind` that lies `offset` bytes past an address."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = builder.gep(builder.inttoptr(arguments[0], cgutils.voidptr_t), [arguments[1]])
         pointer = context.get_value_type(signature.return_type).as_pointer()
-        return builder.load(builder.inttoptr(arguments[0], pointer), align=1)
+        return builder.load(builder.bitcast(place, pointer), align=1)
 
-    return kind.instance_type(types.int64, kind), build
+    return kind.instance_type(types.int64, types.int64, kind), build
 
 
 @helper
 def _copy(kind: Any, address: int, stride: int, count: int, out: np.ndarray, step: int) -> None:
     for i in range(count):
-        out[np.uint64(i * step)] = peek(address + i * stride, kind)
+        out[np.uint64(i * step)] = _peek(address, i * stride, kind)
 
 
 @helper
@@ -85,9 +88,11 @@ def read_tile(lanes: np.ndarray, by_row: bool, start: int, size: int, out: np.nd
         return
     for i in range(size):
         address, row = lanes[0, 0] + (start + i) * lanes[0, 1], out[i * width :]
+        for line in range(0, width * lanes[0, 3], 64):
+            prefetch_address(address + 16 * lanes[0, 1] + line)
         if lanes[0, 2] == 0:
             for j in range(width):
-                row[j] = peek(address + 4 * j, np.float32)
+                row[j] = _peek(address, 4 * j, np.float32)
         else:
             for j in range(width):
-                row[j] = peek(address + 8 * j, np.float64)
+                row[j] = _peek(address, 8 * j, np.float64)

@@ -27,10 +27,10 @@ class Moments(NamedTuple):
 
 @Threaded
 def _accumulate(part: int, parts: int, job: Any) -> None:
-    lanes, weights, rows, results = job
+    lanes, weights, rows, scratch, results = job
     sums, width, by_row = results[part], len(lanes), adjacent(lanes)
     block = _CELLS // width
-    tile, spread = np.empty(_TILE_BLOCKS * _CELLS), np.empty(_CELLS)
+    tile, spread = scratch[part, _CELLS:], scratch[part, :_CELLS]
     spread.fill(1)
     first, last = share(part, parts, rows)
     step = block if by_row else block * _TILE_BLOCKS
@@ -72,7 +72,7 @@ def moments(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> list[M
     sums[:, _PIVOT, :used] = np.tile(pivots, used // width)
     sums[:, _LOW], sums[:, _HIGH] = np.inf, -np.inf
     _accumulate(
-        parts, (describe(columns), np.empty(0) if weights is None else weights, rows, sums.reshape(parts, -1))
+        parts, (describe(columns), np.empty(0) if weights is None else weights, rows, np.empty((parts, (1 + _TILE_BLOCKS) * _CELLS)), sums.reshape(parts, -1))
     )
     sums = sums[..., :used].transpose(1, 0, 2).reshape(6, -1, width)
     low, high = sums[_LOW].min(0), sums[_HIGH].max(0)

@@ -1,9 +1,10 @@
 """Columns of numbers."""
 
 import math
+from copy import copy
 from typing import Any, NamedTuple, Self
 
-from torchlin.columns.base import Column, Sample
+from torchlin.columns.base import Column, Sample, Unit
 from torchlin.columns.packing import NumberLane
 from torchlin.columns.table import Table
 from torchlin.errors import InputError
@@ -21,6 +22,7 @@ class _Fitted(NamedTuple):
     mean: float
     shift: float
     factor: float
+    peak: float
     has_missing: bool
 
 
@@ -58,15 +60,18 @@ class Numeric(Column):
                     f"Column {self.name!r} spans more than {_LARGEST_UNSCALED:g}, too much for scale=None; "
                     "use scale='standard'."
                 )
-        return self.restore({"name": self.name, **_Fitted(mean, shift, factor, has_missing)._asdict()})
+        fitted = copy(self)
+        fitted._fitted = _Fitted(mean, shift, factor, max(high - shift, shift - low) * factor, has_missing)
+        return fitted
 
     def number_lanes(self, table: Table) -> list[NumberLane]:
-        values, (mean, shift, factor, has_missing) = table.numbers(self.name), self._fitted
+        values, (mean, shift, factor, _, has_missing) = table.numbers(self.name), self._fitted
         lanes = [NumberLane(values, shift, factor, (mean - shift) * factor), NumberLane(values, 0, 0, 1)]
         return lanes[: 1 + has_missing]
 
-    def units(self) -> list[tuple[float, float]]:
-        return [(self._fitted.shift, self._fitted.factor), (0.0, 1.0)][: 1 + self._fitted.has_missing]
+    def units(self) -> list[Unit]:
+        _, shift, factor, peak, has_missing = self._fitted
+        return [Unit(shift, factor, peak), Unit(0.0, 1.0, 1.0)][: 1 + has_missing]
 
     def number_names(self) -> list[str]:
         return [self.name, self.missing_name][: 1 + self._fitted.has_missing]

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchlin.columns.lanes import adjacent, describe, read, read_tile
-from torchlin.jit import Threaded, kernel, share, thread_count
+from torchlin.jit import Threaded, inlined, kernel, share, thread_count
+from torchlin.simd import prefetch
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _CODE_TILE = 256
@@ -37,13 +38,25 @@ class CodeLane(NamedTuple):
     lookup: np.ndarray
 
 
+@inlined
+def _place(out: np.ndarray, places: np.ndarray, row: int) -> int:
+    """Where a row goes. The hardware cannot follow so many streams, so a later row's place is prefetched."""
+    if not len(places):
+        return row
+    width = out.shape[1]
+    ahead = places[min(row + 16, len(places) - 1)] * width
+    for cell in range(0, width + 15, 16):
+        prefetch(out, ahead + cell)
+    return places[row]
+
+
 @Threaded
 def _pack_numbers(part: int, parts: int, job: Any) -> None:
-    lanes, (shifts, factors, fills), places, out, faults = job
+    lanes, (shifts, factors, fills), places, tiles, results, out, faults = job
     width, by_row = len(lanes), adjacent(lanes)
     block = len(shifts) // width
-    step = block if by_row else block * max(1, min(16, 256 // block))
-    tile, scaled = np.empty(step * width), np.empty(block * width, np.float32)
+    step = block if by_row else tiles.shape[1] // width
+    tile, scaled = tiles[part], results[part]
     first, last = share(part, parts, len(out))
     unusable = 0
     for start in range(first, last, step):
@@ -58,7 +71,7 @@ def _pack_numbers(part: int, parts: int, job: Any) -> None:
                 unusable += not abs(result) <= _FLOAT32_MAX
                 scaled[i] = result
             for i in range(count):
-                target = out[places[start + row + i] if len(places) else start + row + i]
+                target = out[_place(out, places, start + row + i)]
                 source = scaled[i * width :]
                 for j in range(width):
                     target[j] = source[j]
@@ -67,9 +80,9 @@ def _pack_numbers(part: int, parts: int, job: Any) -> None:
 
 @Threaded
 def _pack_codes(part: int, parts: int, job: Any) -> None:
-    lanes, lookups, starts, places, out = job
+    lanes, lookups, starts, places, all_indices, tiles, out = job
     width = len(lanes)
-    indices, tile = np.empty(_CODE_TILE, np.int32), np.empty((_CODE_TILE, width), np.int32)
+    indices, tile = all_indices[part], tiles[part]
     first, last = share(part, parts, len(out))
     for start in range(first, last, _CODE_TILE):
         size = min(_CODE_TILE, last - start)
@@ -79,7 +92,7 @@ def _pack_codes(part: int, parts: int, job: Any) -> None:
             for i in range(size):
                 tile[i, j] = lookup[np.uint32(indices[i] + 1)]
         for i in range(size):
-            target = out[places[start + i] if len(places) else start + i]
+            target = out[_place(out, places, start + i)]
             for j in range(width):
                 target[j] = tile[i, j]
 
@@ -93,7 +106,9 @@ def pack_numbers(lanes: Sequence[NumberLane], rows: int, places: np.ndarray) -> 
         columns, *settings = zip(*lanes, strict=True)
         # Repeated for several rows, so that the loop over them is long enough to vectorise.
         repeated = tuple(np.tile(np.array(setting, float), max(1, 512 // len(lanes))) for setting in settings)
-        _pack_numbers(parts, (describe(columns), repeated, places, out, faults))
+        cells = len(repeated[0])
+        scratch = np.empty((parts, 16 * cells)), np.empty((parts, cells), np.float32)
+        _pack_numbers(parts, (describe(columns), repeated, places, *scratch, out, faults))
     return out, not faults.any()
 
 
@@ -103,14 +118,15 @@ def pack_codes(lanes: Sequence[CodeLane], rows: int, places: np.ndarray) -> np.n
     if lanes:
         columns, lookups = zip(*lanes, strict=True)
         starts = np.cumsum([0, *map(len, lookups)])
-        job = (describe(columns), np.concatenate(lookups, dtype=np.int32), starts, places, out)
-        _pack_codes(thread_count(out.size), job)
+        parts = thread_count(out.size)
+        scratch = np.empty((parts, _CODE_TILE), np.int32), np.empty((parts, _CODE_TILE, len(lanes)), np.int32)
+        job = (describe(columns), np.concatenate(lookups, dtype=np.int32), starts, places, *scratch, out)
+        _pack_codes(parts, job)
     return out
 
 
 @kernel
-def _count(lane: np.ndarray, rows: int, counts: np.ndarray) -> None:
-    indices = np.empty(_CODE_TILE, np.int32)
+def _count(lane: np.ndarray, rows: int, indices: np.ndarray, counts: np.ndarray) -> None:
     for start in range(0, rows, _CODE_TILE):
         size = min(_CODE_TILE, rows - start)
         read(lane[2], lane[0] + start * lane[1], lane[1], size, indices, 1)
@@ -121,7 +137,7 @@ def _count(lane: np.ndarray, rows: int, counts: np.ndarray) -> None:
 def count_indices(indices: np.ndarray, size: int) -> np.ndarray:
     """How often each of -1 to `size - 1` occurs."""
     counts = np.zeros(size + 1, np.uint32)
-    _count(describe([indices])[0], len(indices), counts)
+    _count(describe([indices])[0], len(indices), np.empty(_CODE_TILE, np.int32), counts)
     return counts
 
 
@@ -130,7 +146,7 @@ def _deal(turns: np.ndarray, piles: int, places: np.ndarray) -> None:
     rows = len(places)
     rounds, spare = rows // piles, rows % piles
     for turn in range(len(turns)):
-        pile = turns[turn] % piles if turn < rounds else 0
+        pile = turns[turn] if turn < rounds else 0
         for row in range(turn * piles, min((turn + 1) * piles, rows)):
             places[row] = pile * rounds + min(pile, spare) + turn
             pile = pile + 1 if pile + 1 < piles else 0

@@ -170,7 +170,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _weights(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
         w, numbers = self.module_.stacked().cpu().double().numpy(), self.encoder_.numbers
-        shifts, factors = self.encoder_.units()
+        shifts, factors, _ = self.encoder_.units()
         dense = w[:numbers] * factors[:, None]
         return np.concatenate([dense, w[numbers + 2 + UNKNOWN :]]).T, w[numbers] - shifts @ dense
 

@@ -101,6 +101,7 @@ def fit(
         problem = Problem(
             data=data.to(device, dtype),
             class_totals=totals * factors / unit,
+            peaks=encoder.units()[2],
             levels=encoder.levels,
             spans=_complete_spans(encoder, data),
             loss=loss_named(loss, 1 if len(totals) == 2 else len(totals)),

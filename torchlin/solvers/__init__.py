@@ -4,7 +4,7 @@ from torchlin.solvers.auto import AutoSolver
 from torchlin.solvers.base import Problem, Report, Settings, Solver
 from torchlin.solvers.textbook import TextbookSolver
 
-__all__ = ["SOLVERS", "Problem", "Report", "Settings", "Solver"]
+__all__ = ["SOLVERS", "AutoSolver", "Problem", "Report", "Settings", "Solver", "TextbookSolver"]
 
 SOLVERS: dict[str, type[Solver]] = {
     "auto": AutoSolver,

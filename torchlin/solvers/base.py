@@ -15,6 +15,11 @@ from torchlin.formulas.updates import penalty
 from torchlin.kernels import Backend
 
 
+def column_dots(a: Tensor, b: Tensor) -> Tensor:
+    """The (outputs,) inner products of two (features, outputs) matrices."""
+    return torch.dot(a.view(-1), b.view(-1))[None] if a.shape[1] == 1 else (a * b).sum(0)
+
+
 @dataclass(frozen=True)
 class Problem:
     """Minimise `sum(weights * loss) + l2 * |w|^2 / 2 + l1 * |w|_1`, with the intercept free."""
@@ -22,6 +27,8 @@ class Problem:
     data: Batch
     #: The total weight of each class.
     class_totals: np.ndarray
+    #: The largest size of each number.
+    peaks: np.ndarray
     levels: int
     #: The codes of each categorical column that knows the level of every row.
     spans: list[range]
@@ -62,9 +69,7 @@ class Problem:
 
     def dot(self, a: Tensor, b: Tensor) -> np.ndarray:
         """The inner product of two sets of weights, for each independent problem among the outputs."""
-        if self.outputs == 1 or self.loss.coupled:
-            return np.array([float(torch.dot(a.view(-1), b.view(-1)))])
-        return (a * b).sum(0).double().cpu().numpy()
+        return self.by_problem(column_dots(a, b))
 
     def by_problem(self, by_output: Tensor) -> np.ndarray:
         """Sums for each output, as sums for each independent problem."""

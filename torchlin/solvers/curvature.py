@@ -1,4 +1,4 @@
-"""The Hessian of a set of rows, and a cheap inverse of something close to it."""
+"""The Hessian of a set of rows, and a sketch of it."""
 
 from dataclasses import dataclass, replace
 
@@ -46,56 +46,50 @@ class Hessian:
         curved = self.row_curvatures(slice(None)).any(1).nonzero()[:, 0]
         if not 0 < len(curved) < 0.4 * len(self.rows):
             return self
-        return replace(self, rows=self.rows[curved], slopes=self.slopes[curved])
+        return replace(self, rows=self.rows[curved], slopes=self.slopes.index_select(0, curved))
 
 
-class Preconditioner:
-    """Inverts, for each output, the Hessian of the head and the diagonal of the tail.
+class Sketch:
+    """For each output, a Hessian in full over the head and its diagonal over the tail.
 
-    The head is the numbers, the intercept and the levels with the most curvature. Tail features
-    are centred first: otherwise each column's rare levels together would repeat the intercept.
+    The head is the numbers, the intercept and the levels with the most curvature.
 
-    Args:
-        peaks: (features, 1), each feature's largest square.
-        lump: how many rows' worth one row may count for in a step. A feature gets at least the
-            curvature that such a row would give it, so that rare ones take safe steps.
+    Attributes:
+        diagonal: (features, outputs), of the loss alone.
+        head: the head's features, ascending.
+        blocks: (outputs, head, head) float64, of the loss alone.
+        row_curvature: (outputs,), that of a typical row among those that have any.
+        means: (features, outputs), the tail's curvature-weighted means; None if there is no tail.
     """
 
-    def __init__(self, hessian: Hessian, peaks: Tensor, lump: float, generator: np.random.Generator) -> None:
-        problem = self._problem = hessian.problem
-        rows, outputs = hessian.rows, problem.outputs
-        facts = (hessian.sharpness, hessian.slopes)
-        ridge = hessian.ridge.expand(-1, outputs)
-        diagonal = problem.backend.hessian_diagonal(rows, problem.features, problem.loss, *facts).mul_(
-            hessian.scale
-        )
-        self._head = head = _choose_head(problem, diagonal, ridge)
-        blocks, floors = [], []
-        for output in range(outputs):
+    def __init__(self, hessian: Hessian, generator: np.random.Generator) -> None:
+        problem, rows = hessian.problem, hessian.rows
+        self.problem, self.ridge = problem, hessian.ridge.expand(-1, problem.outputs)
+        at = (hessian.sharpness, hessian.slopes)
+        self.diagonal = problem.backend.hessian_diagonal(rows, problem.features, problem.loss, *at)
+        self.diagonal *= hessian.scale
+        self.head = _choose_head(problem, self.diagonal, self.ridge)
+        blocks, typical = [], []
+        for output in range(problem.outputs):
             curvatures = hessian.row_curvatures(output)
-            blocks.append(self._gram(hessian, curvatures, diagonal[head, output], generator))
-            # The curvature of a typical row, among those that have any.
-            floors.append(lump * curvatures.square().sum() / curvatures.sum().clamp(min=1e-30))
-        whole = torch.maximum(diagonal, peaks * torch.stack(floors)) if lump else diagonal
-        self._inverse = _invert(torch.stack(blocks), (whole - diagonal)[head] + ridge[head], diagonal.dtype)
-        self._tail: Tensor | None = None
-        if len(head) < problem.features - 1:
-            self._tail = (whole + ridge).reciprocal_().index_fill_(0, head, 0)
-            self._tail[problem.unknown] = 0
-            sums = diagonal  # A code is its own square.
-            if rows.ragged or problem.intercept > int((head < problem.intercept).sum()):
+            blocks.append(self._block(hessian, curvatures, self.diagonal[self.head, output], generator))
+            typical.append(curvatures @ curvatures / curvatures.sum().clamp(min=1e-30))
+        self.blocks, self.row_curvature = torch.stack(blocks), torch.stack(typical)
+        self.means: Tensor | None = None
+        if len(self.head) < problem.features - 1:
+            sums = self.diagonal  # A code is its own square.
+            if rows.ragged or int((self.head < problem.intercept).sum()) < problem.intercept:
                 unit = problem.zeros()
                 unit[problem.intercept] = hessian.scale
-                sums = problem.backend.hessian_product(
-                    rows, unit, replace(problem.loss, coupled=False), *facts
-                )
-            self._means = (sums / (diagonal + ridge)[problem.intercept]).index_fill_(0, head, 0)
+                sums = problem.backend.hessian_product(rows, unit, replace(problem.loss, coupled=False), *at)
+            total = self.diagonal[problem.intercept] + self.ridge[problem.intercept]
+            self.means = (sums / total).index_fill_(0, self.head, 0)
 
-    def _gram(
+    def _block(
         self, hessian: Hessian, curvatures: Tensor, diagonal: Tensor, generator: np.random.Generator
     ) -> Tensor:
         """The head's Hessian, from rows drawn in proportion to their curvature."""
-        problem, rows, size = self._problem, hessian.rows, len(self._head)
+        problem, rows, size = self.problem, hessian.rows, len(self.head)
         per_row = min(rows.cells / len(rows) + 1, size)
         wanted = int(max(T["rpf"] * size, _FREE_WORK / per_row**2))
         weights = curvatures
@@ -109,44 +103,11 @@ class Preconditioner:
         chosen = weights.nonzero()[:, 0]
         if len(chosen) < len(rows):
             rows, weights = rows[chosen], weights[chosen]
-        gram = problem.backend.gram(rows, weights, self._head, problem.features).mul_(hessian.scale)
+        gram = problem.backend.gram(rows, weights, self.head, problem.features).mul_(hessian.scale)
         # The sample may have missed the few rows that a feature lives on.
         sampled = gram.diagonal()
         sampled.copy_(torch.where(sampled < diagonal / 2, diagonal, sampled))
         return gram
-
-    def solve(self, gradient: Tensor) -> Tensor:
-        problem = self._problem
-        solved = torch.bmm(gradient[self._head].double().T[:, None], self._inverse)[:, 0].T
-        if self._tail is None:
-            result = torch.zeros_like(gradient)
-        else:
-            result = torch.addcmul(gradient, self._means, gradient[problem.intercept], value=-1).mul_(
-                self._tail
-            )
-        result[self._head] = solved.to(result.dtype)
-        if self._tail is not None:
-            result[problem.intercept] -= torch.linalg.vecdot(self._means, result, dim=0)
-        if problem.loss.coupled:
-            # Adding the same to every class changes no probability, so only the penalty sees it.
-            free = slice(problem.intercept, problem.intercept + 1) if problem.l1 else slice(None)
-            result[free] -= result[free].mean(1, keepdim=True)
-        return result
-
-    def level(self, w: Tensor) -> Tensor:
-        """Move each column's mean weight into the intercept, in place.
-
-        That changes no score and minimises L2. Steps would do it only slowly for tail levels.
-        """
-        problem = self._problem
-        if self._tail is not None and not problem.l1:
-            table = w[problem.intercept + 1 :]
-            for span in problem.spans:
-                levels = table[span.start : span.stop]
-                mean = levels.mean(0)
-                levels -= mean
-                w[problem.intercept] += mean
-        return w
 
 
 def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
@@ -161,14 +122,6 @@ def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
     # A feature with less curvature than its penalty is well served by the diagonal.
     head = (worth > (1 if problem.features > size else -1)).nonzero()[:, 0]
     return head if len(head) <= size else head[worth[head].topk(size).indices].sort().values
-
-
-def _invert(blocks: Tensor, added: Tensor, dtype: torch.dtype) -> Tensor:
-    """Invert each (head, head) block, with its column of `added` on the diagonal."""
-    diagonals = blocks.diagonal(dim1=1, dim2=2)
-    # Gradients are only as exact as their type, so flatter directions than this would be noise.
-    diagonals.mul_(1 + max(torch.finfo(dtype).eps, 1e-12)).add_(added.T)
-    return torch.cholesky_inverse(torch.linalg.cholesky(blocks)).mT
 
 
 T = {"rpf": _ROWS_PER_FEATURE, "hmin": 256, "hc": 2}

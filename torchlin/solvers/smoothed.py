@@ -14,9 +14,12 @@ from torch import Tensor
 
 from torchlin.kernels import Rounding
 from torchlin.solvers.base import Problem
+from torchlin.solvers.curvature import Hessian
+from torchlin.solvers.sizes import Sizes
 
 # A margin's float32 error, times the sharpness, must stay well below the largest pull of 1.
 _SHARPEST = 1e4
+_TRACE = 1e-6
 
 
 class Point(NamedTuple):
@@ -36,11 +39,11 @@ class Smoothed:
 
     Attributes:
         slopes: the (rows, outputs) slopes of the loss at the point last evaluated.
-        mean_squares: (features, 1), each feature's typical square.
     """
 
-    def __init__(self, problem: Problem, tol: float, mean_squares: Tensor) -> None:
-        self.problem, self.mean_squares = problem, mean_squares
+    def __init__(self, problem: Problem, tol: float, sizes: Sizes) -> None:
+        self.problem, self.sizes = problem, sizes
+        mean_squares = sizes.mean_squares
         data = problem.data
         self.slopes = data.numbers.new_empty((len(data), problem.outputs))
         self.sharpness = 1.0
@@ -77,13 +80,19 @@ class Smoothed:
         gradient.addcmul_(w, self._l2)
         return gradient.add_(self._l1_slopes(w)) if self.problem.l1 else gradient
 
-    def penalty_curvature(self, w: Tensor, everywhere: bool = False) -> Tensor:
-        """The diagonal of the penalty's Hessian at `w`, or the most that it is anywhere."""
-        if not self.problem.l1:
-            return self._l2
-        return self._l2 + self._l1_sharpness * self._on_kink(
-            -self._l1_centers / self._l1_sharpness if everywhere else w
-        )
+    def hessian(self, rows: slice, objective: float, w: Tensor | None = None) -> Hessian:
+        """The Hessian at the stored slopes, estimated from `rows`.
+
+        The L1 term's curvature is taken at `w`, or without it as the most that it is anywhere.
+        """
+        problem, batch = self.problem, self.problem.data[rows]
+        # Where nothing else gives curvature, a trace of it keeps the matrix invertible.
+        trace = _TRACE * objective
+        ridge = self._l2.clone() if problem.l2 else self.sizes.mean_squares * trace
+        if problem.l1:
+            ridge = ridge + (self._l1_sharpness if w is None else self._l1_sharpness * self._on_kink(w))
+        ridge[problem.intercept] = trace
+        return Hessian(problem, batch, self.slopes[rows], self.sharpness, len(problem.data) / len(batch), ridge)
 
     def evaluate(self, w: Tensor) -> Point:
         problem = self.problem

@@ -8,17 +8,21 @@ from torchlin.batch import UNKNOWN, Batch
 from torchlin.formulas.losses import Loss
 from torchlin.jit import thread_count
 from torchlin.kernels.base import SHARP, Backend, Rounding, Rule, Sums
-from torchlin.kernels.cpu.descend import descend
+from torchlin.kernels.cpu.descend import descend, scratch_for_descent
 from torchlin.kernels.cpu.gram import table_gram
 from torchlin.kernels.cpu.stages import bend_stage, slopes_stage
-from torchlin.kernels.cpu.sweep import Plan, score, sweep
-from torchlin.kernels.cpu.tiles import Rows
+from torchlin.kernels.cpu.sweep import Plan, score, scratch_for, sweep
+from torchlin.kernels.cpu.tiles import Rows, tile_rows
 
 # From this many cells a batch is worth several threads and the cost of a call from Python.
 _LARGE_BATCH = 500_000
 # The float64 copy of the numbers that a Gram matrix needs is made this many cells at a time.
 _GRAM_CELLS = 1 << 17
+# A column whose codes span more than this is prefetched, in batches of at least this many codes.
+_CACHED_LEVELS = 2048
+_PREFETCH_CELLS = 100_000
 
+_NO_COLUMNS = np.empty(0, np.int64)
 _NO_FLOATS = np.empty(0, np.float32)
 _NO_RAGGED = (np.empty(0, np.int64), np.empty(0, np.uint32), _NO_FLOATS)
 
@@ -32,7 +36,10 @@ def _rows(batch: Batch) -> Rows:
     if batch.ragged:
         offsets, codes, values = (part.numpy() for part in batch.ragged)
         ragged = (offsets, codes.view(np.uint32), values)
-    return Rows(batch.numbers.numpy(), batch.codes.numpy().view(np.uint32), *ragged)
+    codes, wide = batch.codes.numpy().view(np.uint32), _NO_COLUMNS
+    if codes.size >= _PREFETCH_CELLS:
+        wide = np.flatnonzero(np.ptp(codes[:128], axis=0) > _CACHED_LEVELS)
+    return Rows(_floats(batch.numbers), batch.numbers.shape[1], codes, *ragged, wide)
 
 
 def _plan(
@@ -65,7 +72,8 @@ class NumbaBackend(Backend):
 
     def scores(self, batch: Batch, w: Tensor) -> Tensor:
         out = np.empty((len(batch), w.shape[1]), np.float32)
-        score(thread_count(_work(batch, w.shape[1])), (_rows(batch), w.numpy(), out.reshape(-1)))
+        tile = tile_rows(batch.numbers.shape[1], w.shape[1])
+        score(thread_count(_work(batch, w.shape[1])), (_rows(batch), w.numpy(), tile, out.reshape(-1)))
         return torch.from_numpy(out)
 
     def gradient(
@@ -105,13 +113,14 @@ class NumbaBackend(Backend):
         parts = min(thread_count(work), max(1, work // w.numel()))
         if len(self._buffers) < parts - 1 or self._buffers.shape[1:] != w.shape:
             self._buffers = np.empty((parts - 1, *w.shape), np.float32)
-        total, sums = torch.empty_like(w), np.zeros((parts, 3, w.shape[1]))
+        # The padding keeps the threads' sums out of each other's cache lines.
+        total, sums = torch.empty_like(w), np.zeros((parts, 3, w.shape[1] + 8))
         result = total.numpy()
-        sweep(parts, (rows, plan, w.numpy(), result, self._buffers, sums))
+        sweep(parts, (rows, plan, w.numpy(), result, self._buffers, scratch_for(parts, rows.width, w.shape[1]), sums))
         for buffer in self._buffers[: parts - 1]:
             total += torch.from_numpy(buffer)
-        result[rows.numbers.shape[1] + 1 + UNKNOWN] = 0
-        return total, sums
+        result[rows.width + 1 + UNKNOWN] = 0
+        return total, sums[..., :-8]
 
     def gram(self, batch: Batch, weights: Tensor, head: Tensor, features: int) -> Tensor:
         width, size = batch.numbers.shape[1], len(head)
@@ -120,6 +129,8 @@ class NumbaBackend(Backend):
         slots[head[dense:].numpy() - width - 1] = np.arange(size - dense)
         parts = thread_count((batch.cells - batch.numbers.numel()) * 8)
         below = np.zeros((parts, size - dense, size))
+        longest = batch.codes.shape[1] + 8 + int(np.diff(_rows(batch).offsets).max(initial=0))
+        found = (np.empty((parts, longest), np.uint64), np.empty((parts, longest)))
         gram = torch.zeros((size, size), dtype=torch.float64)
         step = max(_GRAM_CELLS // (width + 1), 256)
         for start in range(0, len(batch), step):
@@ -130,7 +141,7 @@ class NumbaBackend(Backend):
                 lead = lead.index_select(1, head[:dense])
             gram[:dense, :dense].addmm_((lead * own[:, None]).T, lead)
             if size > dense:
-                table_gram(parts, (_rows(block), own.numpy(), lead.numpy(), slots, below))
+                table_gram(parts, (_rows(block), own.numpy(), lead.numpy(), slots, *found, below))
         half = torch.from_numpy(below).sum(0)
         gram[dense:] += half
         gram[:, dense:] += half.T
@@ -148,5 +159,6 @@ class NumbaBackend(Backend):
         sums = np.empty((0, 0), np.float32) if squares is None else squares.numpy()
         norms = np.empty(len(rates))
         plan = _plan(batch, slopes_stage(loss), SHARP)
-        descend(_rows(batch), plan, w.numpy(), settings, rates.double().numpy(), sums, norms)
+        scratch = scratch_for_descent(batch.numbers.shape[1], *w.shape)
+        descend(_rows(batch), plan, w.numpy(), settings, rates.double().numpy(), sums, norms, scratch)
         return torch.from_numpy(norms)

@@ -39,6 +39,11 @@ def _fold(w: np.ndarray, scale: float, intercept: int) -> float:
     return square
 
 
+def scratch_for_descent(width: int, features: int, outputs: int) -> tuple[np.ndarray, ...]:
+    gradient, sums = np.zeros((features, outputs), np.float32), np.zeros((0, outputs))
+    return *scratch_for(1, width, outputs), gradient, np.arange(features), np.full(features, -1), sums
+
+
 @kernel
 def descend(
     rows: Rows,
@@ -48,6 +53,7 @@ def descend(
     rates: np.ndarray,
     squares: np.ndarray,
     norms: np.ndarray,
+    scratch: tuple,
 ) -> None:
     """`Backend.descend`. `squares` is empty unless this is Adagrad.
 
@@ -56,24 +62,19 @@ def descend(
     """
     batch_size, mean_weight, l2, l1, clip_norm, radius = rule
     features, outputs = w.shape
-    intercept = rows.numbers.shape[1]
-    lazy = len(squares) == 0 and l1 == 0
-    gradient, sums = np.zeros((features, outputs), np.float32), np.zeros((0, outputs))
-    planes = scratch_for(intercept, outputs)
-    touched, seen = np.empty(features, np.int64), np.empty(features, np.int64)
-    for feature in range(features):
-        touched[feature], seen[feature] = feature, -1
+    intercept, lazy = rows.width, len(squares) == 0 and l1 == 0
+    planes, room, gradient, touched, seen, sums = scratch
     scale = 1.0
     square = _fold(w, scale, intercept)
     for step in range(len(rates)):
-        first, last = step * batch_size, min((step + 1) * batch_size, len(rows.numbers))
-        sweep_rows(rows, plan, first, last, w, scale, planes, gradient, sums)
+        first, last = step * batch_size, min((step + 1) * batch_size, len(rows.codes))
+        sweep_rows(rows, plan, first, last, w, scale, planes[0], room[0], gradient, sums)
         gradient[intercept + 1 + UNKNOWN].fill(0)
         count = features
         if lazy:
-            count = _note(
-                rows.codes[first:last].reshape(-1), intercept + 1, step, seen, touched, intercept + 1
-            )
+            count = intercept + 1
+            for row in range(first, last):
+                count = _note(rows.codes[row], intercept + 1, step, seen, touched, count)
             if len(rows.offsets):
                 codes = rows.ragged_codes[rows.offsets[first] : rows.offsets[last]]
                 count = _note(codes, intercept + 1, step, seen, touched, count)

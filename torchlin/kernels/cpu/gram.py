@@ -14,14 +14,9 @@ def table_gram(part: int, parts: int, job: Any) -> None:
     `lead` holds the rows' head numbers and ones, and `slots` each level's place among the head's
     levels, or -1. A pair of levels is added on one side of the diagonal only.
     """
-    rows, weights, lead, slots, results = job
-    _, codes, offsets, ragged_codes, ragged_values = rows
-    out, width = results[part], np.uint64(lead.shape[1])
-    longest = 0
-    for row in range(len(offsets) - 1):
-        longest = max(longest, offsets[row + 1] - offsets[row])
-    places = np.empty(codes.shape[1] + longest + 1, np.uint64)
-    values = np.empty(len(places))
+    rows, weights, lead, slots, all_places, all_values, results = job
+    _, _, codes, offsets, ragged_codes, ragged_values, _ = rows
+    out, places, values, width = results[part], all_places[part], all_values[part], np.uint64(lead.shape[1])
     first, last = share(part, parts, len(weights))
     for row in range(first, last):
         found = 0

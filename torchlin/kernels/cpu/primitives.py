@@ -8,31 +8,25 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
 from torchlin.formulas.primitives import Value
-from torchlin.jit import OPTIONS, rebound
+from torchlin.jit import inlined, rebound
 
 f32 = np.float32
 
 
-def _inlined(function: Callable[..., Any]) -> Any:
-    options = {**OPTIONS, "fastmath": {"contract", "nsz", "arcp"}}
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
-
-
-@_inlined
+@inlined
 def where(condition: bool, yes: Value, no: Value) -> Value:
     return yes if condition else no
 
 
-@_inlined
+@inlined
 def clip(value: Value, low: Value, high: Value) -> Value:
     return low if value < low else high if value > high else value
 
 
-@_inlined
+@inlined
 def exp(value: Value) -> Value:
     """For values up to 0. Below -60 it gives 0, which keeps slow subnormal numbers out of the sums."""
     x = f32(value)
@@ -45,7 +39,7 @@ def exp(value: Value) -> Value:
     return f32(0) if x < f32(-60) else series * power
 
 
-@_inlined
+@inlined
 def log1p(value: Value) -> Value:
     """For values from 0 to 1, by the series of 2 artanh(s)."""
     x = f32(value)
@@ -55,7 +49,7 @@ def log1p(value: Value) -> Value:
     return s * (f32(2) + q * (f32(2 / 3) + q * (f32(2 / 5) + q * tail)))
 
 
-@_inlined
+@inlined
 def log(value: Value) -> Value:
     """For values of 1 or more."""
     bits = f32(value).view(np.int32)
@@ -65,4 +59,4 @@ def log(value: Value) -> Value:
 
 def compiled(formula: Callable[..., Value]) -> Any:
     """A formula, for compiled loops to call."""
-    return _inlined(rebound(formula, where=where, clip=clip, exp=exp, log1p=log1p, sqrt=math.sqrt))
+    return inlined(rebound(formula, where=where, clip=clip, exp=exp, log1p=log1p, sqrt=math.sqrt))

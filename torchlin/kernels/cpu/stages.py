@@ -118,7 +118,8 @@ def _softmax_bend(block: Any, length: int, size: int, outputs: int, sharpness: f
 def _stage(source: Callable[..., None], loss: Loss) -> Any:
     formulas = {name: compiled(getattr(loss, name)) for name in ("value", "pull", "curvature")}
     bound = rebound(source, loss.name, KINKED=loss.kinked, **formulas)
-    return numba.cfunc(_SIGNATURE, cache=True, **OPTIONS)(bound)
+    # `carray` needs reference counting switched on, though its arrays are never counted.
+    return numba.cfunc(_SIGNATURE, cache=True, **{**OPTIONS, "_nrt": True})(bound)
 
 
 def slopes_stage(loss: Loss) -> int:

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchlin.jit import Threaded, helper, kernel, share
+from torchlin.jit import Threaded, helper, share
 from torchlin.kernels.cpu.stages import GIVEN, PLANES, SIGNS, SPARE, TERMS, VALUES, run_stage
-from torchlin.kernels.cpu.tiles import Rows, add_column_sums, scatter_tile, score_tile, tile_rows
+from torchlin.kernels.cpu.tiles import Rows, add_column_sums, scatter_levels, scatter_numbers, score_tile, tile_rows
+from torchlin.simd import item
 
 
 class Plan(NamedTuple):
@@ -26,9 +27,10 @@ class Plan(NamedTuple):
     kept: np.ndarray
 
 
-@helper
-def scratch_for(width: int, outputs: int) -> np.ndarray:
-    return np.zeros((PLANES, tile_rows(width, outputs) * outputs), np.float32)
+def scratch_for(parts: int, width: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each thread, a stage's planes, and room for a tile's weights of 1 and squared numbers."""
+    tile = tile_rows(width, outputs)
+    return np.zeros((parts, PLANES, tile * outputs), np.float32), np.ones((parts, tile * (1 + width)), np.float32)
 
 
 @helper
@@ -37,7 +39,7 @@ def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
         target[i] = source[i]
 
 
-@kernel
+@helper
 def sweep_rows(
     rows: Rows,
     plan: Plan,
@@ -46,16 +48,15 @@ def sweep_rows(
     w: np.ndarray,
     scale: float,
     planes: np.ndarray,
+    room: np.ndarray,
     out: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     """Add to `out` and `sums` what the rows from `first` to `last` give. See `score_tile` for `scale`."""
-    width, outputs = rows.numbers.shape[1], out.shape[1]
+    width, outputs = rows.width, out.shape[1]
     tile = planes.shape[1] // outputs
     values, signs, spare = planes[VALUES], planes[SIGNS], planes[SPARE]
-    ones = np.empty(tile, np.float32)
-    ones.fill(1)
-    squares = np.empty((tile if plan.squared else 0, width), np.float32)
+    ones, squares = room[:tile], room[tile:]
     for start in range(first, last, tile):
         size = min(tile, last - start)
         count, at = size * outputs, start * outputs
@@ -76,7 +77,7 @@ def sweep_rows(
         run_stage(plan.stage, planes, planes.shape[1], size, outputs, plan.sharpness, plan.stretch)
         weights = plan.weights[start:] if len(plan.weights) else ones
         for term in range(plan.terms):
-            add_column_sums(planes[TERMS + term], weights, size, spare, sums[term])
+            add_column_sums(planes[TERMS + term], weights, size, outputs, spare, sums[term])
         if len(plan.kept):
             _copy(values, spare, count)
         if len(plan.baseline):
@@ -92,35 +93,28 @@ def sweep_rows(
             for i in range(size):
                 for k in range(outputs):
                     values[i * outputs + k] *= weights[i]
-        source, row = rows, start
+        numbers, at = rows.numbers, start * width
         if plan.squared:
-            numbers, flat = rows.numbers[start:].reshape(-1), squares.reshape(-1)
             for i in range(size * width):
-                flat[i] = numbers[i] * numbers[i]
-            source = Rows(
-                squares, rows.codes[start:], rows.offsets[start:], rows.ragged_codes, rows.ragged_values
-            )
-            row = 0
-        scatter_tile(source, row, size, values, out)
+                squares[i] = item(numbers, at + i) * item(numbers, at + i)
+            numbers, at = squares, 0
+        scatter_numbers(numbers, at, width, size, values, out)
+        scatter_levels(rows, start, size, values, out[width + 1 :])
 
 
 @Threaded
 def sweep(part: int, parts: int, job: Any) -> None:
     """Each thread sums into a buffer of its own; the first thread's is the result."""
-    rows, plan, w, result, buffers, sums = job
+    rows, plan, w, result, buffers, (planes, room), sums = job
     out = result if part == 0 else buffers[part - 1]
     out.fill(0)
-    first, last = share(part, parts, len(rows.numbers))
-    mine = np.zeros(sums.shape[1:])
-    sweep_rows(rows, plan, first, last, w, 1.0, scratch_for(rows.numbers.shape[1], out.shape[1]), out, mine)
-    for term in range(plan.terms):
-        _copy(mine[term], sums[part, term], out.shape[1])
+    first, last = share(part, parts, len(rows.codes))
+    sweep_rows(rows, plan, first, last, w, 1.0, planes[part], room[part], out, sums[part])
 
 
 @Threaded
 def score(part: int, parts: int, job: Any) -> None:
-    rows, w, out = job
-    first, last = share(part, parts, len(rows.numbers))
-    tile = tile_rows(rows.numbers.shape[1], w.shape[1])
+    rows, w, tile, out = job
+    first, last = share(part, parts, len(rows.codes))
     for start in range(first, last, tile):
         score_tile(rows, start, min(tile, last - start), w, np.float32(1), out[start * w.shape[1] :])

@@ -87,16 +87,6 @@ def splat(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def broadcast(typing: Any, array: Any, index: Any) -> Any:
-    """The value at `index` in every lane."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _repeat(builder, builder.load(_address(context, builder, signature, arguments)))
-
-    return _lanes(array, types.int64), build
-
-
-@intrinsic
 def add(typing: Any, a: Any, b: Any) -> Any:
     return _lanes(_lanes, _lanes), lambda context, builder, signature, arguments: builder.fadd(*arguments)
 
@@ -123,11 +113,44 @@ def total(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def item(typing: Any, array: Any, index: Any) -> Any:
+    """The value at `index`, of an array of any type, with no test for a negative index."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments))
+
+    return array.dtype(array, types.int64), build
+
+
+@intrinsic
+def add_to(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Add one value at `index`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments)
+        builder.store(builder.fadd(builder.load(address), arguments[2]), address)
+
+    return types.void(array, types.int64, types.float32), build
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    # For reading, into the second-level cache: the first is too small to hold what is to come.
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _INT(0), _INT(2), _INT(1)])
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start to bring an element into cache. An index past the end is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _INT(0), _INT(3), _INT(1)])
+        _prefetch(builder, builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t))
 
     return types.void(array, types.int64), build
+
+
+@intrinsic
+def prefetch_address(typing: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _prefetch(builder, builder.inttoptr(arguments[0], cgutils.voidptr_t))
+
+    return types.void(types.int64), build

@@ -1,0 +1,109 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.utils import murmurhash3_32
+
+from torchlin import InputError
+from torchlin.columns import Categorical, Encoder, Hashed
+
+
+def levels(train, scored=None, column=None):
+    """The name of each scored row's level, or None where it is unknown."""
+
+    def table(values):
+        if isinstance(values, pa.Array | pa.ChunkedArray):
+            return pa.table({"c": values})
+        return pl.DataFrame({"c": values}) if isinstance(values, pl.Series) else pd.DataFrame({"c": values})
+
+    encoder = Encoder([column or Categorical("c")]).fit(table(train))
+    names = [None, *encoder.feature_names()]
+    return [names[code] for code in encoder.encode(table(train if scored is None else scored)).codes[:, 0]]
+
+
+SEVEN_BLANK_EIGHT = [
+    [7.0, np.nan, 8.0],
+    ["7", "", "8"],
+    ["7.0", None, "8.00"],
+    np.array([7, None, "8"], object),
+    np.array([7.0, pd.NA, "8"], object),
+    np.array([7, np.nan, 8], np.float32),
+    pd.array([7, None, 8], "Int64"),
+    pd.Categorical([7, None, 8], categories=[9, 8, 7]),
+    pd.Categorical(["7", "", "8"]),
+    pa.array([7.0, float("nan"), 8.0]),
+    pa.array(["7", None, "8"], pa.string_view()),
+    pa.DictionaryArray.from_arrays(pa.array([2, 1, 3], pa.uint8()), ["7", None, "7", "8"]),
+    pa.chunked_array([pa.array(["7", None]).dictionary_encode(), pa.array(["8"]).dictionary_encode()]),
+    pl.Series(["7", None, "8"], dtype=pl.Categorical),
+]
+
+
+@pytest.mark.parametrize("values", SEVEN_BLANK_EIGHT, ids=range(len(SEVEN_BLANK_EIGHT)))
+def test_a_number_is_one_level_however_it_is_stored(values):
+    assert levels([7, 8], values) == ["c=7", None, "c=8"]
+    assert levels(values, [8, 7, None]) == ["c=8", "c=7", "c is missing"]
+    hashed = Hashed("c", 1000)
+    assert levels([1], values, hashed) == levels(["7", None, "8"], column=hashed)
+
+
+@pytest.mark.parametrize("make", [pa.array, lambda ids: pd.array(ids, "Int64"), lambda ids: np.array(ids, object)])
+def test_large_ids_keep_their_digits(make):
+    found = levels(make([9007199254740993, None, 9007199254740992]))
+    assert found == ["c=9007199254740993", "c is missing", "c=9007199254740992"]
+
+
+def test_texts_that_look_alike_are_distinct():
+    texts = ["0412", "412", "12e3", "12000", "NA", "None", "nan", "1.10", "1.1", "é", "is missing"]
+    assert levels([*texts, ""]) == [*(f"c={text}" for text in texts), "c is missing"]
+
+
+def test_every_kind_of_blank_is_one_level():
+    assert set(levels(np.array([None, np.nan, pd.NA, pd.NaT, ""], object))) == {"c is missing"}
+    assert levels(pa.nulls(2)) == ["c is missing"] * 2
+
+
+def test_booleans_and_fractions():
+    assert levels([True, False], ["False", "True"]) == ["c=False", "c=True"]
+    assert levels([0.1, 2.5], np.array([2.5, 0.1], np.float32)) == ["c=2.5", "c=0.1"]
+
+
+def test_only_training_rows_make_the_vocabulary():
+    unused = pd.Categorical(["b", "a", "b"], categories=["a", "b", "z"])
+    assert list(Encoder().fit(pd.DataFrame({"c": unused})).feature_names()) == ["c=b", "c=a"]
+    weightless = Encoder().fit(pd.DataFrame({"c": ["a", "b", None]}), [1, 0, 0])
+    assert list(weightless.feature_names()) == ["c=a"]
+
+
+def test_a_given_vocabulary_keeps_its_order_and_drops_the_rest():
+    column = Categorical("c", vocabulary=["z", 7, "a"])
+    assert list(Encoder([column]).fit(pd.DataFrame({"c": ["a"]})).feature_names()) == ["c=z", "c=7", "c=a"]
+    assert levels(["a", "b", "7"], column=column) == ["c=a", None, "c=7"]
+
+
+@pytest.mark.parametrize("vocabulary", [[], ["a", "a"], [7, "7"], ["a", None], "ab"])
+def test_a_bad_vocabulary_is_refused(vocabulary):
+    with pytest.raises(InputError, match="vocabulary of 'c'"):
+        Categorical("c", vocabulary)
+
+
+def test_unseen_shares():
+    encoder = Encoder().fit(pd.DataFrame({"c": ["a", "b"], "d": ["a", None], "x": [1, 2]}))
+    scored = pd.DataFrame({"c": ["a", "q", None, "r"], "d": ["a", None, None, "b"], "x": 0})
+    assert encoder.unseen_shares(scored) == {"c": 0.75, "d": 0.25}
+
+
+def test_the_hash_is_murmur3():
+    generator = np.random.default_rng(0)
+    texts = ["".join(generator.choice(list("abé漢🙂"), size)) for size in generator.integers(1, 12, 300)]
+    expected = [f"c#{murmurhash3_32(text, positive=True) % 100_003}" for text in texts]
+    assert levels(texts, column=Hashed("c", 100_003)) == expected
+    # The published hash of "hello" is 0x248BFA47.
+    assert levels(["hello"], column=Hashed("c", 1000)) == [f"c#{0x248BFA47 % 1000}"]
+
+
+@pytest.mark.parametrize("buckets", [0, 2.5, 2**40])
+def test_a_bad_number_of_buckets_is_refused(buckets):
+    with pytest.raises(InputError, match="buckets of 'c'"):
+        Hashed("c", buckets)

@@ -1,0 +1,134 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import torch
+from scipy import sparse
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+from torchlin import InputError
+from torchlin.columns import Encoder, Numeric
+from torchlin.columns.packing import dealt_places
+
+
+def encoded(X, scale="standard", weights=None):
+    return Encoder(scale=scale).fit(X, weights).encode(X).numbers.numpy()
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (1000, 3), (777, 9), (30_001, 13), (40, 1100)])
+@pytest.mark.parametrize("layout", ["C", "F", "strided", "reversed", "float32"])
+def test_scaling_is_scikit_learns(shape, layout):
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=shape) * generator.uniform(1, 9, shape[1]) + 3
+    X = {
+        "C": X,
+        "F": np.asfortranarray(X),
+        "strided": np.repeat(X, 2, axis=1)[:, ::2],
+        "reversed": X[::-1, ::-1],
+        "float32": X.astype(np.float32),
+    }[layout]
+    exact, weights = X.astype(np.float64), generator.uniform(0.1, 3, len(X))
+    weighted = StandardScaler().fit(exact, sample_weight=weights).transform(exact)
+    np.testing.assert_allclose(encoded(X), StandardScaler().fit_transform(exact), atol=1e-6)
+    np.testing.assert_allclose(encoded(X, weights=weights), weighted, atol=1e-6)
+    np.testing.assert_allclose(encoded(X, "minmax"), MinMaxScaler().fit_transform(exact), atol=1e-6)
+
+
+def test_every_numeric_type_is_read():
+    kinds = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "Int32", "Float64", "double[pyarrow]"]
+    frame = pd.DataFrame({kind: pd.array([3, 100, 0], kind) for kind in kinds})
+    np.testing.assert_array_equal(encoded(frame, None), np.tile([[3], [100], [0]], len(kinds)))
+
+
+def test_flags_are_left_alone_and_constants_vanish():
+    X = np.array([[0, 0, 5], [1, 0.5, 5], [1, 1, 5], [1, 0.5, 5]])
+    np.testing.assert_allclose(encoded(X), np.c_[X[:, 0], [-(2**0.5), 0, 2**0.5, 0], np.zeros(4)], atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", ["standard", "minmax", None])
+def test_timestamps_keep_their_differences(scale):
+    steps = np.diff(encoded(1_760_000_000 + np.array([[0], [20], [40], [60]]), scale)[:, 0])
+    assert steps.min() > 0
+    np.testing.assert_allclose(steps, steps[0], rtol=1e-6)
+
+
+def test_a_missing_number_is_the_mean_and_an_indicator():
+    train = pd.DataFrame({"a": [np.nan, 1, 5], "b": [1, 2, 6], "none": np.nan})
+    encoder = Encoder(scale=None).fit(train)
+    assert list(encoder.feature_names()) == ["a", "a is missing", "b", "none", "none is missing"]
+    scored = pd.DataFrame({"a": [np.nan, 2], "b": [None, 7], "none": None})
+    assert encoder.encode(scored).numbers.tolist() == [[3, 1, 3, 0, 1], [2, 0, 7, 0, 1]]
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf])
+def test_an_infinite_number_is_refused_by_column_and_row(value):
+    frame = pd.DataFrame({"a": [1.0, 2, 3], "b": [1, 2, value]})
+    with pytest.raises(InputError, match=r"'b' is -?inf in row 2"):
+        Encoder().fit(frame, [0, 1, 1])
+    with pytest.raises(InputError, match=r"'b' is -?inf in row 2"):
+        Encoder().fit(frame[:2]).encode(frame)
+    with pytest.raises(InputError, match=r"Column 1 is -?inf in row 2"):
+        encoded(sparse.csr_array(frame.to_numpy()))
+
+
+def test_a_number_too_large_for_float32_is_refused():
+    with pytest.raises(InputError, match="row 1"):
+        Encoder().fit([[1.0], [2.0]]).encode([[1.0], [1e300]])
+
+
+def test_a_word_among_numbers_is_refused():
+    encoder = Encoder([Numeric("a")], None).fit(pd.DataFrame({"a": [1, 9]}))
+    assert encoder.encode(pd.DataFrame({"a": ["3.5", ""]})).numbers.tolist() == [[3.5], [5]]
+    with pytest.raises(InputError, match="'a' should hold numbers, but row 1 is '5B'"):
+        encoder.encode(pd.DataFrame({"a": ["3", "5B"]}))
+
+
+def test_dates_are_refused_by_name():
+    with pytest.raises(InputError, match="'when' holds timestamp"):
+        Encoder().fit(pd.DataFrame({"when": pd.to_datetime(["2020-01-01"])}))
+
+
+def test_columns_are_matched_by_name():
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": [5.0, 3.0], "c": ["low", "high"], "d": ["low", "low"]})
+    encoder = Encoder().fit(frame)
+    batch, other = encoder.encode(frame), encoder.encode(frame.assign(extra=[[], []]).iloc[:, ::-1])
+    assert torch.equal(batch.numbers, other.numbers) and torch.equal(batch.codes, other.codes)
+    assert batch.codes[0, 0] != batch.codes[0, 1]
+    with pytest.raises(InputError, match="lacks 2 column.*'a', 'c'"):
+        encoder.encode(frame[["b", "d"]])
+    with pytest.raises(InputError, match="2 columns named 'a'"):
+        encoder.encode(frame[["a", "a", "b", "c", "d"]])
+
+
+def test_every_input_type_gives_one_batch():
+    frame = pd.DataFrame({"x": [1.5, None, 4], "n": [1, 2, 7], "s": ["a", None, "b"], "flag": [True, False, True]})
+    expected = Encoder().fit(frame).encode(frame)
+    assert expected.numbers.shape == (3, 3) and expected.codes.shape == (3, 2)
+    table = pa.Table.from_pandas(frame)
+    for data in (table, table.to_batches()[0], pl.from_pandas(frame), frame.to_numpy(), frame.convert_dtypes()):
+        batch = Encoder().fit(data).encode(data)
+        assert torch.equal(batch.numbers, expected.numbers) and torch.equal(batch.codes, expected.codes)
+    array = np.array([[1.0, 8], [2, 3], [4, 4]])
+    for data in (torch.tensor(array, requires_grad=True), torch.tensor(array).bfloat16(), array.tolist()):
+        np.testing.assert_array_equal(encoded(data), encoded(array))
+
+
+def test_repeated_sparse_entries_are_summed_without_changing_the_input():
+    matrix = sparse.csr_array(([1.0, 2.0, 3.0], [2, 0, 2], [0, 3, 3]), shape=(2, 3))
+    ragged = Encoder().fit(matrix).encode(matrix).ragged
+    assert [part.tolist() for part in ragged] == [[0, 2, 2], [1, 3], [2, 4]]
+    assert matrix.indices.tolist() == [2, 0, 2]
+
+
+@pytest.mark.parametrize("rows", [1, 63, 64, 65, 6400, 6437])
+def test_dealing_is_a_permutation(rows):
+    assert sorted(dealt_places(rows, np.random.default_rng(0))) == list(range(rows))
+
+
+@pytest.mark.parametrize("pattern", ["sorted", "alternating"])
+def test_dealt_batches_are_fair_samples(pattern):
+    rows = np.arange(64_000)
+    labels, dealt = rows < 32_000 if pattern == "sorted" else rows % 2, np.empty(64_000)
+    dealt[dealt_places(len(rows), np.random.default_rng(0))] = labels
+    np.testing.assert_allclose(dealt.reshape(32, -1).mean(1), 0.5, atol=0.05)

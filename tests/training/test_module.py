@@ -1,0 +1,50 @@
+from functools import partial
+
+import pytest
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+from sklearn.metrics import roc_auc_score
+
+from torchlin import ClassifierModule, LogisticRegression, TableDataModule
+
+# These run a user's own Trainer, whose advice is Lightning's business.
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+
+def trainer(**options):
+    return Trainer(accelerator="cpu", logger=False, enable_checkpointing=False, enable_progress_bar=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "batch_size", "epochs"),
+    [
+        (None, 100, 40),
+        (partial(torch.optim.Adam, lr=0.02), 200, 60),
+        (partial(torch.optim.SGD, lr=0.1, momentum=0.9), 200, 60),
+        (partial(torch.optim.LBFGS, line_search_fn="strong_wolfe"), 600, 3),
+    ],
+)
+def test_any_optimiser_nears_the_estimators_optimum(table, optimizer, batch_size, epochs):
+    X, y = table(600, 3)
+    weights = 1 + 2.0 * (y == 0)
+    data = TableDataModule(X, y, weights, batch_size=batch_size)
+    module = ClassifierModule.for_data(data, C=0.05, optimizer=optimizer)
+    trainer(max_epochs=epochs, gradient_clip_val=5).fit(module, data)
+    objective = module.objective(module.model, data.train).item() * weights.sum()
+    assert objective == pytest.approx(LogisticRegression(C=0.05).fit(X, y, weights).objective_, rel=5e-3)
+
+
+def test_validation_callbacks_and_checkpoints(table, tmp_path):
+    X, y = table(900)
+    data = TableDataModule(X[:600], y[:600], validation=(X[600:], y[600:]), batch_size=64)
+    module = ClassifierModule.for_data(data, loss="hinge")
+    run = trainer(max_epochs=200, callbacks=[EarlyStopping("validation/loss", min_delta=0.01)])
+    run.fit(module, data)
+    assert run.current_epoch < 200
+    run.save_checkpoint(tmp_path / "last.ckpt")
+    loaded = ClassifierModule.load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True)
+    scores = torch.cat(run.predict(loaded, data.val_dataloader()))[:, 0]
+    metrics = run.test(loaded, data.val_dataloader(), verbose=False)[0]
+    assert metrics["test/roc_auc"] == pytest.approx(roc_auc_score(y[600:], scores))
+    assert loaded.objective.loss == "hinge" and metrics["test/roc_auc"] > 0.75

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import log_loss, roc_auc_score
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
+
+from torchlin import ClassifierModule, LinearSVM, LogisticRegression
+
+
+def events(model):
+    return EventAccumulator(str(model.run_dir_), {"histograms": 0}).Reload()
+
+
+def test_a_short_run_logs_everything(table, tmp_path):
+    X, y = table(30_000)
+    model = LogisticRegression(C=0.5, log_dir=tmp_path).fit(X[:20_000], y[:20_000], validation=(X[20_000:], y[20_000:]))
+    log = events(model)
+    curves = [f"{split}/{name}" for split in ("train", "validation") for name in ("loss", "accuracy", "roc_auc")]
+    for tag in [*curves, "solver/gradient_norm", "solver/clipped_share", "solver/rows_per_second"]:
+        assert len(log.Scalars(tag)) >= 8
+    losses, probabilities = log.Scalars("validation/loss"), model.predict_proba(X[20_000:])[:, 1]
+    assert losses[0].value > losses[-1].value == pytest.approx(log_loss(y[20_000:], probabilities), rel=1e-5)
+    assert log.Scalars("final/validation_roc_auc")[0].value == pytest.approx(roc_auc_score(y[20_000:], probabilities))
+    assert set(log.Tags()["images"]) == {"learning_curve", "roc_curve/validation", "confusion_matrix/validation"}
+    assert log.Histograms("weights/categorical")[-1].histogram_value.num == 12 + 3
+    assert log.Histograms("weights/numeric")[-1].histogram_value.num == 4
+    started = log.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    assert parse_session_start_info_plugin_data(started).hparams["C"].number_value == 0.5
+    checkpoint = ClassifierModule.load_from_checkpoint(model.run_dir_ / "last.ckpt", weights_only=True)
+    assert torch.equal(checkpoint.model.stacked(), model.module_.stacked())
+
+
+@pytest.mark.parametrize(("clip_norm", "share"), [(1e-6, 1), (1e6, 0)])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_share_of_clipped_steps(table, tmp_path, clip_norm, share):
+    model = LinearSVM(solver="sgd", max_epochs=3, clip_norm=clip_norm, log_dir=tmp_path).fit(*table(500, 3))
+    assert [point.value for point in events(model).Scalars("solver/clipped_share")] == [share] * 3
+
+
+def test_logging_changes_no_result_and_each_fit_has_its_own_folder(table, tmp_path):
+    X, y = table(20_000)
+    model = LinearSVM(log_dir=tmp_path)
+    assert [model.fit(X, y, validation=(X[y == 1], y[y == 1])).run_dir_.name for _ in "ab"] == ["version_0", "version_1"]
+    assert "validation/roc_auc" not in events(model).Tags()["scalars"]
+    np.testing.assert_array_equal(model.coef_, LinearSVM().fit(X, y).coef_)

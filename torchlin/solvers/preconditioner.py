@@ -1,0 +1,62 @@
+"""A cheap inverse of something close to the Hessian."""
+
+import torch
+from torch import Tensor
+
+from torchlin.solvers.base import column_dots
+from torchlin.solvers.curvature import Sketch
+
+
+class Preconditioner:
+    """Inverts a `Sketch`.
+
+    Tail features are centred first: otherwise each column's rare levels together would repeat the
+    intercept, and many such columns would force a small step.
+
+    Args:
+        floor: (features, outputs), the least curvature to assume.
+    """
+
+    def __init__(self, sketch: Sketch, floor: Tensor | None = None) -> None:
+        self._problem, self._head, self._means = sketch.problem, sketch.head, sketch.means
+        whole = sketch.diagonal if floor is None else torch.maximum(sketch.diagonal, floor)
+        blocks, head = sketch.blocks.clone(), sketch.head
+        diagonals = blocks.diagonal(dim1=1, dim2=2)
+        # Gradients are only as exact as their type, so flatter directions than this would be noise.
+        diagonals.mul_(1 + max(torch.finfo(whole.dtype).eps, 1e-12))
+        diagonals.add_((whole[head] - sketch.diagonal[head] + sketch.ridge[head]).T)
+        self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(blocks)).mT
+        if self._means is not None:
+            self._tail = (whole + sketch.ridge).reciprocal_().index_fill_(0, head, 0)
+            self._tail[sketch.problem.unknown] = 0
+
+    def solve(self, gradient: Tensor) -> Tensor:
+        problem, means = self._problem, self._means
+        if means is None:
+            result = torch.zeros_like(gradient)
+        else:
+            result = torch.addcmul(gradient, means, gradient[problem.intercept], value=-1).mul_(self._tail)
+        solved = torch.bmm(gradient.index_select(0, self._head).double().T[:, None], self._inverse)
+        result.index_copy_(0, self._head, solved[:, 0].T.to(result.dtype))
+        if means is not None:
+            result[problem.intercept] -= column_dots(means, result)
+        if problem.loss.coupled:
+            # Adding the same to every class changes no probability, so only the penalty sees it.
+            free = slice(problem.intercept, problem.intercept + 1) if problem.l1 else slice(None)
+            result[free] -= result[free].mean(1, keepdim=True)
+        return result
+
+    def level(self, w: Tensor) -> Tensor:
+        """Move each column's mean weight into the intercept, in place.
+
+        That changes no score and minimises L2. Steps would do it only slowly for tail levels.
+        """
+        problem = self._problem
+        if self._means is not None and problem.spans and not problem.l1:
+            table = w[problem.intercept + 1 :]
+            columns = [table[span.start : span.stop] for span in problem.spans]
+            means = [levels.mean(0) for levels in columns]
+            for levels, mean in zip(columns, means, strict=True):
+                levels.sub_(mean)
+            w[problem.intercept] += torch.stack(means).sum(0)
+        return w

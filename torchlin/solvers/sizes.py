@@ -1,0 +1,31 @@
+"""How large each feature is, so that the solver behaves the same in any units."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchlin.batch import Batch
+from torchlin.formulas.losses import SQUARED_HINGE
+from torchlin.solvers.base import Problem
+
+
+class Sizes(NamedTuple):
+    """Each (features, 1). A feature that the sample lacks is taken to occur in one row."""
+
+    mean_squares: Tensor
+    peak_squares: Tensor
+
+    @classmethod
+    def of(cls, problem: Problem, sample: Batch) -> "Sizes":
+        peaks = sample.numbers.new_ones(problem.features)
+        peaks[: problem.intercept] = torch.from_numpy(problem.peaks)
+        if sample.ragged:
+            codes, values = sample.ragged.codes.long(), sample.ragged.values.abs()
+            peaks[problem.intercept + 1 :].scatter_reduce_(0, codes, values, "amax", include_self=False)
+        # Where it pulls, the squared hinge has a curvature of 2 in every row.
+        pulling = sample.numbers.new_ones((len(sample), 1))
+        sums = problem.backend.hessian_diagonal(sample, problem.features, SQUARED_HINGE, 1.0, pulling)
+        peaks = peaks.square_()[:, None]
+        once = torch.where(peaks > 0, peaks, 1) / len(problem.data)
+        return cls(torch.where(sums > 0, sums / (2 * sample.total_weight), once), peaks)
