@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchlin.batch import PILES
 from torchlin.columns.lanes import adjacent, describe, read, read_tile
 from torchlin.jit import Threaded, inlined, kernel, share, thread_count
 from torchlin.simd import prefetch
@@ -153,11 +154,11 @@ def _deal(turns: np.ndarray, piles: int, places: np.ndarray) -> None:
 
 
 def dealt_places(rows: int, generator: np.random.Generator) -> np.ndarray:
-    """New places for the rows, such that any long stretch is a fair sample, even of sorted data.
+    """New places for the rows, such that each of `PILES` equal stretches is a fair sample, even of sorted data.
 
     Rows are dealt like cards onto piles, each round from a random pile on. Unlike a full shuffle
     this writes to few places at once, and so costs little more than a plain copy.
     """
-    piles, places = 64, np.empty(rows, np.int32)
-    _deal(generator.integers(piles, size=rows // piles + 1), piles, places)
+    places = np.empty(rows, np.int32)
+    _deal(generator.integers(PILES, size=rows // PILES + 1), PILES, places)
     return places

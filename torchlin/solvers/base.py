@@ -62,6 +62,13 @@ class Problem:
     def zeros(self) -> Tensor:
         return self.data.numbers.new_zeros((self.features, self.outputs))
 
+    def best_constant(self) -> tuple[Tensor, float]:
+        """Weights that are zero but for an intercept that suits the classes' shares, and their objective."""
+        totals, w = torch.from_numpy(self.class_totals), self.zeros()
+        scores = self.loss.base_score((totals / totals.sum()).clamp(1e-15, 1 - 1e-15))[-self.outputs :]
+        w[self.intercept] = scores
+        return w, float(self.loss.of_rows(scores.expand(len(totals), -1), torch.arange(len(totals))) @ totals)
+
     def objective(self, w: Tensor) -> float:
         terms = penalty(w, self.l2, self.l1)
         terms[self.intercept] = 0

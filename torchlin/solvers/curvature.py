@@ -17,6 +17,8 @@ _MOST_ENTRIES = 2**25
 _ROWS_PER_FEATURE = 100
 # Multiply-adds that a Gram matrix may always spend: about a millisecond.
 _FREE_WORK = 3e7
+# Beyond that it may spend about as long as a few passes take, though it always gets ten rows a feature.
+_WORK_PER_CELL = 20
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ class Sketch:
         """The head's Hessian, from rows drawn in proportion to their curvature."""
         problem, rows, size = self.problem, hessian.rows, len(self.head)
         per_row = min(rows.cells / len(rows) + 1, size)
-        wanted = int(max(T["rpf"] * size, _FREE_WORK / per_row**2))
+        affordable = _WORK_PER_CELL * problem.data.cells / (problem.outputs * per_row**2)
+        wanted = int(max(np.clip(affordable, 10 * size, T["rpf"] * size), _FREE_WORK / problem.outputs / per_row**2))
         weights = curvatures
         if wanted < len(rows):
             # Evenly spaced points on the running total pick a row as often as its share deserves.

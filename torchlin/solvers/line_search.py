@@ -7,12 +7,14 @@ from torch import Tensor
 from torchlin.solvers.smoothed import Point, Smoothed
 
 _MOST_TRIALS = 25
+# A Newton step in a logistic tail leaves 0.37 of the slope; below that, the search lengthens it.
+_FLATNESS = 0.25
 
 
-def line_search(smoothed: Smoothed, start: Point, direction: Tensor, first: float, flatness: float) -> Point:
-    """A point no worse than `start`, where the slope has shrunk to `flatness` of what it was.
+def line_search(smoothed: Smoothed, start: Point, direction: Tensor, first: float) -> Point:
+    """A point no worse than `start`, where the slope has shrunk to a small share of what it was.
 
-    Each independent problem gets a length of its own. The point returned is the one last evaluated.
+    Each independent problem gets a length of its own, starting from `first`. The point returned is the one last evaluated.
     """
     dot = smoothed.problem.dot
     initial = dot(start.gradient, direction)
@@ -33,7 +35,7 @@ def line_search(smoothed: Smoothed, start: Point, direction: Tensor, first: floa
         falling = finite & (slopes <= 0)
         done |= (
             finite
-            & (np.abs(slopes) / flatness <= -initial)
+            & (np.abs(slopes) <= -initial * _FLATNESS)
             & (falling | (point.values <= start.values + noise))
         )
         if done.all():

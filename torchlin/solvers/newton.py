@@ -1,17 +1,34 @@
 """The Newton direction, by conjugate gradients."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from torch import Tensor
 
 from torchlin.solvers.curvature import Hessian
 from torchlin.solvers.preconditioner import Preconditioner
 
-_MOST_ITERATIONS = 200
-T = dict(cg=1e-3, nash=0.1, its=0)
+_USUAL_ITERATIONS = 200
+_MOST_ITERATIONS = 2000
 
 
-def newton_direction(hessian: Hessian, preconditioner: Preconditioner, gradient: Tensor) -> tuple[Tensor, float]:
-    """About `-hessian^-1 @ gradient`, and the fall that the quadratic model promises along it."""
+class Newton(NamedTuple):
+    direction: Tensor
+    #: The fall in the objective that its quadratic model promises along the direction.
+    promised: float
+    #: A generous guess at how much more an exact solve would promise.
+    hidden: float
+
+
+def newton_direction(
+    hessian: Hessian, preconditioner: Preconditioner, gradient: Tensor, would_stop: Callable[[float], bool]
+) -> Newton:
+    """Solve `hessian @ direction = -gradient`, roughly.
+
+    `would_stop(fall)` says whether training would end if no more than `fall` were left to gain.
+    While that turns on what is hidden, the solve goes on: a rough one can promise thirty times too little.
+    """
     dot, tensor = hessian.problem.dot, gradient.new_tensor
 
     def solve(residual: Tensor) -> tuple[Tensor, np.ndarray]:
@@ -25,16 +42,24 @@ def newton_direction(hessian: Hessian, preconditioner: Preconditioner, gradient:
         product = hessian.times(search)
         bend = dot(search, product)
         lengths = np.divide(size, bend, out=np.zeros_like(size), where=bend > 0)
-        gain = lengths @ size / 2
+        gain = float(lengths @ size / 2)
         promised += gain
         direction.addcmul_(search, tensor(lengths))
         solved, left = solve(residual.addcmul_(product, tensor(lengths), value=-1))
         left *= bend > 0
-        # Stop when the residual is small, or when iterations have come to gain little on average.
-        idle = gain * iteration < T["nash"] * promised and left.sum() < first / 4
-        if left.sum() <= T["cg"] * first or idle:
+        hidden = float(left.sum() / 2 * preconditioner.blindness)
+        if would_stop(promised):
+            enough = would_stop(promised + hidden)
+        else:
+            # The residual is small, or iterations have come to gain far less than their average.
+            idle = gain * iteration < promised / 10 and left.sum() < first / 4
+            enough = left.sum() <= first / 1000 or idle or iteration >= _USUAL_ITERATIONS
+        if enough or not left.sum() > 0:
             break
-        search = solved.addcmul_(search, tensor(np.divide(left, size, out=np.zeros_like(size), where=size > 0)))
-        size = left
+        ratios = np.divide(left, size, out=np.zeros_like(size), where=size > 0)
+        search, size = solved.addcmul_(search, tensor(ratios)), left
     T["its"] = iteration
-    return direction, promised
+    return Newton(direction, promised, hidden)
+
+
+T = {}

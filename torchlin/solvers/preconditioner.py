@@ -6,6 +6,9 @@ from torch import Tensor
 from torchlin.solvers.base import column_dots
 from torchlin.solvers.curvature import Sketch
 
+# A head that is sampled is a little off; one that ignores the other classes can be far off.
+_SHARPEST, _BLINDEST = 10.0, 1000.0
+
 
 class Preconditioner:
     """Inverts a `Sketch`.
@@ -15,6 +18,9 @@ class Preconditioner:
 
     Args:
         floor: (features, outputs), the least curvature to assume.
+
+    Attributes:
+        blindness: by about how many times, at worst, it overstates the curvature in some direction.
     """
 
     def __init__(self, sketch: Sketch, floor: Tensor | None = None) -> None:
@@ -26,9 +32,13 @@ class Preconditioner:
         diagonals.mul_(1 + max(torch.finfo(whole.dtype).eps, 1e-12))
         diagonals.add_((whole[head] - sketch.diagonal[head] + sketch.ridge[head]).T)
         self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(blocks)).mT
+        self.blindness = _BLINDEST if sketch.problem.loss.coupled else _SHARPEST
         if self._means is not None:
             self._tail = (whole + sketch.ridge).reciprocal_().index_fill_(0, head, 0)
             self._tail[sketch.problem.unknown] = 0
+            # Tail features can cancel each other's loss curvature, but never the penalty's.
+            overstated = float((whole / sketch.ridge).index_fill_(0, head, 0).max())
+            self.blindness = min(max(self.blindness, overstated), _BLINDEST)
 
     def solve(self, gradient: Tensor) -> Tensor:
         problem, means = self._problem, self._means

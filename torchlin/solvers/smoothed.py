@@ -19,7 +19,7 @@ from torchlin.solvers.sizes import Sizes
 
 # A margin's float32 error, times the sharpness, must stay well below the largest pull of 1.
 _SHARPEST = 1e4
-_TRACE = 1e-6
+_TRACE = 1e-10
 
 
 class Point(NamedTuple):
@@ -124,6 +124,11 @@ class Smoothed:
         self.sharpness *= sharpen
         if self.problem.l1:
             self._l1_sharpness = self._l1_sharpness * sharpen
+
+    def clean_centers(self) -> None:
+        """Any centres will do, but a pass that diverged may have left NaN in them."""
+        if self.centers is not None:
+            self.centers.nan_to_num_()
 
     def lower_bound(self, point: Point, excess: float) -> float:
         """A bound on the true optimum, if the rounded objective is within `excess` of its own."""
