@@ -1,6 +1,7 @@
 """Compiling loops with numba, and running them on several threads."""
 
 import hashlib
+import inspect
 import os
 import threading
 from collections.abc import Callable
@@ -25,13 +26,15 @@ OPTIONS: dict[str, Any] = {
 # Below this many cells a second thread costs more to wake than it saves.
 _CELLS_PER_THREAD = 50_000
 
+
+def _digest(*paths: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:8]
+
+
 # numba's cache watches only the file that a function is written in, so it would miss an edit to a
 # formula or a helper. Cached functions carry this digest of all such files in their names.
-_PACKAGE = Path(__file__).parent
 _SOURCES = ("jit.py", "simd.py", "batch.py", "formulas/*.py", "kernels/cpu/*.py", "columns/lanes.py")
-_DIGEST = hashlib.sha256(
-    b"".join(path.read_bytes() for pattern in _SOURCES for path in sorted(_PACKAGE.glob(pattern)))
-).hexdigest()[:8]
+_DIGEST = _digest(*(path for pattern in _SOURCES for path in Path(__file__).parent.glob(pattern)))
 
 # numba's fallback thread pool aborts the process when two threads enter it at once.
 _pool_lock = threading.Lock()
@@ -108,7 +111,8 @@ class Threaded:
 
     def __init__(self, work: Callable[[int, int, Any], None]) -> None:
         self._alone = kernel(work)
-        launcher = rebound(_on_each_thread, work.__name__, work=self._alone)
+        variant = f"{work.__name__}_{_digest(Path(inspect.getfile(work)))}"
+        launcher = rebound(_on_each_thread, variant, work=self._alone)
         self._together = numba.njit(cache=True, nogil=True, parallel=True)(launcher)
 
     def __call__(self, parts: int, job: tuple[Any, ...]) -> None:

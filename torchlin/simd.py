@@ -4,8 +4,10 @@ LLVM vectorises only long, simple loops, and ours run over 7 classes or 13 colum
 few operations such a loop is one instruction. Arrays are C-ordered float32, indexed as if flat.
 """
 
+import math
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
@@ -16,6 +18,13 @@ LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 _INT = ir.IntType(32)
 _FLOAT = ir.FloatType()
 _VECTOR = ir.VectorType(_FLOAT, LANES)
+
+
+def aligned(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
+    """Zeros that begin on a cache line. A vector that straddles two lines costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 class _Lanes(types.Type):
@@ -143,7 +152,9 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start to bring an element into cache. An index past the end is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _prefetch(builder, builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t))
+        _prefetch(
+            builder, builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        )
 
     return types.void(array, types.int64), build
 

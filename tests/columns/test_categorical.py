@@ -48,7 +48,9 @@ def test_a_number_is_one_level_however_it_is_stored(values):
     assert levels([1], values, hashed) == levels(["7", None, "8"], column=hashed)
 
 
-@pytest.mark.parametrize("make", [pa.array, lambda ids: pd.array(ids, "Int64"), lambda ids: np.array(ids, object)])
+@pytest.mark.parametrize(
+    "make", [pa.array, lambda ids: pd.array(ids, "Int64"), lambda ids: np.array(ids, object)]
+)
 def test_large_ids_keep_their_digits(make):
     found = levels(make([9007199254740993, None, 9007199254740992]))
     assert found == ["c=9007199254740993", "c is missing", "c=9007199254740992"]

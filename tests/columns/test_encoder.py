@@ -36,7 +36,22 @@ def test_scaling_is_scikit_learns(shape, layout):
 
 
 def test_every_numeric_type_is_read():
-    kinds = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "Int32", "Float64", "double[pyarrow]"]
+    kinds = [
+        "i1",
+        "u1",
+        "i2",
+        "u2",
+        "i4",
+        "u4",
+        "i8",
+        "u8",
+        "f2",
+        "f4",
+        "f8",
+        "Int32",
+        "Float64",
+        "double[pyarrow]",
+    ]
     frame = pd.DataFrame({kind: pd.array([3, 100, 0], kind) for kind in kinds})
     np.testing.assert_array_equal(encoded(frame, None), np.tile([[3], [100], [0]], len(kinds)))
 
@@ -102,11 +117,19 @@ def test_columns_are_matched_by_name():
 
 
 def test_every_input_type_gives_one_batch():
-    frame = pd.DataFrame({"x": [1.5, None, 4], "n": [1, 2, 7], "s": ["a", None, "b"], "flag": [True, False, True]})
+    frame = pd.DataFrame(
+        {"x": [1.5, None, 4], "n": [1, 2, 7], "s": ["a", None, "b"], "flag": [True, False, True]}
+    )
     expected = Encoder().fit(frame).encode(frame)
     assert expected.numbers.shape == (3, 3) and expected.codes.shape == (3, 2)
     table = pa.Table.from_pandas(frame)
-    for data in (table, table.to_batches()[0], pl.from_pandas(frame), frame.to_numpy(), frame.convert_dtypes()):
+    for data in (
+        table,
+        table.to_batches()[0],
+        pl.from_pandas(frame),
+        frame.to_numpy(),
+        frame.convert_dtypes(),
+    ):
         batch = Encoder().fit(data).encode(data)
         assert torch.equal(batch.numbers, expected.numbers) and torch.equal(batch.codes, expected.codes)
     array = np.array([[1.0, 8], [2, 3], [4, 4]])

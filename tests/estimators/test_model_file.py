@@ -38,7 +38,16 @@ def test_loaded_is_saved(table, tmp_path, labels, kind):
     assert type(loaded) is kind and loaded.classes_.dtype == model.classes_.dtype
     for name in ("classes_", "coef_", "intercept_", "feature_names_in_"):
         np.testing.assert_array_equal(getattr(loaded, name), getattr(model, name))
-    for name in ("objective_", "converged_", "stop_reason_", "n_iter_", "history_", "metadata_", "C", "class_weight"):
+    for name in (
+        "objective_",
+        "converged_",
+        "stop_reason_",
+        "n_iter_",
+        "history_",
+        "metadata_",
+        "C",
+        "class_weight",
+    ):
         assert getattr(loaded, name) == getattr(model, name)
     np.testing.assert_array_equal(loaded.get_feature_names_out(), model.get_feature_names_out())
     np.testing.assert_array_equal(loaded.decision_function(X), model.decision_function(X))
@@ -50,15 +59,22 @@ def test_a_sparse_model_loads(tmp_path):
     X = sparse.random_array((50, 9), density=0.3, rng=0)
     model = LinearSVM().fit(X, np.arange(50) % 2)
     model.save(tmp_path / "model")
-    np.testing.assert_array_equal(torchlin.load(tmp_path / "model").decision_function(X), model.decision_function(X))
+    np.testing.assert_array_equal(
+        torchlin.load(tmp_path / "model").decision_function(X), model.decision_function(X)
+    )
 
 
 def test_format_version_1_still_opens():
     folder = Path(__file__).parent
-    model, expected = torchlin.load(folder / "format_1.safetensors"), json.loads((folder / "format_1.json").read_text())
+    model, expected = (
+        torchlin.load(folder / "format_1.safetensors"),
+        json.loads((folder / "format_1.json").read_text()),
+    )
     assert model.classes_.tolist() == expected["classes"]
     assert model.get_feature_names_out().tolist() == expected["names"]
-    np.testing.assert_allclose(model.predict_proba(pd.DataFrame(expected["rows"])), expected["probabilities"], rtol=1e-5)
+    np.testing.assert_allclose(
+        model.predict_proba(pd.DataFrame(expected["rows"])), expected["probabilities"], rtol=1e-5
+    )
 
 
 def test_damage_anywhere_is_noticed(saved):

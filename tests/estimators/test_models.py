@@ -95,7 +95,9 @@ def test_input_is_not_modified(table, kind):
     X, weights = {"frame": frame, "array": array, "sparse": sparse.csr_array(array)}[kind], np.full(5000, 3.0)
 
     def snapshot():
-        return pd.DataFrame(X.toarray() if kind == "sparse" else X, copy=True).assign(y=y.copy(), w=weights.copy())
+        return pd.DataFrame(X.toarray() if kind == "sparse" else X, copy=True).assign(
+            y=y.copy(), w=weights.copy()
+        )
 
     before = snapshot()
     LinearSVM(class_weight="balanced").fit(X, y, weights).predict(X)
@@ -105,13 +107,28 @@ def test_input_is_not_modified(table, kind):
 def test_sparse_and_dense_are_interchangeable():
     matrix, y = sparse.random_array((300, 20), density=0.2, rng=0), np.arange(300) % 3
     dense = matrix.toarray()
-    from_sparse, from_dense = LogisticRegression().fit(matrix, y), LogisticRegression(scale=None).fit(dense, y)
-    for model, X in ((from_sparse, dense), (from_dense, matrix), (from_sparse, torch.tensor(dense).to_sparse())):
+    from_sparse, from_dense = (
+        LogisticRegression().fit(matrix, y),
+        LogisticRegression(scale=None).fit(dense, y),
+    )
+    for model, X in (
+        (from_sparse, dense),
+        (from_dense, matrix),
+        (from_sparse, torch.tensor(dense).to_sparse()),
+    ):
         np.testing.assert_allclose(model.predict_proba(X), from_sparse.predict_proba(matrix), atol=1e-5)
 
 
 @pytest.mark.parametrize(
-    "make", [list, np.array, pd.Series, pa.array, pl.Series, lambda y: pd.Categorical(y, sorted(set(y), reverse=True))]
+    "make",
+    [
+        list,
+        np.array,
+        pd.Series,
+        pa.array,
+        pl.Series,
+        lambda y: pd.Categorical(y, sorted(set(y), reverse=True)),
+    ],
 )
 @pytest.mark.parametrize("labels", [["good", "bad"], [True, False], [5, -1], [3.0, 1.0]], ids=str)
 def test_labels_keep_their_type(make, labels):

@@ -24,7 +24,9 @@ def test_conventions(estimator, check):
 def test_unscaled_is_scikit_learns_problem(class_weight):
     X, y = load_wine(return_X_y=True)
     weights = np.random.default_rng(0).uniform(0.2, 2, len(y))
-    theirs = linear_model.LogisticRegression(C=0.3, solver="newton-cholesky", tol=1e-12, class_weight=class_weight)
+    theirs = linear_model.LogisticRegression(
+        C=0.3, solver="newton-cholesky", tol=1e-12, class_weight=class_weight
+    )
     ours = LogisticRegression(C=0.3, scale=None, tol=1e-9, class_weight=class_weight).fit(X, y, weights)
     np.testing.assert_allclose(ours.coef_, theirs.fit(X, y, weights).coef_, atol=1e-5)
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-5)
@@ -33,12 +35,16 @@ def test_unscaled_is_scikit_learns_problem(class_weight):
 def test_in_a_pipeline():
     X, y = load_wine(return_X_y=True)
     pipeline = make_pipeline(StandardScaler(), LogisticRegression(scale=None)).fit(X, y)
-    np.testing.assert_allclose(pipeline.predict_proba(X), LogisticRegression().fit(X, y).predict_proba(X), atol=1e-5)
+    np.testing.assert_allclose(
+        pipeline.predict_proba(X), LogisticRegression().fit(X, y).predict_proba(X), atol=1e-5
+    )
 
 
 def test_in_a_parallel_search(table):
     X, y = table(900)
-    model = LinearSVM(columns=[columns.Numeric("a"), columns.Categorical("shop"), columns.Hashed("colour", 4)])
+    model = LinearSVM(
+        columns=[columns.Numeric("a"), columns.Categorical("shop"), columns.Hashed("colour", 4)]
+    )
     search = GridSearchCV(model, {"C": [1e-6, 1]}, cv=3, n_jobs=2, scoring="roc_auc").fit(X, y)
     assert search.best_params_ == {"C": 1}
     assert search.best_score_ == pytest.approx(cross_val_score(model, X, y, cv=3, scoring="roc_auc").mean())

@@ -25,7 +25,12 @@ def inputs(classes, kind):
     one_hot = pd.get_dummies(frame, prefix_sep="=", dtype=float)
     y, weights = np.arange(ROWS) % classes, generator.uniform(0.5, 6, ROWS)
     if kind == "sparse":
-        return sparse.csr_array(one_hot), one_hot.set_axis(list(map(str, range(one_hot.shape[1]))), axis=1), y, weights
+        return (
+            sparse.csr_array(one_hot),
+            one_hot.set_axis(list(map(str, range(one_hot.shape[1]))), axis=1),
+            y,
+            weights,
+        )
     return frame, one_hot, y, weights
 
 
@@ -37,11 +42,17 @@ def assert_same_weights(model, names, w, b):
 
 @pytest.mark.parametrize("kind", ["frame", "sparse"])
 @pytest.mark.parametrize("solver", ["sgd", "adagrad"])
-@pytest.mark.parametrize(("loss", "classes"), [("logistic", 2), ("logistic", 3), ("hinge", 2), ("squared_hinge", 3)])
+@pytest.mark.parametrize(
+    ("loss", "classes"), [("logistic", 2), ("logistic", 3), ("hinge", 2), ("squared_hinge", 3)]
+)
 def test_sgd_and_adagrad_are_torchs(backend, kind, solver, loss, classes):
     X, one_hot, y, weights = inputs(classes, kind)
     outputs = 1 if classes == 2 else classes
-    matrix, targets, shares = torch.tensor(one_hot.to_numpy()), torch.tensor(y), torch.tensor(weights / weights.mean())
+    matrix, targets, shares = (
+        torch.tensor(one_hot.to_numpy()),
+        torch.tensor(y),
+        torch.tensor(weights / weights.mean()),
+    )
     signs = F.one_hot(targets)[:, -outputs:] * 2 - 1
     w = torch.zeros(matrix.shape[1], outputs, dtype=torch.float64, requires_grad=True)
     b = torch.zeros(outputs, dtype=torch.float64, requires_grad=True)
@@ -98,7 +109,9 @@ def test_each_comes_near_the_optimum_on_sorted_rows(table, solver, l1_ratio):
     X, y = X.iloc[np.argsort(y)], np.sort(y)
     model = LogisticRegression(alpha=0.01, l1_ratio=l1_ratio)
     optimum = model.fit(X, y).objective_
-    assert model.set_params(solver=solver, max_epochs=10).fit(X, y).objective_ == pytest.approx(optimum, rel=0.01)
+    assert model.set_params(solver=solver, max_epochs=10).fit(X, y).objective_ == pytest.approx(
+        optimum, rel=0.01
+    )
 
 
 def test_weights_count_in_batches_of_one():

@@ -13,7 +13,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
 
 def trainer(**options):
-    return Trainer(accelerator="cpu", logger=False, enable_checkpointing=False, enable_progress_bar=False, **options)
+    return Trainer(
+        accelerator="cpu", logger=False, enable_checkpointing=False, enable_progress_bar=False, **options
+    )
 
 
 @pytest.mark.parametrize(

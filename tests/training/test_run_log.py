@@ -14,15 +14,25 @@ def events(model):
 
 def test_a_short_run_logs_everything(table, tmp_path):
     X, y = table(30_000)
-    model = LogisticRegression(C=0.5, log_dir=tmp_path).fit(X[:20_000], y[:20_000], validation=(X[20_000:], y[20_000:]))
+    model = LogisticRegression(C=0.5, log_dir=tmp_path).fit(
+        X[:20_000], y[:20_000], validation=(X[20_000:], y[20_000:])
+    )
     log = events(model)
-    curves = [f"{split}/{name}" for split in ("train", "validation") for name in ("loss", "accuracy", "roc_auc")]
+    curves = [
+        f"{split}/{name}" for split in ("train", "validation") for name in ("loss", "accuracy", "roc_auc")
+    ]
     for tag in [*curves, "solver/gradient_norm", "solver/clipped_share", "solver/rows_per_second"]:
         assert len(log.Scalars(tag)) >= 8
     losses, probabilities = log.Scalars("validation/loss"), model.predict_proba(X[20_000:])[:, 1]
     assert losses[0].value > losses[-1].value == pytest.approx(log_loss(y[20_000:], probabilities), rel=1e-5)
-    assert log.Scalars("final/validation_roc_auc")[0].value == pytest.approx(roc_auc_score(y[20_000:], probabilities))
-    assert set(log.Tags()["images"]) == {"learning_curve", "roc_curve/validation", "confusion_matrix/validation"}
+    assert log.Scalars("final/validation_roc_auc")[0].value == pytest.approx(
+        roc_auc_score(y[20_000:], probabilities)
+    )
+    assert set(log.Tags()["images"]) == {
+        "learning_curve",
+        "roc_curve/validation",
+        "confusion_matrix/validation",
+    }
     assert log.Histograms("weights/categorical")[-1].histogram_value.num == 12 + 3
     assert log.Histograms("weights/numeric")[-1].histogram_value.num == 4
     started = log.PluginTagToContent("hparams")["_hparams_/session_start_info"]
@@ -41,6 +51,9 @@ def test_the_share_of_clipped_steps(table, tmp_path, clip_norm, share):
 def test_logging_changes_no_result_and_each_fit_has_its_own_folder(table, tmp_path):
     X, y = table(20_000)
     model = LinearSVM(log_dir=tmp_path)
-    assert [model.fit(X, y, validation=(X[y == 1], y[y == 1])).run_dir_.name for _ in "ab"] == ["version_0", "version_1"]
+    assert [model.fit(X, y, validation=(X[y == 1], y[y == 1])).run_dir_.name for _ in "ab"] == [
+        "version_0",
+        "version_1",
+    ]
     assert "validation/roc_auc" not in events(model).Tags()["scalars"]
     np.testing.assert_array_equal(model.coef_, LinearSVM().fit(X, y).coef_)

@@ -122,7 +122,7 @@ class Hashed(Column):
             raise InputError(
                 f"buckets of {self.name!r} must be a whole number from 1 to {MAX_BUCKETS:,}, not {buckets!r}."
             )
-        self.buckets = int(buckets)
+        self.buckets: int = int(buckets)
 
     def __repr__(self) -> str:
         return f"Hashed({self.name!r}, buckets={self.buckets})"

@@ -29,7 +29,9 @@ def _vector(values: Any) -> Any:
 
 def _small_integers(y: Any) -> tuple[np.ndarray, np.ndarray] | None:
     """`pd.factorize` by counting, which is ten times faster, for the labels that allow it."""
-    if not (isinstance(y.dtype, np.dtype) and y.dtype.kind in "biu" and -100 <= y.min() and y.max() <= 10_000):
+    if not (
+        isinstance(y.dtype, np.dtype) and y.dtype.kind in "biu" and y.min() >= -100 and y.max() <= 10_000
+    ):
         return None
     low = int(y.min())
     offsets = np.subtract(np.asarray(y), low, dtype=np.int32, casting="unsafe")
@@ -137,6 +139,7 @@ class Labelled:
         if len(self.classes) < 2:
             raise InputError(
                 f"Training needs at least two classes, but y has one class: {self.classes.tolist()[0]!r}."
+                + ("" if self.weights is None else " Rows of weight zero do not count.")
             )
 
     def encode(

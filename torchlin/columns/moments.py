@@ -7,10 +7,11 @@ import numpy as np
 
 from torchlin.columns.lanes import adjacent, describe, read_tile
 from torchlin.jit import Threaded, share, thread_count
+from torchlin.simd import aligned
 
 # Sums are kept for this many cells side by side, as many rows as fit, so that the loop over them
-# is long enough to vectorise however few the columns are.
-_CELLS = 512
+# is long enough to vectorise however few the columns are. Not 512: arrays 4 KB apart collide in cache.
+_CELLS = 440
 _TILE_BLOCKS = 16
 _PIVOT, _FIRST, _SECOND, _ABSENT, _LOW, _HIGH = range(6)
 
@@ -68,11 +69,18 @@ def moments(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> list[M
     rows, width = len(columns[0]), len(columns)
     parts, used = thread_count(rows * width), _CELLS // width * width
     pivots = np.array([_pivot(column) for column in columns])
-    sums = np.zeros((parts, 6, _CELLS))
+    sums = aligned((parts, 6, _CELLS))
     sums[:, _PIVOT, :used] = np.tile(pivots, used // width)
     sums[:, _LOW], sums[:, _HIGH] = np.inf, -np.inf
     _accumulate(
-        parts, (describe(columns), np.empty(0) if weights is None else weights, rows, np.empty((parts, (1 + _TILE_BLOCKS) * _CELLS)), sums.reshape(parts, -1))
+        parts,
+        (
+            describe(columns),
+            np.empty(0) if weights is None else weights,
+            rows,
+            aligned((parts, (1 + _TILE_BLOCKS) * _CELLS)),
+            sums.reshape(parts, -1),
+        ),
     )
     sums = sums[..., :used].transpose(1, 0, 2).reshape(6, -1, width)
     low, high = sums[_LOW].min(0), sums[_HIGH].max(0)

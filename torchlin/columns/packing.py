@@ -8,7 +8,7 @@ import numpy as np
 from torchlin.batch import PILES
 from torchlin.columns.lanes import adjacent, describe, read, read_tile
 from torchlin.jit import Threaded, inlined, kernel, share, thread_count
-from torchlin.simd import prefetch
+from torchlin.simd import aligned, prefetch
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _CODE_TILE = 256
@@ -106,10 +106,14 @@ def pack_numbers(lanes: Sequence[NumberLane], rows: int, places: np.ndarray) -> 
     if lanes:
         columns, *settings = zip(*lanes, strict=True)
         # Repeated for several rows, so that the loop over them is long enough to vectorise.
-        repeated = tuple(np.tile(np.array(setting, float), max(1, 512 // len(lanes))) for setting in settings)
-        cells = len(repeated[0])
-        scratch = np.empty((parts, 16 * cells)), np.empty((parts, cells), np.float32)
-        _pack_numbers(parts, (describe(columns), repeated, places, *scratch, out, faults))
+        cells = max(1, 440 // len(lanes)) * len(lanes)
+        padded = -(-cells // 16) * 16
+        repeated = aligned((3, padded))
+        repeated[:, :cells] = np.tile(settings, cells // len(lanes))
+        scratch = aligned((parts, 16 * padded)), aligned((parts, padded), np.float32)
+        _pack_numbers(
+            parts, (describe(columns), tuple(row[:cells] for row in repeated), places, *scratch, out, faults)
+        )
     return out, not faults.any()
 
 
@@ -154,7 +158,7 @@ def _deal(turns: np.ndarray, piles: int, places: np.ndarray) -> None:
 
 
 def dealt_places(rows: int, generator: np.random.Generator) -> np.ndarray:
-    """New places for the rows, such that each of `PILES` equal stretches is a fair sample, even of sorted data.
+    """New places for the rows, which make each of `PILES` equal stretches a fair sample of them.
 
     Rows are dealt like cards onto piles, each round from a random pile on. Unlike a full shuffle
     this writes to few places at once, and so costs little more than a plain copy.

@@ -33,7 +33,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         tol: for "auto", the gap `objective / optimum - 1` to reach: by default 1e-4, or 1e-3 for
             hinge. The others stop once `patience` epochs gain less than this share; 0 never stops.
         max_epochs: by default 1000 for "auto", and 100 for the others (up to 1000 on small tables).
-        batch_size: rows in a step. By default the solver chooses.
+        batch_size: rows in a step. By default the solver chooses. "auto" rounds it to make
+            1, 2, 4, ... or at most 64 batches.
         learning_rate: for "sgd" (default 0.05) and "adagrad" (0.1).
         clip_norm: the limit on the norm of the mean loss's gradient, or None.
         project: whether "pegasos" projects the weights into the ball that holds the optimum.
@@ -100,7 +101,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self._keep(locals())
 
     def _keep(self, arguments: Mapping[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
 
     def _loss_name(self) -> str:
         raise NotImplementedError
@@ -124,7 +125,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         from torchlin.estimators.fitting import fit  # Lightning is slow to import, and only this needs it.
 
         with torch.no_grad():
-            vars(self).update(
+            self.__dict__.update(
                 fit(self.get_params(deep=False), self._loss_name(), X, y, sample_weight, validation)
             )
         if not self.converged_:
@@ -200,7 +201,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return np.array(self.encoder_.input_names, object)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """A name for each column of `coef_`: "age", "age is missing", "sex=Male", or "city#17" for a bucket."""
+        """Names for the columns of `coef_`: "age", "age is missing", "sex=Male", "city#17" (a bucket)."""
         check_is_fitted(self)
         return self.encoder_.feature_names()
 
@@ -258,5 +259,5 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             None,
         )
         model.module_.load_stacked(w)
-        vars(model).update({name: state["fit"][name] for name in cls._RECORDED})
+        model.__dict__.update({name: state["fit"][name] for name in cls._RECORDED})
         return model

@@ -109,7 +109,7 @@ def fit(
             l1=strength * l1_ratio,
             backend=choose_backend(backend, device, dtype),
         )
-        watched = held_out and held_out.encode(encoder, factors / unit).to(device, dtype)
+        watched = None if held_out is None else held_out.encode(encoder, factors / unit).to(device, dtype)
         classes = rows.classes
         del rows, held_out, places, data  # Their copies of the input would otherwise last through training.
 
@@ -117,7 +117,9 @@ def fit(
         module = SolverModule(
             solver, loss, watched, settings.patience if parameters["early_stopping"] else None, unit
         )
-        fit_quietly(module, Steps(solver), device, solver.max_epochs, callbacks)
+        # Lightning's objects refer to each other, and would keep the rows until the next garbage collection.
+        stack.callback(module.release)
+        fit_quietly(module, Steps(module), device, solver.max_epochs, callbacks)
         module.settle()
         if log:
             log.finish(module)

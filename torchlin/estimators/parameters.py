@@ -32,6 +32,7 @@ def _or_none(rule: Rule) -> Rule:
 
 _FLAG: Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
 _COUNT = _number(lambda value: value >= 1, "a whole number of 1 or more", Integral)
+_SEED = _number(lambda value: 0 <= value < 2**32, "a whole number from 0 to 2**32 - 1", Integral)
 _POSITIVE = _number(lambda value: value > 0, "a number above 0")
 _SIZE = _number(lambda value: 0 <= value < math.inf, "a finite number of 0 or more")
 
@@ -58,6 +59,12 @@ _RULES: dict[str, Rule] = {
     "early_stopping": _FLAG,
     "validation_fraction": _number(lambda value: 0 < value < 1, "a number between 0 and 1"),
     "patience": _COUNT,
+    "random_state": _or_none(
+        (
+            lambda value: isinstance(value, np.random.RandomState) or _SEED[0](value),
+            f"{_SEED[1]}, a RandomState",
+        )
+    ),
     "backend": _one_of("auto", None, *BACKENDS),
     "log_dir": _or_none((lambda value: isinstance(value, str | PathLike), "a path")),
 }
@@ -79,11 +86,11 @@ def checked_settings(parameters: Mapping[str, Any]) -> Settings:
     if solver == "pegasos" and (unpenalised or parameters["l1_ratio"] == 1):
         raise InputError("solver='pegasos' needs an L2 penalty: a finite C, and l1_ratio below 1.")
     chosen = {name: parameters[name] for name in ("solver", "tol", "learning_rate", "project", "shuffle")}
-    counts = {
+    counts: dict[str, Any] = {
         name: parameters[name] and int(parameters[name]) for name in ("max_epochs", "batch_size", "patience")
     }
     seed = parameters["random_state"]
-    if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**32):
+    if not isinstance(seed, Integral):
         seed = check_random_state(seed).randint(2**31)
     return Settings(**chosen, **counts, clip_norm=float(parameters["clip_norm"] or math.inf), seed=int(seed))
 

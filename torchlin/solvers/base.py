@@ -120,6 +120,7 @@ class Solver(ABC):
     """
 
     max_epochs: int
+    tol: float
     w: Tensor
     objective: float
 

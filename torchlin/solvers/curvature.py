@@ -13,17 +13,15 @@ from torchlin.solvers.base import Problem
 _MOST_NUMBERS = 1024
 # The heads of all outputs together hold at most this many entries (256 MB).
 _MOST_ENTRIES = 2**25
-# A Gram matrix of this many sampled rows for each head feature is within about 20% in every direction.
-_ROWS_PER_FEATURE = 100
-# Multiply-adds that a Gram matrix may always spend: about a millisecond.
-_FREE_WORK = 3e7
-# Beyond that it may spend about as long as a few passes take, though it always gets ten rows a feature.
-_WORK_PER_CELL = 20
+# Rows to draw for each feature of the head. Fifty get every direction within about 30%.
+_FEWEST_DRAWS, _MOST_DRAWS = 10, 50
+# Multiply-adds that the heads may spend: a fraction of a millisecond's worth, or else a few passes' worth.
+_FREE_WORK, _WORK_PER_CELL = 5e6, 20
 
 
 @dataclass(frozen=True)
 class Hessian:
-    """The loss's Hessian over `rows`, times `scale`, plus a diagonal."""
+    """The loss's Hessian over `rows`, times `scale`, plus the diagonal `ridge`."""
 
     problem: Problem
     rows: Batch
@@ -37,24 +35,33 @@ class Hessian:
         product = problem.backend.hessian_product(self.rows, v, problem.loss, self.sharpness, self.slopes)
         return (product if self.scale == 1 else product.mul_(self.scale)).addcmul_(v, self.ridge)
 
-    def row_curvatures(self, output: int | slice) -> Tensor:
+    def row_curvatures(self, output: int) -> Tensor:
         curvatures = self.problem.loss.curvature(self.slopes[:, output].abs(), self.sharpness)
-        if self.rows.weights is None:
-            return curvatures
-        return curvatures * (self.rows.weights if curvatures.ndim == 1 else self.rows.weights[:, None])
+        return curvatures if self.rows.weights is None else curvatures.mul_(self.rows.weights)
 
     def without_flat_rows(self) -> "Hessian":
         """The same matrix from fewer rows, if most of them have no curvature."""
-        curved = self.row_curvatures(slice(None)).any(1).nonzero()[:, 0]
-        if not 0 < len(curved) < 0.4 * len(self.rows):
+
+        def curved(rows: slice) -> Tensor:
+            return self.problem.loss.curvature(self.slopes[rows].abs(), self.sharpness).sum(1) > 0
+
+        if curved(slice(None, None, max(1, len(self.rows) // 1000))).float().mean() > 0.4:
             return self
-        return replace(self, rows=self.rows[curved], slopes=self.slopes.index_select(0, curved))
+        kept = curved(slice(None)).nonzero()[:, 0]
+        return (
+            replace(self, rows=self.rows[kept], slopes=self.slopes.index_select(0, kept))
+            if len(kept)
+            else self
+        )
 
 
 class Sketch:
     """For each output, a Hessian in full over the head and its diagonal over the tail.
 
     The head is the numbers, the intercept and the levels with the most curvature.
+
+    Args:
+        peak_squares: (features, 1), each feature's largest square.
 
     Attributes:
         diagonal: (features, outputs), of the loss alone.
@@ -64,19 +71,14 @@ class Sketch:
         means: (features, outputs), the tail's curvature-weighted means; None if there is no tail.
     """
 
-    def __init__(self, hessian: Hessian, generator: np.random.Generator) -> None:
+    def __init__(self, hessian: Hessian, peak_squares: Tensor, generator: np.random.Generator) -> None:
         problem, rows = hessian.problem, hessian.rows
         self.problem, self.ridge = problem, hessian.ridge.expand(-1, problem.outputs)
         at = (hessian.sharpness, hessian.slopes)
         self.diagonal = problem.backend.hessian_diagonal(rows, problem.features, problem.loss, *at)
         self.diagonal *= hessian.scale
         self.head = _choose_head(problem, self.diagonal, self.ridge)
-        blocks, typical = [], []
-        for output in range(problem.outputs):
-            curvatures = hessian.row_curvatures(output)
-            blocks.append(self._block(hessian, curvatures, self.diagonal[self.head, output], generator))
-            typical.append(curvatures @ curvatures / curvatures.sum().clamp(min=1e-30))
-        self.blocks, self.row_curvature = torch.stack(blocks), torch.stack(typical)
+        self.blocks, self.row_curvature = self._measure_head(hessian, peak_squares, generator)
         self.means: Tensor | None = None
         if len(self.head) < problem.features - 1:
             sums = self.diagonal  # A code is its own square.
@@ -87,44 +89,65 @@ class Sketch:
             total = self.diagonal[problem.intercept] + self.ridge[problem.intercept]
             self.means = (sums / total).index_fill_(0, self.head, 0)
 
-    def _block(
-        self, hessian: Hessian, curvatures: Tensor, diagonal: Tensor, generator: np.random.Generator
-    ) -> Tensor:
-        """The head's Hessian, from rows drawn in proportion to their curvature."""
+    def _measure_head(
+        self, hessian: Hessian, peak_squares: Tensor, generator: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Each output's block, from rows drawn in proportion to their curvature; and its typical row."""
         problem, rows, size = self.problem, hessian.rows, len(self.head)
-        per_row = min(rows.cells / len(rows) + 1, size)
-        affordable = _WORK_PER_CELL * problem.data.cells / (problem.outputs * per_row**2)
-        wanted = int(max(np.clip(affordable, 10 * size, T["rpf"] * size), _FREE_WORK / problem.outputs / per_row**2))
-        weights = curvatures
-        if wanted < len(rows):
-            # Evenly spaced points on the running total pick a row as often as its share deserves.
-            totals = curvatures.cumsum(0, dtype=torch.float64)
-            spacing = totals[-1].clamp(min=1e-300) / wanted
-            picks = totals.div_(spacing).add_(generator.random()).floor_()
-            weights = picks.diff(prepend=picks.new_zeros(1)).mul_(spacing)
-            weights = torch.where(curvatures > spacing, curvatures, weights)
-        chosen = weights.nonzero()[:, 0]
-        if len(chosen) < len(rows):
-            rows, weights = rows[chosen], weights[chosen]
-        gram = problem.backend.gram(rows, weights, self.head, problem.features).mul_(hessian.scale)
-        # The sample may have missed the few rows that a feature lives on.
-        sampled = gram.diagonal()
-        sampled.copy_(torch.where(sampled < diagonal / 2, diagonal, sampled))
-        return gram
+        # A product with a level is scattered, and costs about ten of those among numbers.
+        filled = min(rows.cells / len(rows) + 1, size)
+        cost = problem.outputs * filled * (filled + 10 * max(filled - problem.intercept - 1, 0))
+        affordable = np.clip(
+            _WORK_PER_CELL * problem.data.cells / cost, _FEWEST_DRAWS * size, _MOST_DRAWS * size
+        )
+        draws = int(max(affordable, _FREE_WORK / cost))
+        appeal = self._appeal(hessian, peak_squares, draws) if draws < len(rows) else None
+        blocks, typical = [], []
+        for output in range(problem.outputs):
+            weights = hessian.row_curvatures(output)
+            typical.append(weights @ weights / weights.sum().clamp(min=1e-30))
+            if appeal is None:
+                chosen = weights.nonzero()[:, 0]
+                weights = weights[chosen]
+            else:
+                # Evenly spaced points on the running total pick each row as often as it deserves.
+                chances = (weights * appeal[:, output]).clamp_(max=1)
+                totals = chances.cumsum(0, dtype=torch.float64)
+                points = (
+                    torch.arange(int(totals[-1]) + 1, device=totals.device, dtype=totals.dtype)
+                    + generator.random()
+                )
+                chosen = torch.searchsorted(totals, points[points < totals[-1]], right=True)
+                weights = weights[chosen] / chances[chosen]
+            drawn = rows if len(chosen) == len(rows) and appeal is None else rows[chosen]
+            blocks.append(problem.backend.gram(drawn, weights, self.head, problem.features))
+        return torch.stack(blocks).mul_(hessian.scale), torch.stack(typical)
+
+    def _appeal(self, hessian: Hessian, peak_squares: Tensor, draws: int) -> Tensor:
+        """(rows, outputs): a row's chance of being drawn, for each unit of its curvature.
+
+        Rows get more of it if they hold a feature that would otherwise be drawn too seldom.
+        """
+        problem, head = self.problem, self.head
+        diagonal = self.diagonal[head] / hessian.scale
+        plain = draws / (self.diagonal[problem.intercept] / hessian.scale).clamp(min=1e-20)
+        rare = (diagonal > 1e-20) & (diagonal * plain < _FEWEST_DRAWS * peak_squares[head])
+        if not rare.any():
+            return plain.expand(len(hessian.rows), -1)
+        probe = problem.zeros()
+        probe[head] = torch.where(rare, _FEWEST_DRAWS * peak_squares[head].sqrt() / diagonal, 0)
+        return problem.backend.scores(hessian.rows, probe).abs_().add_(plain).clamp_(max=1e30)
 
 
 def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
     # Factoring costs size**3, which should stay near the cost of a pass.
-    size = max(T["hmin"], int((T["hc"] * problem.data.cells) ** (1 / 3)))
+    size = max(256, int((5 * problem.data.cells) ** (1 / 3)))
     size = max(size, min(problem.intercept, _MOST_NUMBERS) + size // 2)
     size = min(size, int((_MOST_ENTRIES / problem.outputs) ** 0.5))
-    worth = (diagonal / ridge).sum(1)
+    worth = (diagonal / ridge).sum(1).clamp_(max=1e18)
     worth[: problem.intercept] += 1e20
     worth[problem.intercept] = torch.inf
     worth[problem.unknown] = -1
     # A feature with less curvature than its penalty is well served by the diagonal.
     head = (worth > (1 if problem.features > size else -1)).nonzero()[:, 0]
     return head if len(head) <= size else head[worth[head].topk(size).indices].sort().values
-
-
-T = {"rpf": _ROWS_PER_FEATURE, "hmin": 256, "hc": 2}

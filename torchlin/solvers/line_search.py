@@ -14,7 +14,8 @@ _FLATNESS = 0.25
 def line_search(smoothed: Smoothed, start: Point, direction: Tensor, first: float) -> Point:
     """A point no worse than `start`, where the slope has shrunk to a small share of what it was.
 
-    Each independent problem gets a length of its own, starting from `first`. The point returned is the one last evaluated.
+    Each independent problem gets a length of its own, starting from `first`. The point returned
+    is the one last evaluated.
     """
     dot = smoothed.problem.dot
     initial = dot(start.gradient, direction)

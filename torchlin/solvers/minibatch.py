@@ -10,9 +10,11 @@ from torchlin.solvers.curvature import Sketch
 from torchlin.solvers.preconditioner import Preconditioner
 from torchlin.solvers.smoothed import Point, Smoothed
 
-# In the first pass, curvature is measured again after this share of the steps.
-_WARM_UP = 0.25
-T = dict(eta=1.0, mom=0.7, decay=0.9, power=4, repower=2, dual2=True, moved=1.01)
+# In the first pass, curvature is measured again after this share of the steps. That pays only
+# where the preconditioner is nearly exact: where no direction is this many times steeper than it thinks.
+_WARM_UP, _NEARLY_EXACT = 0.25, 2.5
+# Later it is measured again if the objective has fallen by this factor.
+_MOVED = 1.05
 
 
 class MiniBatchSteps:
@@ -43,22 +45,20 @@ class MiniBatchSteps:
         if anchor is None:
             self._objective = objective
             self._measure_afresh(w)
-        elif self._smoothed.kinked or objective * T["moved"] < self._objective:
+        elif self._smoothed.kinked or objective * _MOVED < self._objective:
             self._objective = objective
             self._measure(cautious=False)
 
     def loss_gradient(self, index: int, w: Tensor) -> tuple[Tensor, int]:
         """An unbiased estimate of the loss's gradient from the pass's `index`th batch, and its rows."""
         problem, smoothed, anchor = self._problem, self._smoothed, self._anchor
-        if anchor is None and index == int(_WARM_UP * self.count) and not problem.loss.kinked:
+        warmed_up = anchor is None and index == int(_WARM_UP * self.count)
+        if warmed_up and not problem.loss.kinked and self._steepest.max() < _NEARLY_EXACT:
             self._measure_afresh(w)
         rows = self._rows(self._order[index])
         batch, rounding = problem.data[rows], smoothed.rounding(rows)
         baseline = None if anchor is None else smoothed.slopes[rows]
-        # Moving the kinks' centres here, as well as at each anchor, speeds the hinge at no cost.
-        change, _ = problem.backend.gradient(
-            batch, w, problem.loss, rounding, baseline=baseline, out=rounding.centers if T["dual2"] else None
-        )
+        change, _ = problem.backend.gradient(batch, w, problem.loss, rounding, baseline=baseline)
         scale = len(problem.data) / len(batch)
         if anchor is None:
             return change.mul_(scale), len(batch)
@@ -75,11 +75,11 @@ class MiniBatchSteps:
             factor *= min(1, 2 * (1 - progress), steepest**3 / settled)
         else:
             # Nesterov's momentum makes up for the small rate that steep directions force.
-            momentum = min(T["mom"], 1 - 1 / steepest)
+            momentum = min(0.7, 1 - 1 / steepest)
             torch.add(step, self._velocity, alpha=momentum, out=self._velocity)
             step.add_(self._velocity, alpha=momentum)
-            factor *= 1 - T["decay"] * progress
-        w.addcmul_(step, w.new_tensor(T["eta"] / self._steepest), value=-factor)
+            factor *= 1 - 0.9 * progress
+        w.addcmul_(step, w.new_tensor(1 / self._steepest), value=-factor)
 
     def _rows(self, batch: int) -> slice:
         rows = len(self._problem.data)
@@ -87,7 +87,9 @@ class MiniBatchSteps:
 
     def _measure_afresh(self, w: Tensor) -> None:
         problem, smoothed, rows = self._problem, self._smoothed, self._sample
-        problem.backend.gradient(problem.data[rows], w, problem.loss, smoothed.rounding(rows), out=smoothed.slopes[rows])
+        problem.backend.gradient(
+            problem.data[rows], w, problem.loss, smoothed.rounding(rows), out=smoothed.slopes[rows]
+        )
         self._measure(cautious=True)
 
     def _measure(self, cautious: bool) -> None:
@@ -98,7 +100,7 @@ class MiniBatchSteps:
             # A badly scored row pulls hard but has little curvature, so far from the optimum rare
             # classes would overshoot. Count it as a row on the boundary.
             hessian = replace(hessian, slopes=hessian.slopes.clamp(-0.5, 0.5))
-        self.sketch = Sketch(hessian, self._generator)
+        self.sketch = Sketch(hessian, smoothed.sizes.peak_squares, self._generator)
         # A row counts many times over in a batch or a sample. Each feature gets at least the
         # curvature that its largest row would then give it, so that rare ones take safe steps.
         lump = self.sketch.row_curvature * max(self.count, hessian.scale)
@@ -109,9 +111,9 @@ class MiniBatchSteps:
         """Of one batch's preconditioned Hessian, by power iteration from the last answer."""
         rows = slice(0, min(self._rows(0).stop, self._sample.stop))
         hessian, dot = self._smoothed.hessian(rows, self._objective), self._problem.dot
-        iterations = T["repower"]
+        iterations = 2
         if self._probe is None:
-            iterations = T["power"]
+            iterations = 4
             noise = self._generator.random(self._velocity.shape, np.float32)
             self._probe = torch.from_numpy(noise).to(self._velocity).sub_(0.5)
             self._probe[self._problem.unknown] = 0

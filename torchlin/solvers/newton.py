@@ -22,11 +22,14 @@ class Newton(NamedTuple):
 
 
 def newton_direction(
-    hessian: Hessian, preconditioner: Preconditioner, gradient: Tensor, would_stop: Callable[[float], bool]
+    hessian: Hessian,
+    preconditioner: Preconditioner,
+    gradient: Tensor,
+    would_stop: Callable[[float, float], bool],
 ) -> Newton:
     """Solve `hessian @ direction = -gradient`, roughly.
 
-    `would_stop(fall)` says whether training would end if no more than `fall` were left to gain.
+    `would_stop(promised, hidden)` says whether training would end on such a result.
     While that turns on what is hidden, the solve goes on: a rough one can promise thirty times too little.
     """
     dot, tensor = hessian.problem.dot, gradient.new_tensor
@@ -48,8 +51,8 @@ def newton_direction(
         solved, left = solve(residual.addcmul_(product, tensor(lengths), value=-1))
         left *= bend > 0
         hidden = float(left.sum() / 2 * preconditioner.blindness)
-        if would_stop(promised):
-            enough = would_stop(promised + hidden)
+        if would_stop(promised, 0):
+            enough = would_stop(promised, hidden)
         else:
             # The residual is small, or iterations have come to gain far less than their average.
             idle = gain * iteration < promised / 10 and left.sum() < first / 4
@@ -58,8 +61,4 @@ def newton_direction(
             break
         ratios = np.divide(left, size, out=np.zeros_like(size), where=size > 0)
         search, size = solved.addcmul_(search, tensor(ratios)), left
-    T["its"] = iteration
     return Newton(direction, promised, hidden)
-
-
-T = {}

@@ -19,6 +19,8 @@ from torchlin.solvers.sizes import Sizes
 
 # A margin's float32 error, times the sharpness, must stay well below the largest pull of 1.
 _SHARPEST = 1e4
+# The L1 kink starts out rounded over weights that add about this much to a score.
+_L1_WIDTH = 0.1
 _TRACE = 1e-10
 
 
@@ -55,7 +57,7 @@ class Smoothed:
         self._l2[problem.intercept] = 0
         if problem.l1:
             self._l1_centers = problem.zeros()
-            self._l1_sharpness = mean_squares * (problem.total_weight * T["rho"])
+            self._l1_sharpness = mean_squares.sqrt() * (problem.l1 / _L1_WIDTH)
 
     @property
     def kinked(self) -> bool:
@@ -92,7 +94,9 @@ class Smoothed:
         if problem.l1:
             ridge = ridge + (self._l1_sharpness if w is None else self._l1_sharpness * self._on_kink(w))
         ridge[problem.intercept] = trace
-        return Hessian(problem, batch, self.slopes[rows], self.sharpness, len(problem.data) / len(batch), ridge)
+        return Hessian(
+            problem, batch, self.slopes[rows], self.sharpness, len(problem.data) / len(batch), ridge
+        )
 
     def evaluate(self, w: Tensor) -> Point:
         problem = self.problem
@@ -125,23 +129,19 @@ class Smoothed:
         if self.problem.l1:
             self._l1_sharpness = self._l1_sharpness * sharpen
 
-    def clean_centers(self) -> None:
-        """Any centres will do, but a pass that diverged may have left NaN in them."""
-        if self.centers is not None:
-            self.centers.nan_to_num_()
-
     def lower_bound(self, point: Point, excess: float) -> float:
         """A bound on the true optimum, if the rounded objective is within `excess` of its own."""
         kept_drift = max(math.sqrt(point.drift) - math.sqrt(excess), 0) ** 2
         return float(point.values.sum()) - excess + kept_drift
 
     def answer(self, point: Point) -> tuple[Tensor, float]:
-        """The weights that a point stands for, with exact zeros under L1, and their objective."""
+        """The weights that a point stands for, with exact zeros under L1, and their objective.
+
+        Far from the optimum the rounding is wide, and the zeros could cost much. They are then left out.
+        """
         w = point.w * self.stretch
         if not self.problem.l1:
             return w, point.objective
-        w.masked_fill_(self._on_kink(point.w), 0)
-        return w, self.problem.objective(w)
-
-
-T = {"rho": 1e-3}
+        sparse = w.masked_fill(self._on_kink(point.w), 0)
+        objective = self.problem.objective(sparse)
+        return (sparse, objective) if objective < 1.01 * point.objective else (w, point.objective)

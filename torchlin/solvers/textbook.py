@@ -18,6 +18,7 @@ class TextbookSolver(Solver):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
+        self.tol = 1e-4 if settings.tol is None else settings.tol
         self.w = problem.zeros()
         self.objective = self._start = problem.objective(self.w)
         self._best = math.inf
@@ -74,7 +75,7 @@ class TextbookSolver(Solver):
                 f"Training with solver={settings.solver!r} diverged: the objective is {self.objective}. "
                 "Lower learning_rate, set clip_norm, or use solver='auto', which needs neither."
             )
-        tol = 1e-4 if settings.tol is None else settings.tol
+        tol = self.tol
         self._idle_epochs = 0 if self.objective < self._best * (1 - tol) else self._idle_epochs + 1
         self._best = min(self._best, self.objective)
         # Noise hides slow progress over a few epochs, so the lull must also be half of the run. And

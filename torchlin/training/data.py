@@ -29,7 +29,9 @@ class Batches:
         return math.ceil(len(self.rows) / self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        order = self._generator and torch.from_numpy(self._generator.permutation(len(self.rows)))
+        order = (
+            None if self._generator is None else torch.from_numpy(self._generator.permutation(len(self.rows)))
+        )
         for start in range(0, len(self.rows), self.batch_size):
             chosen = slice(start, start + self.batch_size)
             yield self.rows[chosen if order is None else order[chosen]]

@@ -17,11 +17,11 @@ from torchlin.training.scored import Scored
 class Steps:
     """The loader. The solver holds the rows, so a "batch" is only the number of a step."""
 
-    def __init__(self, solver: Solver) -> None:
-        self._solver = solver
+    def __init__(self, module: "SolverModule") -> None:
+        self._module = module
 
     def __iter__(self) -> Iterator[int]:
-        yield from range(self._solver.begin_epoch())
+        yield from range(self._module.solver.begin_epoch())
 
 
 class SolverModule(ClassifierModule):
@@ -81,6 +81,10 @@ class SolverModule(ClassifierModule):
         elif epoch - self._best[1] >= patience and self.solver.stop_reason is None:
             self.solver.converged = True
             self.solver.stop_reason = f"the validation loss did not improve for {patience} epochs"
+
+    def release(self) -> None:
+        """Let go of the rows."""
+        del self.solver, self.validation
 
     def settle(self) -> None:
         """Put the weights to keep into `model`, and set `final_objective` and `stop_reason`."""

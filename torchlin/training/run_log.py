@@ -57,6 +57,8 @@ class RunLog(Callback):
         self._logger = TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False)
         self._step = self._logged_step = self._rows = 0
         self._since = _Totals()
+        self._splits: dict[str, Batch] = {}
+        self._samples: dict[str, Batch] = {}
         self._passes: list[float] = []
         self._losses: dict[str, list[float]] = {}
 
@@ -65,10 +67,11 @@ class RunLog(Callback):
 
     def __exit__(self, *error: object) -> None:
         self._logger.experiment.close()
+        self._splits, self._samples = {}, {}
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         splits = {"train": module.solver.problem.data, "validation": module.validation}
-        self._splits: dict[str, Batch] = {name: rows for name, rows in splits.items() if rows is not None}
+        self._splits = {name: rows for name, rows in splits.items() if rows is not None}
         self._samples = {name: _sample(rows) for name, rows in self._splits.items()}
         self._log_point(module, self._samples)
 

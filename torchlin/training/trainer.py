@@ -19,6 +19,12 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from torchlin.atomic import replacing
 
+_NEEDLESS_WARNINGS = (
+    ".*LeafSpec",
+    ".*configure_optimizers` returned `None`",
+    "You defined a `validation_step`",
+    "[GT]PU available but not used",
+)
 _fitting: ContextVar[bool] = ContextVar("fitting", default=False)
 
 # A filter that asks the current thread, because changing a logger's level would also silence
@@ -67,11 +73,7 @@ def fit_quietly(
     signals = _CallersSignals()
     token = _fitting.set(True)
     # Not `catch_warnings`, which is unsafe in threads. Adding the same filter again changes nothing.
-    warnings.filterwarnings(
-        "ignore",
-        r".*LeafSpec.*|.*configure_optimizers` returned `None`|You defined a `validation_step`|.PU available but not used",
-        module=r"lightning\.",
-    )
+    warnings.filterwarnings("ignore", "|".join(_NEEDLESS_WARNINGS), module=r"lightning\.")
     try:
         trainer = Trainer(
             accelerator=device.type,

@@ -116,7 +116,10 @@ class NumbaBackend(Backend):
         # The padding keeps the threads' sums out of each other's cache lines.
         total, sums = torch.empty_like(w), np.zeros((parts, 3, w.shape[1] + 8))
         result = total.numpy()
-        sweep(parts, (rows, plan, w.numpy(), result, self._buffers, scratch_for(parts, rows.width, w.shape[1]), sums))
+        sweep(
+            parts,
+            (rows, plan, w.numpy(), result, self._buffers, scratch_for(parts, rows.width, w.shape[1]), sums),
+        )
         for buffer in self._buffers[: parts - 1]:
             total += torch.from_numpy(buffer)
         result[rows.width + 1 + UNKNOWN] = 0

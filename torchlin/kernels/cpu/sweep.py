@@ -6,8 +6,15 @@ import numpy as np
 
 from torchlin.jit import Threaded, helper, share
 from torchlin.kernels.cpu.stages import GIVEN, PLANES, SIGNS, SPARE, TERMS, VALUES, run_stage
-from torchlin.kernels.cpu.tiles import Rows, add_column_sums, scatter_levels, scatter_numbers, score_tile, tile_rows
-from torchlin.simd import item
+from torchlin.kernels.cpu.tiles import (
+    Rows,
+    add_column_sums,
+    scatter_levels,
+    scatter_numbers,
+    score_tile,
+    tile_rows,
+)
+from torchlin.simd import aligned, item
 
 
 class Plan(NamedTuple):
@@ -30,7 +37,9 @@ class Plan(NamedTuple):
 def scratch_for(parts: int, width: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
     """For each thread, a stage's planes, and room for a tile's weights of 1 and squared numbers."""
     tile = tile_rows(width, outputs)
-    return np.zeros((parts, PLANES, tile * outputs), np.float32), np.ones((parts, tile * (1 + width)), np.float32)
+    room = np.empty((parts, tile * (1 + width)), np.float32)
+    room[:, :tile] = 1
+    return aligned((parts, PLANES, tile * outputs), np.float32), room
 
 
 @helper

@@ -31,7 +31,7 @@ class Rows(NamedTuple):
 
 def tile_rows(width: int, outputs: int) -> int:
     """How many rows to take at once, so that they are still in cache for the second product."""
-    return min(max(6144 // (width + 6 * outputs), 16), 256) // 8 * 8
+    return min(max(6144 // (width + 6 * outputs), 16), 256) // 16 * 16
 
 
 @helper
@@ -47,7 +47,7 @@ def _multiply(
     depth: int,
     adding: bool,
 ) -> None:
-    """Set the (m, n) `c[i, j]` to, or add to it, the sum over k of `a[at + i * down + k * across] * b[k, j]`."""
+    """`c = A @ b`, or `c += A @ b`, where `c` is (m, n) and `A[i, k] = a[at + i * down + k * across]`."""
     for j in range(0, n, LANES):
         count = n - j
         kept = count if adding else 0
@@ -101,7 +101,9 @@ def _sum_of_levels(table: np.ndarray, codes: np.ndarray, first: int, last: int) 
 
 
 @inlined
-def _sum_of_entries(table: np.ndarray, codes: np.ndarray, values: np.ndarray, first: int, last: int) -> np.float32:
+def _sum_of_entries(
+    table: np.ndarray, codes: np.ndarray, values: np.ndarray, first: int, last: int
+) -> np.float32:
     a, b = np.float32(0), np.float32(0)
     while first + 2 <= last:
         a += item(table, item(codes, first)) * item(values, first)
@@ -160,7 +162,9 @@ def score_tile(rows: Rows, start: int, size: int, w: np.ndarray, scale: np.float
 
 
 @helper
-def scatter_numbers(numbers: np.ndarray, at: int, width: int, size: int, values: np.ndarray, out: np.ndarray) -> None:
+def scatter_numbers(
+    numbers: np.ndarray, at: int, width: int, size: int, values: np.ndarray, out: np.ndarray
+) -> None:
     """The numbers' and the intercept's rows of `out += X.T @ values`; the tile's numbers begin at `at`."""
     outputs = out.shape[1]
     if outputs > 1:
@@ -169,7 +173,9 @@ def scatter_numbers(numbers: np.ndarray, at: int, width: int, size: int, values:
             sums = splat(0)
             for i in range(size):
                 sums = add(sums, load(values, i * outputs + k, outputs - k))
-            store(out, width * outputs + k, outputs - k, add(load(out, width * outputs + k, outputs - k), sums))
+            store(
+                out, width * outputs + k, outputs - k, add(load(out, width * outputs + k, outputs - k), sums)
+            )
         return
     ahead = at + size * width
     for j in range(0, width, LANES):
@@ -179,7 +185,9 @@ def scatter_numbers(numbers: np.ndarray, at: int, width: int, size: int, values:
                 prefetch(numbers, ahead + 16 * line)
             four = multiply_add(splat(item(values, i)), load(numbers, place, count), splat(0))
             for line in range(1, 4):
-                four = multiply_add(splat(item(values, i + line)), load(numbers, place + line * width, count), four)
+                four = multiply_add(
+                    splat(item(values, i + line)), load(numbers, place + line * width, count), four
+                )
             sums, place, ahead, i = add(sums, four), place + 4 * width, ahead + 64, i + 4
         while i < size:
             sums = multiply_add(splat(item(values, i)), load(numbers, place, count), sums)
@@ -218,7 +226,12 @@ def scatter_levels(rows: Rows, start: int, size: int, values: np.ndarray, table:
                 store(table, at, count, add(load(table, at, count), lanes))
             for entry in range(first, last):
                 at = item(ragged_codes, entry) * outputs + k
-                store(table, at, count, multiply_add(splat(item(ragged_values, entry)), lanes, load(table, at, count)))
+                store(
+                    table,
+                    at,
+                    count,
+                    multiply_add(splat(item(ragged_values, entry)), lanes, load(table, at, count)),
+                )
 
 
 @helper
