@@ -51,7 +51,7 @@ class Categorical(Column):
             self._texts = levels_of(to_arrow(self.vocabulary)).texts
             if len(self._texts) < max(len(self.vocabulary), 1):
                 raise InputError(
-                    f"The vocabulary of {self.name!r} must list at least one level, each once, and no missing value."
+                    f"The vocabulary of {self.name!r} must list distinct levels, and no missing value."
                 )
 
     def __repr__(self) -> str:

@@ -85,7 +85,7 @@ def _checked_weights(values: Any, rows: int) -> np.ndarray | None:
     bad = ~(np.isfinite(weights) & (weights >= 0))
     if bad.any():
         raise InputError(
-            f"sample_weight is {weights[bad.argmax()]} in row {bad.argmax()}; it must be finite and 0 or more."
+            f"sample_weight is {weights[bad.argmax()]} in row {bad.argmax()}; it must be finite, 0 or more."
         )
     if not weights.any():
         raise InputError("Every sample_weight is zero.")

@@ -80,7 +80,7 @@ class Table:
             elif data.dtype == torch.bfloat16:
                 data = data.float()
         if isinstance(data, np.ma.MaskedArray):
-            data = data.astype(float if data.dtype.kind in "biuf" else object).filled(np.nan)
+            data = np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
         if not sparse.issparse(data):
             array = np.asarray(data)
             # NumPy turns a list that mixes text and numbers into text.

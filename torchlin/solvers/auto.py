@@ -24,6 +24,8 @@ _SAMPLE_ROWS = 50_000
 _MARGIN = 2.0
 # How much the rounding of kinks narrows after a pass, and after an easy run of full-batch steps.
 _PASS_SHARPENING, _STEP_SHARPENING, _EASY_STEPS = 1.75, 2.0, 4
+# With no penalty, separable rows have no optimum to measure a gap from. This mean loss counts as none.
+_ZERO = 1e-12
 
 
 def _halvings(rows: int, least: int) -> int:
@@ -102,7 +104,9 @@ class AutoSolver(Solver):
         self.gap = max(self.objective / self._lower - 1, 0.0) if self._lower > 0 else None
         self._idle_epochs = 0 if self.objective < self._best else self._idle_epochs + 1
         self._best = min(self._best, self.objective)
-        if self._sure and self.result()[1] <= (1 + self.tol) * self._lower:
+        if self.objective < _ZERO * self.problem.total_weight and not self.problem.l1 + self.problem.l2:
+            self.converged, self.stop_reason = True, "the loss reached zero"
+        elif self._sure and self.result()[1] <= (1 + self.tol) * self._lower:
             self.converged, self.stop_reason = True, f"the estimated gap fell below {self.tol:g}"
         # With kinks the true objective need not fall at every step.
         elif self._idle_epochs >= (50 if self._smoothed.kinked else 5):

@@ -89,7 +89,7 @@ class Smoothed:
         """
         problem, batch = self.problem, self.problem.data[rows]
         # Where nothing else gives curvature, a trace of it keeps the matrix invertible.
-        trace = _TRACE * objective
+        trace = max(_TRACE * objective, 1e-25)
         ridge = self._l2.clone() if problem.l2 else self.sizes.mean_squares * trace
         if problem.l1:
             ridge = ridge + (self._l1_sharpness if w is None else self._l1_sharpness * self._on_kink(w))
