@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 import torch
+from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -42,8 +43,8 @@ _forked = False
 
 
 def _after_fork() -> None:
-    global _forked
-    _forked = True
+    global _forked, _pool_lock
+    _forked, _pool_lock = True, threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -87,42 +88,78 @@ def share(part: int, parts: int, size: int) -> tuple[int, int]:
 
 
 @intrinsic
-def _pointer_to(typing: Any, value: Any) -> Any:
+def _address_of(typing: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once_value(builder, context.get_value_as_data(builder, value, arguments[0]))
+        copy = cgutils.alloca_once_value(builder, context.get_value_as_data(builder, value, arguments[0]))
+        return builder.ptrtoint(copy, ir.IntType(64))
 
-    return numba.types.CPointer(value)(value), build
+    return numba.int64(value), build
+
+
+@intrinsic
+def _call(typing: Any, function: Any, part: Any, parts: Any, job: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64), ir.IntType(64), cgutils.voidptr_t])
+        job = builder.inttoptr(arguments[3], cgutils.voidptr_t)
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [*arguments[1:3], job])
+
+    return numba.void(*[numba.int64] * 4), build
+
+
+@numba.njit(cache=True, parallel=True)
+def _on_each_thread(function: int, parts: int, job: int) -> None:
+    for part in numba.prange(parts):
+        _call(function, part, parts, job)
+
+
+def _launch(function: int, parts: int, job: Any) -> None:
+    if parts == 1:
+        _call(function, 0, 1, _address_of(job))
+    else:
+        _on_each_thread(function, parts, _address_of(job))
 
 
 #: Bound to one loop by `Threaded`.
 work: Any = None
 
 
-def _on_each_thread(parts: int, job: Any) -> None:
-    # `prange` cannot capture nested tuples, but it can capture a pointer to them. The index depends
-    # on `part` so that the read is not moved out of the loop.
-    pointer = _pointer_to(job)
-    for part in numba.prange(parts):
-        work(numba.int64(part), parts, pointer[part - part])
+def _entry(part: int, parts: int, job: Any) -> None:
+    work(part, parts, job[0])
 
 
 class Threaded:
-    """Decorates `work(part, parts, job)`, so that `work(parts, job)` runs every part at once."""
+    """Decorates `work(part, parts, job)`, so that `work(parts, job)` runs every part at once.
+
+    `job` is a tuple, whose types must be the same in every call. The loop is called by its address:
+    compiling it into a `prange` of its own would double the time of a first run.
+    """
 
     def __init__(self, work: Callable[[int, int, Any], None]) -> None:
-        self._alone = kernel(work)
-        variant = f"{work.__name__}_{_digest(Path(inspect.getfile(work)))}"
-        launcher = rebound(_on_each_thread, variant, work=self._alone)
-        self._together = numba.njit(cache=True, nogil=True, parallel=True)(launcher)
+        self._work = work
+        self._compiled: tuple[Any, Any] | None = None
+
+    def _compile(self, kind: Any) -> tuple[Any, Any]:
+        # Starting numba's pool resets the OpenMP thread count, which torch shares.
+        allowed = torch.get_num_threads()
+        numba.get_num_threads()
+        if torch.get_num_threads() != allowed:
+            torch.set_num_threads(allowed)
+        variant = f"{self._work.__name__}_{_digest(Path(inspect.getfile(self._work)))}"
+        entry = rebound(_entry, variant, work=numba.njit(inline="always", **OPTIONS)(self._work))
+        signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(kind))
+        launch = numba.njit((numba.int64, numba.int64, kind), cache=True, nogil=True)(
+            rebound(_launch, variant)
+        )
+        return numba.cfunc(signature, cache=True, **OPTIONS)(entry), launch
 
     def __call__(self, parts: int, job: tuple[Any, ...]) -> None:
+        if self._compiled is None:
+            with _pool_lock:
+                self._compiled = self._compiled or self._compile(numba.typeof(job))
+        entry, launch = self._compiled
         if parts == 1:
-            self._alone(0, 1, job)
+            launch(entry.address, 1, job)
             return
         with _pool_lock:
-            # Starting numba's pool resets the OpenMP thread count, which torch shares.
-            allowed = torch.get_num_threads()
             numba.set_num_threads(parts)
-            if torch.get_num_threads() != allowed:
-                torch.set_num_threads(allowed)
-            self._together(parts, job)
+            launch(entry.address, parts, job)

@@ -19,8 +19,8 @@ from torchlin.metrics import figures
 from torchlin.training.driver import SolverModule
 from torchlin.training.scored import Scored
 
-# Points along the way are measured on at most this many rows; the last one is on all of them.
-_CURVE_ROWS = 10_000
+# Curves are measured on at most this many rows, and the final metrics on all.
+_CURVE_ROWS = 30_000
 # Every step gets a point at first, and later ones this far apart. So a run of ten steps draws
 # a curve, and one of a million is not slowed.
 _SPACING = 1.1
@@ -73,7 +73,7 @@ class RunLog(Callback):
         splits = {"train": module.solver.problem.data, "validation": module.validation}
         self._splits = {name: rows for name, rows in splits.items() if rows is not None}
         self._samples = {name: _sample(rows) for name, rows in self._splits.items()}
-        self._log_point(module, self._samples)
+        self._log_point(module)
 
     def on_train_batch_end(self, trainer: Any, module: Any, *ignored: Any) -> None:
         report, since = module.report, self._since
@@ -84,11 +84,9 @@ class RunLog(Callback):
         since.clipped += report.clipped
         since.norms += report.norms
         if self._step >= _SPACING * self._logged_step and module.solver.w.isfinite().all():
-            self._log_point(module, self._samples)
+            self._log_point(module)
 
-    def _log_point(
-        self, module: SolverModule, splits: Mapping[str, Batch]
-    ) -> tuple[dict[str, Scored], dict[str, float]]:
+    def _log_point(self, module: SolverModule) -> None:
         since, solver = self._since, module.solver
         scalars = {}
         if since.updates:
@@ -97,15 +95,10 @@ class RunLog(Callback):
             scalars["solver/rows_per_second"] = since.rows / (time.perf_counter() - since.began)
         if solver.gap is not None and np.isfinite(solver.gap):
             scalars["solver/estimated_gap"] = solver.gap
-        scored = {name: module.scored(rows) for name, rows in splits.items()}
-        measures = {
-            f"{name}/{measure}": value
-            for name, rows in scored.items()
-            for measure, value in rows.measures(module.objective.loss).items()
-        }
+        measures = _measures(module, {name: module.scored(rows) for name, rows in self._samples.items()})
         self._logger.log_metrics(scalars | measures, self._step)
         self._passes.append(self._rows / len(solver.problem.data))
-        for name in splits:
+        for name in self._samples:
             self._losses.setdefault(name, []).append(measures[f"{name}/loss"])
         intercept = solver.problem.intercept
         for name, weights in (
@@ -116,12 +109,13 @@ class RunLog(Callback):
                 spaced = weights[:: max(1, weights.numel() // 100_000)]
                 self._logger.experiment.add_histogram(f"weights/{name}", spaced, self._step, bins=64)
         self._logged_step, self._since = self._step, _Totals(began=time.perf_counter())
-        return scored, measures
 
     def finish(self, module: SolverModule) -> None:
         """Log the kept weights, one step after the last, and write the checkpoint."""
         self._step += 1
-        scored, measures = self._log_point(module, self._splits)
+        self._log_point(module)
+        scored = {name: module.scored(rows) for name, rows in self._splits.items()}
+        measures = _measures(module, scored)
         final = {f"final/{name.replace('/', '_')}": value for name, value in measures.items()}
         self._logger.log_hyperparams(
             dict(self._hyperparameters), {**final, "final/objective": module.final_objective}
@@ -143,6 +137,15 @@ class RunLog(Callback):
         if isinstance(exception, KeyboardInterrupt | SystemExit) and module.solver.w.isfinite().all():
             module.model.load_stacked(module.solver.w)
             trainer.save_checkpoint(self._folder / "last.ckpt", weights_only=False)
+
+
+def _measures(module: SolverModule, scored: Mapping[str, Scored]) -> dict[str, float]:
+    loss = module.objective.loss
+    return {
+        f"{split}/{name}": value
+        for split, rows in scored.items()
+        for name, value in rows.measures(loss).items()
+    }
 
 
 def _sample(rows: Batch) -> Batch:
