@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -39,7 +39,8 @@ class Ragged(NamedTuple):
         return Ragged(offsets, self.codes[entries], self.values[entries])
 
 
-@dataclass(frozen=True)
+# Not frozen, because Lightning's precision plugins rebuild a batch field by field.
+@dataclass
 class Batch:
     """Encoded rows. `batch[a:b]` is a view, and `batch[indices]` a copy.
 
@@ -60,9 +61,13 @@ class Batch:
     def __len__(self) -> int:
         return self.numbers.shape[0]
 
-    def __getitem__(self, rows: slice | Tensor) -> "Batch":
-        if isinstance(rows, slice) and rows.step not in (None, 1):
-            rows = torch.arange(*rows.indices(len(self)), device=self.numbers.device)
+    def __getitem__(self, rows: Any) -> "Batch":
+        device = self.numbers.device
+        if not isinstance(rows, slice):
+            rows = torch.as_tensor(rows, device=device).flatten()
+            rows = rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows.long()
+        elif rows.step not in (None, 1):
+            rows = torch.arange(*rows.indices(len(self)), device=device)
         ragged = self.ragged and self.ragged.take(rows)
         if isinstance(rows, slice):
             return self._map(lambda tensor: tensor[rows], ragged)

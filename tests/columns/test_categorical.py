@@ -1,3 +1,5 @@
+import uuid
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -109,3 +111,27 @@ def test_the_hash_is_murmur3():
 def test_a_bad_number_of_buckets_is_refused(buckets):
     with pytest.raises(InputError, match="buckets of 'c'"):
         Hashed("c", buckets)
+
+
+@pytest.mark.parametrize("scored", [[1, 0, 2], [1.0, 0.0, 0.5], ["true", "FALSE", "maybe"]])
+def test_a_flag_is_the_same_in_any_type(scored):
+    assert levels([True, False], scored) == ["c=True", "c=False", None]
+    assert levels([0, 1], [True, False]) == ["c=1", "c=0"]
+
+
+def test_intervals_periods_and_objects_are_named_as_they_print():
+    assert levels(pd.cut([1, 7], [0, 5, 10])) == ["c=(0, 5]", "c=(5, 10]"]
+    assert levels(pd.Categorical(pd.period_range("2020-01", periods=1, freq="M"))) == ["c=2020-01"]
+    assert levels([uuid.UUID(int=1)]) == [f"c={uuid.UUID(int=1)}"]
+
+
+def test_a_levels_spelling_depends_on_no_other_row_or_unit():
+    assert levels([1e-5, 1e16], [1e-5, 1e16, "x"]) == [*levels([1e-5, 1e16]), None]
+    times = pd.to_datetime(["2020-01-01 00:00:10.00", "2020-01-01 00:00:10.50"])
+    expected = ["c=2020-01-01 00:00:10", "c=2020-01-01 00:00:10.5"]
+    assert levels(times.as_unit("ns"), times.as_unit("ms")) == expected
+
+
+def test_rows_can_be_left_out_of_string_views():
+    table = pa.table({"c": pa.array(["a", "b"], pa.string_view())})
+    assert list(Encoder().fit(table, [0, 1]).feature_names()) == ["c=b"]

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -155,3 +157,22 @@ def test_dealt_batches_are_fair_samples(pattern):
     labels, dealt = rows < 32_000 if pattern == "sorted" else rows % 2, np.empty(64_000)
     dealt[dealt_places(len(rows), np.random.default_rng(0))] = labels
     np.testing.assert_allclose(dealt.reshape(32, -1).mean(1), 0.5, atol=0.05)
+
+
+def test_blanks_and_decimals_among_python_numbers_stay_numbers():
+    frame = pd.DataFrame({"a": np.array([1.5, "", Decimal("2.5"), None], object)})
+    assert encoded(frame, None).tolist() == [[1.5, 0], [2, 1], [2.5, 0], [2, 1]]
+
+
+def test_a_pandas_index_is_no_feature_of_an_arrow_table():
+    table = pa.Table.from_pandas(pd.DataFrame({"a": [1.0, 2.0, 4.0]}, index=[7, 1, 3]))
+    assert list(Encoder().fit(table).feature_names()) == ["a"]
+
+
+def test_unusable_input_is_refused_plainly():
+    with pytest.raises(InputError, match="held in memory"):
+        encoded({"a": [1]})
+    with pytest.raises(InputError, match="beyond 1e"):
+        encoded(sparse.csr_array([[1e20]]))
+    with pytest.raises(TypeError, match="Column 'a'"):
+        encoded(pd.DataFrame({"a": [1, {}]}))

@@ -108,3 +108,8 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     with pytest.raises(InputError, match="not finite"):
         model.save(saved)
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_numpys_own_strings_as_labels(tmp_path):
+    LinearSVM().fit([[0], [1]], np.array(["a", "b"], np.dtypes.StringDType())).save(tmp_path / "model")
+    assert torchlin.load(tmp_path / "model").predict([[1]]).tolist() == ["b"]

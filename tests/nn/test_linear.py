@@ -40,7 +40,15 @@ def test_sparse_rows_can_be_sliced_and_picked():
     batch, model = Encoder().fit(matrix).encode(matrix), nn.Linear(0, 8, 2)
     weights = torch.nn.init.normal_(model.table.weight)[1:]
     expected = torch.from_numpy(matrix.toarray()) @ weights
-    for rows in (slice(None), slice(7, 19), slice(25, 99), slice(1, None, 3), torch.tensor([9, 2, 9, 29])):
+    for rows in (
+        slice(None),
+        slice(7, 19),
+        slice(25, 99),
+        slice(1, None, 3),
+        torch.tensor([9, 2, 9, 29]),
+        [4],
+        torch.arange(30) % 3 == 0,
+    ):
         torch.testing.assert_close(model(batch[rows]), expected[rows])
 
 

@@ -168,3 +168,32 @@ def test_the_rows_are_freed_when_fit_returns(table, monkeypatch):
         assert held[0]() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("loss", GAPS)
+@pytest.mark.parametrize(
+    ("rows", "outliers", "size", "scale", "C"),
+    [
+        (200, [5], 1e5, None, 1.0),
+        (200, [5], 1e9, "sparse", 1.0),
+        (30_000, [5], 1e6, None, 1.0),
+        (30_000, [5], 1e6, "standard", 100.0),
+        (30_000, slice(0, 300), 999_999, "sparse", 1.0),
+        (20_000, slice(0, 50), 2e7, None, 1.0),
+        (120_000, [7, 70, 700], 3e5, "sparse", 1.0),
+        (120_000, [7], 1e6, "standard", 100.0),
+        (110_000, slice(0, 50), 1e6, None, 1.0),
+    ],
+)
+def test_an_outlier_on_the_right_side_hides_nothing(loss, rows, outliers, size, scale, C):
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(rows, 4))
+    y = X[:, 0] + generator.normal(size=rows) > 0
+    X[outliers, 0], y[outliers] = size, True
+    # Any good fit scores the outliers at no loss, so the optimum is that of the other rows.
+    others = np.delete(np.arange(rows), outliers)
+    unit = X.std(0) if scale == "standard" else 1
+    optimum = Reference(X[others] / unit, y[others], None).optimum(loss, C)
+    model = estimator(loss, C, scale=scale if scale == "standard" else None)
+    model.fit(sparse.csr_array(X) if scale == "sparse" else X, y)
+    assert model.objective_ == pytest.approx(optimum, rel=GAPS[loss])

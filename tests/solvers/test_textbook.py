@@ -125,3 +125,11 @@ def test_divergence_is_an_error_and_leaves_no_model(table, backend):
     with pytest.raises(TrainingError, match="diverged.*learning_rate"):
         model.fit(*table(500))
     assert not hasattr(model, "module_")
+
+
+def test_a_run_that_still_swings_has_not_converged():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(200, 4))
+    y = X[:, 0] + generator.normal(size=200) > 0
+    model = LogisticRegression(solver="pegasos").fit(X, y)
+    assert model.objective_ == pytest.approx(LogisticRegression().fit(X, y).objective_, rel=0.02)

@@ -50,3 +50,10 @@ def test_validation_callbacks_and_checkpoints(table, tmp_path):
     metrics = run.test(loaded, data.val_dataloader(), verbose=False)[0]
     assert metrics["test/roc_auc"] == pytest.approx(roc_auc_score(y[600:], scores))
     assert loaded.objective.loss == "hinge" and metrics["test/roc_auc"] > 0.75
+
+
+def test_double_precision(table):
+    data = TableDataModule(*table(100))
+    module = ClassifierModule.for_data(data)
+    trainer(max_epochs=1, precision="64-true").fit(module, data)
+    assert module.model.bias.dtype == torch.float64 and module.model.bias.any()

@@ -11,7 +11,7 @@ import torch
 from torchlin.batch import UNKNOWN, Batch, Ragged
 from torchlin.columns.base import Column, Sample
 from torchlin.columns.categorical import Categorical
-from torchlin.columns.numeric import SCALES, Numeric, check_lane
+from torchlin.columns.numeric import LARGEST_UNSCALED, SCALES, Numeric, check_lane
 from torchlin.columns.packing import CodeLane, count_indices, pack_codes, pack_numbers
 from torchlin.columns.table import Table
 from torchlin.errors import InputError
@@ -196,14 +196,13 @@ class Encoder:
 
 def _ragged(table: Table, places: np.ndarray | None) -> Ragged:
     matrix = table.sparse_rows()
-    with np.errstate(over="ignore"):
-        unusable = ~np.isfinite(matrix.data.astype(np.float32, copy=False))
+    unusable = ~(np.abs(matrix.data) <= LARGEST_UNSCALED)
     if unusable.any():
         entry = unusable.argmax()
         row = table.row_number(int(np.searchsorted(matrix.indptr, entry, side="right")) - 1)
         raise InputError(
             f"Column {matrix.indices[entry]} is {matrix.data[entry]} in row {row} (counting from 0). "
-            "A sparse matrix must not hold NaN, inf or numbers too large for float32."
+            f"A sparse matrix must not hold NaN, inf or numbers beyond {LARGEST_UNSCALED:g}."
         )
     if places is not None:
         order = np.empty_like(places)

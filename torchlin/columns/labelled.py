@@ -61,6 +61,7 @@ def _factorize(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
             f"y has {len(found):,} classes; the limit is {MAX_CLASSES:,}. Is it a continuous value?"
         )
     labels = np.asarray(found)
+    labels = labels.astype(object) if labels.dtype.kind in "TS" else labels
     kind = pd.api.types.infer_dtype(labels)
     if labels.dtype == object and kind != "string":
         labels = np.array(labels.tolist())

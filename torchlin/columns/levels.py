@@ -1,6 +1,8 @@
 """A categorical column as distinct texts and an index for each row."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 TEXT = pa.large_string()
+_NO, _YES = ["False", "0", "false", "FALSE"], ["True", "1", "true", "TRUE"]
+_FLAGS = [{"False", "True"}, {"False"}, {"True"}, {"0", "1"}]
 
 
 @dataclass
@@ -24,6 +28,13 @@ class Levels:
         """Where each text is in `vocabulary`, or -1."""
         if self.learned and self.learned[0] is vocabulary:
             return self.learned[1]
+        if len(vocabulary) <= 2 and set(vocabulary.to_pylist()) in _FLAGS:
+            # A flag is the same flag when it comes as 0 and 1, or as text.
+            known = vocabulary.to_pylist()
+            meant = [next((i for i, text in enumerate(known) if text in group), -1) for group in (_NO, _YES)]
+            return np.repeat([*meant, -1], [4, 4, 1])[
+                pc.index_in(self.texts, pa.array(_NO + _YES, TEXT)).fill_null(8)
+            ]
         if len(self.texts) >= len(vocabulary):
             return pc.index_in(self.texts, vocabulary).fill_null(-1).to_numpy()
         # Hash the shorter list: building the table costs more than looking up in it.
@@ -34,14 +45,22 @@ class Levels:
 
 
 def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
-    """A NumPy array, list or pandas column as Arrow. Python objects of mixed types become text."""
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        cells = pd.Series(values, dtype=object)
-    if not cells.map(pd.api.types.is_scalar).all():
-        raise TypeError("Each cell of the X argument must be a string or a number.")
-    return pa.array(cells.map(str, na_action="ignore"), TEXT, from_pandas=True)
+    """A NumPy array, list or pandas column as Arrow. What has no plain Arrow type becomes text."""
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        arrow = pa.array(values, from_pandas=True)
+        if not isinstance(arrow.type, pa.BaseExtensionType):
+            return arrow
+    cells = pd.Series(values).astype(object) if hasattr(values, "dtype") else pd.Series(values, dtype=object)
+    if cells.map(pd.api.types.is_list_like).any():
+        raise TypeError("each cell of the X argument must be a string or a number")
+    cells = cells.mask(cells.isna() | cells.isin([""]), None)
+    if all(isinstance(cell, int | float | Decimal) and -(2**53) <= cell <= 2**53 for cell in cells.dropna()):
+        return pa.array(cells.to_numpy(float, na_value=np.nan), from_pandas=True)
+    # Python and Arrow spell floats differently, and a level must not depend on its neighbours.
+    floats = cells.map(lambda cell: isinstance(cell, float)).to_numpy(bool)
+    texts = cells.map(str, na_action="ignore").to_numpy(object, copy=True)
+    texts[floats] = as_text(pa.array(cells[floats].to_numpy(float)))[0].to_pylist()
+    return pa.array(texts, TEXT, from_pandas=True)
 
 
 def as_text(values: pa.Array) -> tuple[pa.Array, bool]:
@@ -57,6 +76,8 @@ def as_text(values: pa.Array) -> tuple[pa.Array, bool]:
         digits = pc.if_else(whole, wide, 0.0).cast(pa.int64(), safe=False).cast(TEXT)
         return pc.if_else(pc.is_nan(wide), None, pc.if_else(whole, digits, values.cast(TEXT))), False
     texts = original = values.cast(TEXT)
+    if pa.types.is_timestamp(values.type):  # Zeros after the seconds only tell the unit.
+        return pc.replace_substring_regex(texts, r"(?:\.0+|(\.\d*[1-9])0*)($|[Z+-])", r"\1\2"), True
     # Regular expressions are slow, so a column with no point in it is let off.
     if b"." in (texts.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
         texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")

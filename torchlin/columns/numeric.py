@@ -15,7 +15,7 @@ SCALES = ("standard", "minmax", None)
 # would lose its digits. That moves only the intercept, which is not penalised.
 _FAR = 32
 # Squares of larger values, summed over rows, would overflow float32.
-_LARGEST_UNSCALED = 1e12
+LARGEST_UNSCALED = 1e12
 
 
 class _Fitted(NamedTuple):
@@ -55,9 +55,9 @@ class Numeric(Column):
             shift, factor = low, 1 / (high - low)
         else:
             shift, factor = (mean if abs(mean) > _FAR * deviation else 0.0), 1.0
-            if max(high - shift, shift - low) > _LARGEST_UNSCALED:
+            if max(high - shift, shift - low) > LARGEST_UNSCALED:
                 raise InputError(
-                    f"Column {self.name!r} spans more than {_LARGEST_UNSCALED:g}, too much for scale=None; "
+                    f"Column {self.name!r} spans more than {LARGEST_UNSCALED:g}, too much for scale=None; "
                     "use scale='standard'."
                 )
         fitted = copy(self)

@@ -22,15 +22,15 @@ MAX_ROWS = 2**31 - 1
 def _from_pandas(series: pd.Series) -> Any:
     if isinstance(series.dtype, pd.CategoricalDtype):
         return series.array
-    if isinstance(series.dtype, pd.SparseDtype) or (
-        isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc"
-    ):
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
         return series.to_numpy()
     return to_arrow(series)
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -59,6 +59,10 @@ class Table:
             hasattr(data, "to_arrow") and hasattr(data, "columns")
         ):
             data = data.to_arrow() if hasattr(data, "to_arrow") else data
+            # Arrow keeps a pandas index as a column, and the order of rows can give away the labels.
+            data = data.select(
+                [i for i, name in enumerate(data.column_names) if not name.startswith("__index_level_")]
+            )
             self.names, self._fetch = data.column_names, data.column
         else:
             data = self._from_array(data)
@@ -86,6 +90,10 @@ class Table:
             # NumPy turns a list that mixes text and numbers into text.
             data = (
                 np.asarray(data, object) if array.dtype.kind == "U" and isinstance(data, Sequence) else array
+            )
+        if data.ndim == 0 or data.dtype.names:
+            raise InputError(
+                "X must be a frame, Arrow table, array, tensor or sparse matrix, held in memory."
             )
         if data.ndim != 2:
             raise InputError(
@@ -148,7 +156,12 @@ class Table:
 
     def _column(self, name: str) -> Any:
         if name not in self._columns:
-            column = self._fetch(self._positions[name])
+            try:
+                column = self._fetch(self._positions[name])
+            except TypeError as error:
+                raise TypeError(f"Column {name!r} cannot be read: {error}.") from None
+            if getattr(column, "type", None) == pa.string_view():  # Few of Arrow's kernels take views.
+                column = column.cast(pa.large_string())
             self._columns[name] = column if self._chosen is None else column.take(self._chosen)
         return self._columns[name]
 

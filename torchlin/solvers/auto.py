@@ -6,10 +6,11 @@ from torch import Tensor
 
 from torchlin.batch import PILES
 from torchlin.solvers.base import Problem, Report, Settings, Solver
-from torchlin.solvers.curvature import Sketch
+from torchlin.solvers.curvature import Hessian, Sketch
 from torchlin.solvers.line_search import line_search
 from torchlin.solvers.minibatch import MiniBatchSteps
 from torchlin.solvers.newton import newton_direction
+from torchlin.solvers.outliers import OutlierGuard
 from torchlin.solvers.preconditioner import Preconditioner
 from torchlin.solvers.sizes import Sizes
 from torchlin.solvers.smoothed import Point, Smoothed
@@ -57,6 +58,7 @@ class AutoSolver(Solver):
         sizes = Sizes.of(problem, problem.data[self._sample])
         self._units = sizes.mean_squares.clamp(min=1).rsqrt_() if sizes.mean_squares.max() > 2 else None
         self._smoothed = smoothed = Smoothed(problem, self.tol, sizes)
+        self._outliers = OutlierGuard(problem, problem.data[self._sample], sizes)
         count = _batch_count(rows, settings.batch_size)
         self._passes = MiniBatchSteps(smoothed, count, self._sample, self.generator) if count > 1 else None
         self.w, self.objective = problem.best_constant()
@@ -71,6 +73,8 @@ class AutoSolver(Solver):
         # What each full-batch step has gained since the kinks were centred, and whether to centre them again.
         self._falls: list[float] = []
         self._solved = False
+        self._reused: Preconditioner | None = None
+        self._credit = 0.0
 
     def begin_epoch(self) -> int:
         smoothed, point = self._smoothed, self._point
@@ -104,12 +108,15 @@ class AutoSolver(Solver):
         self.gap = max(self.objective / self._lower - 1, 0.0) if self._lower > 0 else None
         self._idle_epochs = 0 if self.objective < self._best else self._idle_epochs + 1
         self._best = min(self._best, self.objective)
+        masked = self._outliers.hidden(self._point.gradient, self.objective) > 10 * self.tol * self.objective
+        if self._sure and masked:
+            self._sure, self._passes = False, None
         if self.objective < _ZERO * self.problem.total_weight and not self.problem.l1 + self.problem.l2:
             self.converged, self.stop_reason = True, "the loss reached zero"
         elif self._sure and self.result()[1] <= (1 + self.tol) * self._lower:
             self.converged, self.stop_reason = True, f"the estimated gap fell below {self.tol:g}"
-        # With kinks the true objective need not fall at every step.
-        elif self._idle_epochs >= (50 if self._smoothed.kinked else 5):
+        # With kinks the true objective need not fall at every step, nor visibly while outliers hold it.
+        elif self._idle_epochs >= (50 if self._smoothed.kinked or masked else 5):
             self.stop_reason = f"rounding errors stopped all progress before the gap fell below {self.tol:g}"
 
     def result(self) -> tuple[Tensor, float]:
@@ -140,8 +147,8 @@ class AutoSolver(Solver):
             return self._within_tol(objective, start, promised + 2 * hidden)
 
         hessian = smoothed.hessian(slice(None), start.objective, start.w).without_flat_rows()
-        sketch = Sketch(hessian, smoothed.sizes.peak_squares, self.generator)
-        newton = newton_direction(hessian, Preconditioner(sketch), start.gradient, would_stop)
+        newton = newton_direction(hessian, self._preconditioner_for(hessian), start.gradient, would_stop)
+        self._credit -= newton.iterations
         norm, factor = self._clip(start.loss_gradient)
         self._point = point = line_search(smoothed, start, newton.direction, factor)
         fell = float(start.values.sum() - point.values.sum())
@@ -156,6 +163,15 @@ class AutoSolver(Solver):
         enough = max(point.drift, self.tol * point.objective / 10)
         self._solved = smoothed.kinked and (_MARGIN * left < enough or not fell > 0)
         return Report(len(self.problem.data), 1, factor < 1, norm)
+
+    def _preconditioner_for(self, hessian: Hessian) -> Preconditioner:
+        """The last one serves again until the solves that use it have cost as much as a new one."""
+        if self._reused is not None and self._credit > 0 and not self._smoothed.kinked:
+            self._reused.age()
+            return self._reused
+        sketch = Sketch(hessian, self._smoothed.sizes.peak_squares, self.generator)
+        self._reused, self._credit = Preconditioner(sketch), sketch.cost - 4
+        return self._reused
 
     def _end_pass(self, passes: MiniBatchSteps) -> None:
         """Evaluate the pass's result, and give up on passes if they have stopped paying."""

@@ -67,6 +67,7 @@ class Sketch:
         diagonal: (features, outputs), of the loss alone.
         head: the head's features, ascending.
         blocks: (outputs, head, head) float64, of the loss alone.
+        cost: about how many passes over the rows the head's dense arithmetic is worth.
         row_curvature: (outputs,), that of a typical row among those that have any.
         means: (features, outputs), the tail's curvature-weighted means; None if there is no tail.
     """
@@ -102,7 +103,7 @@ class Sketch:
         )
         draws = int(max(affordable, _FREE_WORK / cost))
         appeal = self._appeal(hessian, peak_squares, draws) if draws < len(rows) else None
-        blocks, typical = [], []
+        blocks, typical, work = [], [], 0.0
         for output in range(problem.outputs):
             weights = hessian.row_curvatures(output)
             typical.append(weights @ weights / weights.sum().clamp(min=1e-30))
@@ -121,6 +122,9 @@ class Sketch:
                 weights = weights[chosen] / chances[chosen]
             drawn = rows if len(chosen) == len(rows) and appeal is None else rows[chosen]
             blocks.append(problem.backend.gram(drawn, weights, self.head, problem.features))
+            work += len(chosen) * min(problem.intercept, size) ** 2 + size**3
+        # A pass spends about five multiply-adds' time on a cell, and any call from Python a million.
+        self.cost = work / (5 * rows.cells * (1 + problem.outputs / 4) + 1e6)
         return torch.stack(blocks).mul_(hessian.scale), torch.stack(typical)
 
     def _appeal(self, hessian: Hessian, peak_squares: Tensor, draws: int) -> Tensor:
@@ -142,7 +146,8 @@ class Sketch:
 def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
     # Factoring costs size**3, which should stay near the cost of a pass.
     size = max(256, int((5 * problem.data.cells) ** (1 / 3)))
-    size = max(size, min(problem.intercept, _MOST_NUMBERS) + size // 2)
+    # A part of the numbers helps little, so if they do not all fit the head stays small.
+    size = max(size, problem.intercept + size // 2) if problem.intercept <= _MOST_NUMBERS else 256
     size = min(size, int((_MOST_ENTRIES / problem.outputs) ** 0.5))
     worth = (diagonal / ridge).sum(1).clamp_(max=1e18)
     worth[: problem.intercept] += 1e20

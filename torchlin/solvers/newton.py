@@ -19,6 +19,7 @@ class Newton(NamedTuple):
     promised: float
     #: A generous guess at how much more an exact solve would promise.
     hidden: float
+    iterations: int
 
 
 def newton_direction(
@@ -61,4 +62,4 @@ def newton_direction(
             break
         ratios = np.divide(left, size, out=np.zeros_like(size), where=size > 0)
         search, size = solved.addcmul_(search, tensor(ratios)), left
-    return Newton(direction, promised, hidden)
+    return Newton(direction, promised, hidden, iteration)

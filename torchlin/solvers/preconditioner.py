@@ -40,6 +40,10 @@ class Preconditioner:
             overstated = float((whole / sketch.ridge).index_fill_(0, head, 0).max())
             self.blindness = min(max(self.blindness, overstated), _BLINDEST)
 
+    def age(self) -> None:
+        """Note that the Hessian has moved on since the sketch."""
+        self.blindness = _BLINDEST
+
     def solve(self, gradient: Tensor) -> Tensor:
         problem, means = self._problem, self._means
         if means is None:

@@ -23,6 +23,12 @@ class Sizes(NamedTuple):
         if sample.ragged:
             codes, values = sample.ragged.codes.long(), sample.ragged.values.abs()
             peaks[problem.intercept + 1 :].scatter_reduce_(0, codes, values, "amax", include_self=False)
+            # Outliers matter wherever they are, and are few enough to take from all rows.
+            whole = problem.data.ragged or sample.ragged
+            large = (whole.values.abs() > 10 * values[:10_000].nanmedian()).nonzero()[:, 0]
+            peaks[problem.intercept + 1 :].scatter_reduce_(
+                0, whole.codes[large].long(), whole.values[large].abs(), "amax"
+            )
         # Where it pulls, the squared hinge has a curvature of 2 in every row.
         pulling = sample.numbers.new_ones((len(sample), 1))
         sums = problem.backend.hessian_diagonal(sample, problem.features, SQUARED_HINGE, 1.0, pulling)

@@ -22,6 +22,7 @@ class TextbookSolver(Solver):
         self.w = problem.zeros()
         self.objective = self._start = problem.objective(self.w)
         self._best = math.inf
+        self._objectives: list[float] = []
         self._squares = problem.zeros() if settings.solver == "adagrad" else None
         self._updates = self._idle_epochs = 0
         self._order: torch.Tensor | None = None
@@ -36,8 +37,8 @@ class TextbookSolver(Solver):
             # By duality the optimum has l2 * |w|^2 no greater than the loss at zero.
             radius=math.sqrt(self.objective / problem.l2) if settings.project else math.inf,
         )
-        self._steps_per_epoch = math.ceil(rows / size)
-        self.max_epochs = settings.max_epochs or min(max(50_000 // self._steps_per_epoch, 100), 1000)
+        steps_per_epoch = math.ceil(rows / size)
+        self.max_epochs = settings.max_epochs or min(max(50_000 // steps_per_epoch, 100), 1000)
         self._rows_per_call = size * max(1, max(_ROWS_PER_CALL, problem.features // 8) // size)
 
     def _default_batch_size(self) -> int:
@@ -79,9 +80,11 @@ class TextbookSolver(Solver):
         self._idle_epochs = 0 if self.objective < self._best * (1 - tol) else self._idle_epochs + 1
         self._best = min(self._best, self.objective)
         # Noise hides slow progress over a few epochs, so the lull must also be half of the run. And
-        # a run that is no better than where it began has not settled, whatever its trend.
-        epochs = self._updates / self._steps_per_epoch
-        if tol and self._idle_epochs >= max(settings.patience, epochs / 2) and self.objective <= self._start:
+        # a run that still swings, or is worse than where it began, has not settled whatever its trend.
+        self._objectives.append(self.objective)
+        lull = self._idle_epochs >= max(settings.patience, len(self._objectives) / 2)
+        steady = max(self._objectives[-settings.patience :]) <= 1.01 * min(self._best, self._start)
+        if tol and lull and steady:
             self.converged = True
             self.stop_reason = (
                 f"the objective fell by less than {tol:g} of itself for {self._idle_epochs} epochs"

@@ -1,0 +1,45 @@
+"""A guard against stopping while outliers hide what is left to gain.
+
+A huge value on the right side of the boundary holds nearly all of its column's curvature, and loses
+it as soon as the weight grows. Until then the quadratic model promises almost nothing, however much
+the other rows would gain. The gradient still shows it, when set against the column's usual size.
+"""
+
+import torch
+from torch import Tensor
+
+from torchlin.batch import Batch
+from torchlin.solvers.base import Problem
+from torchlin.solvers.sizes import Sizes
+
+_ROWS = 1000
+# A feature is suspect if its mean square is this many times its usual square.
+_INFLATED = 100
+
+
+class OutlierGuard:
+    def __init__(self, problem: Problem, sample: Batch, sizes: Sizes) -> None:
+        self._problem = problem
+        numbers = sample.numbers[:: max(1, len(sample) // _ROWS)]
+        medians = numbers.median(0).values
+        distances = (numbers - medians).abs_()
+        usual = distances.masked_fill_(distances == 0, torch.nan).nanmedian(0).values.square_()
+        if ragged := sample[: 10 * _ROWS].ragged:
+            # The table's usual values are geometric means, as a median of each would need a sort.
+            logs, counts = usual.new_zeros((2, 1 + problem.levels))
+            present = (ragged.values != 0).to(usual.dtype)
+            logs.scatter_add_(0, ragged.codes.long(), torch.xlogy(present, ragged.values.abs()))
+            counts.scatter_add_(0, ragged.codes.long(), present)
+            usual = torch.cat([usual, usual.new_ones(1), (2 * logs / counts).exp_()])
+            medians = torch.cat([medians, medians.new_zeros(2 + problem.levels)])
+        inflated = torch.maximum(sizes.mean_squares, sizes.peak_squares / len(problem.data))[: len(usual), 0]
+        self._suspects = (inflated - medians.square() > _INFLATED * usual).nonzero()[:, 0]
+        self._medians, self._usual = medians[self._suspects, None], usual[self._suspects, None]
+
+    def hidden(self, gradient: Tensor, objective: float) -> float:
+        """Roughly the most that one suspect feature would gain if its outliers had no curvature."""
+        if not len(self._suspects):
+            return 0.0
+        slopes = gradient[self._suspects] - self._medians * gradient[self._problem.intercept]
+        # For every loss here, the rows' curvatures sum to within a few times the objective.
+        return float((slopes.double().square() / (2 * (objective * self._usual + self._problem.l2))).max())
