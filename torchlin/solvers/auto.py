@@ -74,7 +74,7 @@ class AutoSolver(Solver):
         self._falls: list[float] = []
         self._solved = False
         self._reused: Preconditioner | None = None
-        self._credit = 0.0
+        self._credit = self._sketched_at = self._curvature = 0.0
 
     def begin_epoch(self) -> int:
         smoothed, point = self._smoothed, self._point
@@ -108,7 +108,9 @@ class AutoSolver(Solver):
         self.gap = max(self.objective / self._lower - 1, 0.0) if self._lower > 0 else None
         self._idle_epochs = 0 if self.objective < self._best else self._idle_epochs + 1
         self._best = min(self._best, self.objective)
-        masked = self._outliers.hidden(self._point.gradient, self.objective) > 10 * self.tol * self.objective
+        # Unless rows are separable, their curvatures sum to within a few times the objective.
+        curvature = max(self.objective, self._curvature)
+        masked = self._outliers.hidden(self._point.gradient, curvature) > 10 * self.tol * self.objective
         if self._sure and masked:
             self._sure, self._passes = False, None
         if self.objective < _ZERO * self.problem.total_weight and not self.problem.l1 + self.problem.l2:
@@ -165,12 +167,18 @@ class AutoSolver(Solver):
         return Report(len(self.problem.data), 1, factor < 1, norm)
 
     def _preconditioner_for(self, hessian: Hessian) -> Preconditioner:
-        """The last one serves again until the solves that use it have cost as much as a new one."""
-        if self._reused is not None and self._credit > 0 and not self._smoothed.kinked:
+        """The last one serves again until its solves have cost as much as a new one, or the objective halves."""
+        fresh = self._credit > 0 and self.objective > self._sketched_at / 2
+        if self._reused is not None and fresh and not self._smoothed.kinked:
             self._reused.age()
             return self._reused
         sketch = Sketch(hessian, self._smoothed.sizes.peak_squares, self.generator)
-        self._reused, self._credit = Preconditioner(sketch), sketch.cost - 4
+        self._reused, self._credit, self._sketched_at = (
+            Preconditioner(sketch),
+            sketch.cost - 4,
+            self.objective,
+        )
+        self._curvature = float(sketch.diagonal[self.problem.intercept].mean())
         return self._reused
 
     def _end_pass(self, passes: MiniBatchSteps) -> None:

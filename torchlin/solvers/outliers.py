@@ -36,10 +36,12 @@ class OutlierGuard:
         self._suspects = (inflated - medians.square() > _INFLATED * usual).nonzero()[:, 0]
         self._medians, self._usual = medians[self._suspects, None], usual[self._suspects, None]
 
-    def hidden(self, gradient: Tensor, objective: float) -> float:
-        """Roughly the most that one suspect feature would gain if its outliers had no curvature."""
+    def hidden(self, gradient: Tensor, curvature: float) -> float:
+        """Roughly the most that one suspect feature would gain without its outliers.
+
+        `curvature` is the sum of the rows' curvatures.
+        """
         if not len(self._suspects):
             return 0.0
         slopes = gradient[self._suspects] - self._medians * gradient[self._problem.intercept]
-        # For every loss here, the rows' curvatures sum to within a few times the objective.
-        return float((slopes.double().square() / (2 * (objective * self._usual + self._problem.l2))).max())
+        return float((slopes.double().square() / (2 * (curvature * self._usual + self._problem.l2))).max())
