@@ -26,6 +26,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--scale", nargs="+", choices=("standard", "none"), default=("standard", "none"))
     parser.add_argument("--C", nargs="+", type=float, default=(0.01, 1.0, 100.0))
     parser.add_argument("--l1-ratio", type=float, default=0.0)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--backend", default="auto")
     parser.add_argument(
         "--references-only", action="store_true", help="fill the cache of optima; fit nothing"
     )
@@ -53,7 +55,8 @@ def main(arguments: list[str] | None = None) -> int:
                 gap, passes, converged, seconds = 1 - lower / upper, 0, True, time.perf_counter() - start
                 faults = [] if gap <= GAPS[loss] / 1000 else ["LOOSE REFERENCE"]
                 if not options.references_only:
-                    model = ours.estimator(loss, C, scale=scale, l1_ratio=options.l1_ratio, random_state=0)
+                    model = ours.estimator(loss, C, scale=scale, l1_ratio=options.l1_ratio)
+                    model.set_params(device=options.device, backend=options.backend)
                     start = time.perf_counter()
                     try:
                         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

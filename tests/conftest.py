@@ -3,7 +3,30 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pretend_card
 import pytest
+import torch
+
+HAS_CARD = torch.cuda.is_available()
+if not HAS_CARD:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not HAS_CARD:
+        pytest.skip("needs a CUDA card")
+    if item.get_closest_marker("triton"):
+        pytest.importorskip("triton")
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """A real card if there is one, and otherwise one that is pretended. Mark its tests `triton`."""
+    if HAS_CARD:
+        yield torch.device("cuda", 0)
+    else:
+        with pretend_card.installed(monkeypatch) as device:
+            yield device
 
 
 @pytest.fixture(scope="session")

@@ -78,10 +78,17 @@ class Batch:
     ) -> "Batch":
         """The same rows on `device`, with the floating-point parts as `dtype`."""
 
-        def move(tensor: Tensor) -> Tensor:
-            return tensor.to(device, dtype if tensor.is_floating_point() else None, non_blocking)
+        return self.map(
+            lambda tensor: tensor.to(device, dtype if tensor.is_floating_point() else None, non_blocking)
+        )
 
-        return self._map(move, self.ragged and Ragged(*map(move, self.ragged)))
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """A batch of each tensor's `change`."""
+        return self._map(change, self.ragged and Ragged(*map(change, self.ragged)))
+
+    def tensors(self) -> list[Tensor]:
+        parts = (self.numbers, self.codes, *(self.ragged or ()), self.targets, self.weights)
+        return [part for part in parts if part is not None]
 
     @property
     def cells(self) -> int:

@@ -148,7 +148,7 @@ def test_repeated_sparse_entries_are_summed_without_changing_the_input():
 
 @pytest.mark.parametrize("rows", [1, 63, 64, 65, 6400, 6437])
 def test_dealing_is_a_permutation(rows):
-    assert sorted(dealt_places(rows, np.random.default_rng(0))) == list(range(rows))
+    assert sorted(dealt_places(rows, np.random.default_rng(0)).tolist()) == list(range(rows))
 
 
 @pytest.mark.parametrize("pattern", ["sorted", "alternating"])

@@ -1,6 +1,7 @@
 """One contract for every back end. The answers come from the one-hot matrix and autograd, in float64."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch.nn import functional as F
 
 from torchlin.batch import Batch, Ragged
 from torchlin.formulas.losses import LOSSES, loss_named
-from torchlin.kernels import BACKENDS, Rounding, Rule
+from torchlin.kernels import BACKENDS, Rounding, Rule, Streamed, Sums, streamed
 
 LEVELS = 23
 # Rows, numbers, categorical columns, ragged, outputs, weighted.
@@ -22,12 +23,51 @@ SHAPES = [
     (131, 9, 0, False, 35, True),
     (40_003, 5, 4, True, 1, True),
     (20_001, 5, 4, False, 4, False),
+    (70, 1100, 0, False, 1, False),
+    (70, 150, 1, False, 3, False),
+    (33, 2, 1, False, 130, False),
 ]
 
 
-@pytest.fixture(params=BACKENDS)
-def backend(request):
-    return BACKENDS[request.param]()
+class Moved:
+    """A back end on a card, called with the host's tensors. What it writes to them comes back."""
+
+    def __init__(self, backend, card):
+        self.backend, self.card = backend, card
+
+    def __getattr__(self, name):
+        return partial(self.call, getattr(self.backend, name))
+
+    def call(self, method, *arguments, **options):
+        sent = {}
+
+        def send(value):
+            if isinstance(value, torch.Tensor):
+                return sent.setdefault(value, value.to(self.card))
+            if isinstance(value, Rounding):
+                return Rounding(*map(send, value))
+            return value.to(self.card) if isinstance(value, Batch) else value
+
+        result = method(*map(send, arguments), **{key: send(value) for key, value in options.items()})
+        for here, there in sent.items():
+            here.copy_(there)
+        if isinstance(result, tuple):
+            return result[0].cpu(), Sums(*(part.cpu() for part in result[1]))
+        return result.cpu()
+
+
+ON_CARD = [pytest.param(name, marks=pytest.mark.triton) for name in ("triton", "torch on a card", "streamed")]
+
+
+@pytest.fixture(params=["numba", "torch", *ON_CARD])
+def backend(request, case, monkeypatch):
+    if request.param in ("numba", "torch"):
+        return BACKENDS[request.param]()
+    card = request.getfixturevalue("card")
+    if request.param == "streamed":
+        monkeypatch.setattr(streamed, "BLOCK_CELLS", case[0].cells // 2 + len(case[0]) * case[2].shape[1])
+        return Streamed(BACKENDS["torch"](), card)
+    return Moved(BACKENDS[request.param.split()[0]](), card)
 
 
 @pytest.fixture(params=SHAPES, ids=str)
@@ -151,15 +191,25 @@ def test_gram(backend, case, every):
     "changes", [{}, {"l1": 0.02}, {"radius": 0.7}, {"radius": 0.7, "l1": 0.02}, {"l2": 5.0}], ids=str
 )
 @pytest.mark.parametrize("adagrad", [False, True])
-def test_small_steps_in_one_call_equal_steps_one_by_one(case, changes, adagrad):
-    batch, _, w = case
-    batch, loss = batch[:100], loss_named("logistic", w.shape[1])
+def test_small_steps_equal_those_of_autograd(backend, case, changes, adagrad):
+    batch, matrix, w = case
+    batch, loss = batch[:30], loss_named("logistic", w.shape[1])
     rule = replace(Rule(7, 0.5, 0.1, 0.0, 1.5, torch.inf), **changes)
     rates = torch.full((-(-len(batch) // 7),), 0.2, dtype=torch.float64)
-    results = []
-    for kind in BACKENDS.values():
-        point = w.clone()
-        norms = kind().descend(batch, point, loss, rule, rates, torch.ones_like(w) if adagrad else None)
-        results.append((point, norms))
-    for actual, expected in zip(*results, strict=True):
-        assert_close(actual, expected)
+    expected, squares, norms = w.double(), torch.ones_like(w).double(), []
+    penalised = (torch.arange(len(w)) != batch.numbers.shape[1])[:, None]
+    for start in range(0, len(batch), 7):
+        rows, point = batch[start : start + 7], expected.clone().requires_grad_()
+        mean = total_loss("logistic", matrix[start : start + len(rows)] @ point, rows) / (len(rows) * 0.5)
+        gradient = torch.autograd.grad(mean, point)[0]
+        norms.append(gradient.norm())
+        gradient = gradient * (1.5 / norms[-1]).clamp(max=1) + rule.l2 * expected * penalised
+        squares += gradient**2
+        rate = 0.2 / squares.sqrt() if adagrad else 0.2
+        expected = expected - rate * gradient
+        expected = expected.sign() * F.relu(expected.abs() - rate * rule.l1 * penalised)
+        shrunk = expected * (rule.radius / (expected * penalised).norm()).clamp(max=1)
+        expected = torch.where(penalised, shrunk, expected)
+    found = backend.descend(batch, w, loss, rule, rates, torch.ones_like(w) if adagrad else None)
+    assert_close(w, expected)
+    assert_close(found, torch.stack(norms))

@@ -86,6 +86,13 @@ def test_random_problems(table, seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_that_cease_to_pull_hide_nothing(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(80 + 10 * seed, 400)) + generator.normal(size=(80 + 10 * seed, 1))
+    assert_optimal(X, X[:, :5].sum(1) > 0, "squared_hinge", 100.0, scale=None, backend="numba")
+
+
 def test_l1_gives_exact_zeros():
     generator = np.random.default_rng(0)
     X = generator.normal(size=(20_000, 30))

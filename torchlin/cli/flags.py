@@ -14,7 +14,7 @@ DatasetName = StrEnum("DatasetName", ["breast-cancer", "digits", "clicks", "cens
 Loss = StrEnum("Loss", ["squared_hinge", "hinge"])
 Scale = StrEnum("Scale", ["standard", "minmax", "none"])
 Solver = StrEnum("Solver", ["auto", "sgd", "adagrad", "pegasos"])
-Backend = StrEnum("Backend", ["auto", "numba", "torch"])
+Backend = StrEnum("Backend", ["auto", "numba", "triton", "torch"])
 
 
 def _panel(title: str) -> Any:
@@ -80,8 +80,8 @@ class EstimatorFlags:
         float | None, _stopping("Share to hold out if --validation is 0.", "X")
     ] = None
     patience: Annotated[int | None, _stopping("Passes to wait. Default 5.", "N")] = None
-    device: Annotated[str | None, _solver("auto (default), cpu or another torch device.", "NAME")] = None
-    backend: Annotated[Backend | None, _solver("auto (default), numba or torch.", "NAME")] = None
+    device: Annotated[str | None, _solver("auto (default), cpu, cuda or such as cuda:1.", "NAME")] = None
+    backend: Annotated[Backend | None, _solver("auto (default), numba, triton or torch.", "NAME")] = None
     seed: Annotated[int, _solver("Seeds the split and the solver.", "N", min=0)] = 0
 
 

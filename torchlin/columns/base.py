@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from torch import Tensor
 
 from torchlin.columns.moments import Moments, moments
 from torchlin.columns.packing import CodeLane, NumberLane
@@ -17,7 +18,7 @@ class Sample:
     """The training rows, which columns are fitted on. Weights are positive."""
 
     table: Table
-    weights: np.ndarray | None
+    weights: Tensor | None
     scale: str | None
     numeric_names: list[str]
 

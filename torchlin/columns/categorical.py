@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.columns.base import Column, Sample
+from torchlin.columns.lanes import Values
 from torchlin.columns.levels import TEXT, buffers_of, levels_of, texts_from, to_arrow
 from torchlin.columns.murmur import murmur3
-from torchlin.columns.packing import CodeLane, count_indices
+from torchlin.columns.packing import CodeLane
 from torchlin.columns.table import Table
 from torchlin.errors import InputError
 
@@ -24,7 +25,7 @@ def _prefixed(prefix: str, texts: pa.Array, last: str | None) -> np.ndarray:
     return np.append(names.to_numpy(zero_copy_only=False), np.array([last] if last else [], object))
 
 
-def _lane(indices: np.ndarray, positions: np.ndarray, missing: int) -> list[CodeLane]:
+def _lane(indices: Values, positions: np.ndarray, missing: int) -> list[CodeLane]:
     return [CodeLane(indices, np.concatenate([[missing], positions], dtype=np.int32))]
 
 
@@ -68,7 +69,7 @@ class Categorical(Column):
 
     def fit(self, sample: Sample) -> Self:
         levels, fitted = sample.table.levels(self.name), copy(self)
-        counts = count_indices(levels.indices, len(levels.texts))
+        counts = levels.counts()
         fitted._has_missing = bool(counts[0])
         if self.vocabulary is None:
             # Common levels side by side share cache lines. 16-bit keys get NumPy's radix sort.

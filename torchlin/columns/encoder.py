@@ -7,18 +7,20 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from torchlin.batch import UNKNOWN, Batch, Ragged
+from torchlin.batch import UNKNOWN, Batch
+from torchlin.card import HOST
 from torchlin.columns.base import Column, Sample
 from torchlin.columns.categorical import Categorical
-from torchlin.columns.numeric import LARGEST_UNSCALED, SCALES, Numeric, check_lane
+from torchlin.columns.numeric import SCALES, Numeric, check_lane
 from torchlin.columns.packing import CodeLane, count_indices, pack_codes, pack_numbers
-from torchlin.columns.table import Table
+from torchlin.columns.ragged import ragged_of
+from torchlin.columns.table import Table, as_table
 from torchlin.errors import InputError
 from torchlin.jit import thread_count
 
 MAX_LEVELS = 2**30
-_IN_ORDER = np.empty(0, np.int32)
 
 T = TypeVar("T")
 
@@ -34,8 +36,20 @@ def _each(action: Callable[[Column], T], columns: Sequence[Column], rows: int) -
         return [action(column) if column.numeric else next(done) for column in columns]
 
 
-def _as_table(data: Any) -> Table:
-    return data if isinstance(data, Table) else Table(data)
+def _by_row(values: Any, name: str, table: Table, dtype: torch.dtype, device: torch.device) -> Tensor | None:
+    if values is None:
+        return None
+    tensor = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float64))
+    if tensor.shape != (table.rows,):
+        raise InputError(f"{name} has shape {tuple(tensor.shape)}, but X has {table.rows} rows.")
+    return tensor.to(device, dtype).contiguous()
+
+
+def _empty(shape: tuple[int, int], dtype: type, device: torch.device) -> Tensor:
+    """On the host the memory is NumPy's, which asks for huge pages and so faults far less often."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape, dtype))
+    return torch.empty(shape, dtype=getattr(torch, dtype.__name__), device=device)
 
 
 class Encoder:
@@ -58,14 +72,12 @@ class Encoder:
 
     def fit(self, data: Any, sample_weight: Any = None) -> Self:
         """Learn from the training rows. A row of weight 2 counts as two rows."""
-        table = _as_table(data)
+        table = as_table(data)
         if self.scale not in SCALES:
             raise InputError(f"scale must be one of {SCALES}, not {self.scale!r}.")
-        weights = None if sample_weight is None else np.array(sample_weight, np.float64)
-        if weights is not None and weights.shape != (table.rows,):
-            raise InputError(f"sample_weight has shape {weights.shape}, but X has {table.rows} rows.")
+        weights = _by_row(sample_weight, "sample_weight", table, torch.float64, table.device)
         if weights is not None and not weights.all():
-            table, weights = table.take(np.flatnonzero(weights)), weights[weights != 0]
+            table, weights = table.take(weights.nonzero()[:, 0]), weights[weights != 0]
         columns = self._specified(table)
         sample = Sample(table, weights, self.scale, [column.name for column in columns if column.numeric])
         fitted = _each(lambda column: column.fit(sample), columns, table.rows)
@@ -105,40 +117,42 @@ class Encoder:
         ]
 
     def encode(
-        self, data: Any, targets: Any = None, weights: Any = None, places: np.ndarray | None = None
+        self,
+        data: Any,
+        targets: Any = None,
+        weights: Any = None,
+        places: Tensor | None = None,
+        device: torch.device | str | None = None,
     ) -> Batch:
         """Encode a table, finding the columns by name where both it and the training data have names.
 
         Args:
             targets: each row's class index.
             weights: each row's weight.
-            places: a permutation; row `i` becomes row `places[i]` of the batch.
+            places: an int32 permutation; row `i` becomes row `places[i]` of the batch.
+            device: where the batch is to be; by default, where the table is.
         """
-        table = self._matched(_as_table(data))
-        order = _IN_ORDER if places is None else places
+        table = self._matched(as_table(data))
+        target = table.device if device is None else torch.device(device)
+        # Tensors are packed on their own card. The host packs for any.
+        where = target if table.device == HOST else table.device
+        places = None if places is None else places.to(where)
         lanes = [(column.name, lane) for column in self.columns_ for lane in column.number_lanes(table)]
-        numbers, finite = pack_numbers([lane for _, lane in lanes], table.rows, order)
-        if not finite:
+        numbers = _empty((table.rows, len(lanes)), np.float32, where)
+        if not pack_numbers([lane for _, lane in lanes], places, numbers):
             for name, lane in lanes:
                 check_lane(name, lane, table)
-        codes = pack_codes(self._code_lanes(table), table.rows, order)
+        codes = _empty((table.rows, len(self.spans)), np.int32, where)
+        pack_codes(self._code_lanes(table), places, codes)
 
-        def placed(values: Any, dtype: type, name: str) -> torch.Tensor | None:
-            if values is None:
-                return None
-            if np.shape(values) != (table.rows,):
-                raise InputError(f"{name} has shape {np.shape(values)}, but X has {table.rows} rows.")
-            out: np.ndarray = np.empty(table.rows, dtype)
-            out[slice(None) if places is None else places] = np.asarray(values)
-            return torch.from_numpy(out)
+        def placed(values: Any, name: str, dtype: torch.dtype) -> Tensor | None:
+            tensor = _by_row(values, name, table, dtype, where)
+            if tensor is None or places is None:
+                return tensor
+            return torch.empty_like(tensor).index_put_((places,), tensor)
 
-        return Batch(
-            torch.from_numpy(numbers),
-            torch.from_numpy(codes),
-            None if self.columns_ else _ragged(table, places),
-            placed(targets, np.int32, "targets"),
-            placed(weights, np.float32, "weights"),
-        )
+        by_row = placed(targets, "targets", torch.int32), placed(weights, "weights", torch.float32)
+        return Batch(numbers, codes, None if self.columns_ else ragged_of(table, places), *by_row).to(target)
 
     def _code_lanes(self, table: Table) -> list[CodeLane]:
         found = _each(lambda column: column.code_lanes(table), self.columns_, table.rows)
@@ -163,7 +177,7 @@ class Encoder:
 
     def unseen_shares(self, data: Any) -> dict[str, float]:
         """For each categorical column, the share of rows whose level the model does not know."""
-        table = self._matched(_as_table(data))
+        table = self._matched(as_table(data))
         names = [column.name for column in self.columns_ if not column.numeric]
         return {
             name: float(count_indices(indices, len(lookup) - 1)[lookup == UNKNOWN].sum() / table.rows)
@@ -192,24 +206,3 @@ class Encoder:
     def restore(cls, state: dict[str, Any], scale: str | None) -> Self:
         columns = [Column.kinds[column["kind"]].restore(column) for column in state["columns"]]
         return cls(columns or None, scale)._settle(columns, state["input_width"], state["input_names"])
-
-
-def _ragged(table: Table, places: np.ndarray | None) -> Ragged:
-    matrix = table.sparse_rows()
-    unusable = ~(np.abs(matrix.data) <= LARGEST_UNSCALED)
-    if unusable.any():
-        entry = unusable.argmax()
-        row = table.row_number(int(np.searchsorted(matrix.indptr, entry, side="right")) - 1)
-        raise InputError(
-            f"Column {matrix.indices[entry]} is {matrix.data[entry]} in row {row} (counting from 0). "
-            f"A sparse matrix must not hold NaN, inf or numbers beyond {LARGEST_UNSCALED:g}."
-        )
-    if places is not None:
-        order = np.empty_like(places)
-        order[places] = np.arange(len(places), dtype=places.dtype)
-        matrix = matrix[order]
-    # A reordered matrix is our own, and can be changed in place.
-    codes = matrix.indices.astype(np.int32, copy=places is None)
-    codes += UNKNOWN + 1
-    values = matrix.data.astype(np.float32, copy=places is None)
-    return Ragged(*map(torch.from_numpy, (matrix.indptr.astype(np.int64), codes, values)))

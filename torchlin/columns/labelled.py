@@ -9,19 +9,28 @@ import pandas as pd
 import pyarrow as pa
 import torch
 from sklearn.utils.validation import column_or_1d
+from torch import Tensor
 
 from torchlin.batch import Batch
 from torchlin.columns.encoder import Encoder
+from torchlin.columns.lanes import Values
+from torchlin.columns.levels import distinct_on_card
 from torchlin.columns.packing import count_indices
-from torchlin.columns.table import Table
+from torchlin.columns.table import Table, as_table
 from torchlin.errors import InputError
 
 MAX_CLASSES = 10_000
 
 
 def _vector(values: Any) -> Any:
-    if isinstance(values, torch.Tensor):
-        return values.detach().cpu().numpy()
+    if isinstance(values, Tensor):
+        values = values.detach()
+        values = values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
+        return (
+            values
+            if values.is_cuda and values.dim() == 1 and not values.is_complex()
+            else values.cpu().numpy()
+        )
     if hasattr(values, "to_arrow"):
         values = values.to_arrow()
     return values.to_pandas() if isinstance(values, pa.Array | pa.ChunkedArray | pa.Table) else values
@@ -40,21 +49,24 @@ def _small_integers(y: Any) -> tuple[np.ndarray, np.ndarray] | None:
     return indices, (np.flatnonzero(present) + low).astype(y.dtype)
 
 
-def _factorize(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _factorize(y: Any, table: Table) -> tuple[np.ndarray, Tensor]:
     """The sorted distinct labels, and each row's position among them."""
     if y is None:
         raise InputError("Training requires y to be passed, but the target y is None.")
     y = _vector(y)
-    if not isinstance(y, pd.Series | pd.Categorical):
+    if not isinstance(y, pd.Series | pd.Categorical | Tensor):
         # NumPy would turn the NaN in a list of texts into "nan".
         y = np.asarray(y, object if isinstance(y, Sequence) else None)
         y = y if y.ndim == 1 else column_or_1d(y, warn=True)
-    if len(y) != rows:
-        raise InputError(f"X has {rows} rows but y has {len(y)}: inconsistent numbers of samples.")
-    indices, found = _small_integers(y) or pd.factorize(y)
+    if len(y) != table.rows:
+        raise InputError(f"X has {table.rows} rows but y has {len(y)}: inconsistent numbers of samples.")
+    indices: Values
+    indices, found = (
+        distinct_on_card(y)[:2] if isinstance(y, Tensor) else _small_integers(y) or pd.factorize(y)
+    )
     if indices.min() < 0:
         raise InputError(
-            f"y is missing (None or NaN) in row {indices.argmin()}. Leave out rows that have no label."
+            f"y is missing (None or NaN) in row {int(indices.argmin())}. Leave out rows that have no label."
         )
     if len(found) > MAX_CLASSES:
         raise InputError(
@@ -74,19 +86,22 @@ def _factorize(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     order = np.argsort(labels)
     if (np.diff(order) != 1).any():
         indices = np.argsort(order).astype(np.int32).take(indices)
-    return labels[order], indices.astype(np.int32, copy=False)
+    return labels[order], torch.as_tensor(indices, dtype=torch.int32, device=table.device)
 
 
-def _checked_weights(values: Any, rows: int) -> np.ndarray | None:
+def _checked_weights(values: Any, table: Table) -> Tensor | None:
     if values is None:
         return None
-    weights = np.array(_vector(values), np.float64)
-    if weights.shape != (rows,):
-        raise InputError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
-    bad = ~(np.isfinite(weights) & (weights >= 0))
+    values = _vector(values)
+    weights = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float64))
+    if weights.shape != (table.rows,):
+        raise InputError(f"sample_weight has shape {tuple(weights.shape)}, but X has {table.rows} rows.")
+    weights = weights.to(table.device, torch.float64)
+    bad = ~((weights >= 0) & (weights < torch.inf))
     if bad.any():
+        row = int(bad.nonzero()[0])
         raise InputError(
-            f"sample_weight is {weights[bad.argmax()]} in row {bad.argmax()}; it must be finite, 0 or more."
+            f"sample_weight is {float(weights[row])} in row {row}; it must be finite, 0 or more."
         )
     if not weights.any():
         raise InputError("Every sample_weight is zero.")
@@ -95,46 +110,51 @@ def _checked_weights(values: Any, rows: int) -> np.ndarray | None:
 
 @dataclass(frozen=True)
 class Labelled:
-    """A table with a class and a positive weight for each row."""
+    """A table with an int32 class and a positive float64 weight for each row, all on the table's device."""
 
     table: Table
     classes: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray | None
+    targets: Tensor
+    weights: Tensor | None
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None) -> "Labelled":
         """Rows of weight zero are left out, and with them any class that has no others."""
-        table = Table(X)
-        rows = cls(table, *_factorize(y, table.rows), _checked_weights(sample_weight, table.rows))
+        table = as_table(X)
+        rows = cls(table, *_factorize(y, table), _checked_weights(sample_weight, table))
         if rows.weights is None or rows.weights.all():
             return rows
-        rows = rows.take(np.flatnonzero(rows.weights))
+        rows = rows.take(rows.weights.nonzero()[:, 0])
         present = rows.class_totals() > 0
-        targets = (np.cumsum(present, dtype=np.int32) - 1)[rows.targets]
+        targets = rows._by_class(np.cumsum(present, dtype=np.int32) - 1)
         return cls(rows.table, rows.classes[present], targets, rows.weights)
 
     @classmethod
-    def held_out(cls, validation: Any, classes: np.ndarray) -> "Labelled":
+    def held_out(cls, validation: Any, classes: np.ndarray, stay_on_card: bool = True) -> "Labelled":
         """Validation rows, given as `(X, y)` or `(X, y, weights)`, numbered by the training classes."""
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise InputError("validation must be (X, y) or (X, y, sample_weight).")
-        rows = cls.of(*validation)
+        rows = cls.of(Table(validation[0], stay_on_card), *validation[1:])
         known = {label: index for index, label in enumerate(classes.tolist())}
         strangers = [label for label in rows.classes.tolist() if label not in known]
         if strangers:
             raise InputError(f"The validation rows have labels that training does not: {strangers[:10]}.")
         positions = np.array([known[label] for label in rows.classes.tolist()], np.int32)
-        return cls(rows.table, classes, positions[rows.targets], rows.weights)
+        return cls(rows.table, classes, rows._by_class(positions), rows.weights)
 
-    def take(self, rows: np.ndarray) -> "Labelled":
+    def _by_class(self, values: np.ndarray) -> Tensor:
+        """For each row, the value of its class."""
+        return torch.from_numpy(values).to(self.table.device).index_select(0, self.targets)
+
+    def take(self, rows: Values) -> "Labelled":
+        rows = torch.as_tensor(rows, device=self.table.device)
         weights = None if self.weights is None else self.weights[rows]
         return Labelled(self.table.take(rows), self.classes, self.targets[rows], weights)
 
     def class_totals(self) -> np.ndarray:
         if self.weights is None:
             return count_indices(self.targets, len(self.classes))[1:].astype(np.float64)
-        return np.bincount(self.targets, self.weights, len(self.classes))
+        return torch.bincount(self.targets, self.weights, len(self.classes)).cpu().numpy()
 
     def require_two_classes(self) -> None:
         if len(self.classes) < 2:
@@ -144,10 +164,14 @@ class Labelled:
             )
 
     def encode(
-        self, encoder: Encoder, class_factors: np.ndarray | None = None, places: np.ndarray | None = None
+        self,
+        encoder: Encoder,
+        class_factors: np.ndarray | None = None,
+        places: Tensor | None = None,
+        device: torch.device | None = None,
     ) -> Batch:
         """The rows as a batch, each weight multiplied by the factor of its class."""
         weights = self.weights
         if class_factors is not None and (class_factors != 1).any():
-            weights = class_factors[self.targets] * (1 if weights is None else weights)
-        return encoder.encode(self.table, self.targets, weights, places)
+            weights = self._by_class(class_factors).mul_(1 if weights is None else weights)
+        return encoder.encode(self.table, self.targets, weights, places, device)

@@ -5,7 +5,7 @@ is copied first. The caller must keep the arrays alive.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numba import types
@@ -14,6 +14,9 @@ from numba.extending import intrinsic
 
 from torchlin.jit import helper
 from torchlin.simd import prefetch_address
+
+#: A column: a NumPy array, or a tensor if the input is on a card.
+Values: TypeAlias = Any
 
 _TYPES = [np.dtype(name) for name in ("float32", "float64", "int8", "uint8", "int16", "int32", "int64")]
 

@@ -1,5 +1,6 @@
 """A categorical column as distinct texts and an index for each row."""
 
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -9,20 +10,32 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from torchlin.columns.lanes import Values
+from torchlin.columns.packing import count_indices
 
 TEXT = pa.large_string()
 _NO, _YES = ["False", "0", "false", "FALSE"], ["True", "1", "true", "TRUE"]
 _FLAGS = [{"False", "True"}, {"False"}, {"True"}, {"0", "1"}]
+# Columns are read in threads, and a sort on a card takes several times its column's memory.
+_sorting = threading.Lock()
 
 
 @dataclass
 class Levels:
     #: For each row a position in `texts`, or -1 where the value is missing.
-    indices: np.ndarray
+    indices: Values
     #: Distinct, and never null or empty.
     texts: pa.Array
     # A vocabulary learned from these very levels leaves its answer here, to save hashing them again.
     learned: tuple[pa.Array, np.ndarray] | None = None
+    counted: np.ndarray | None = None
+
+    def counts(self) -> np.ndarray:
+        """How many rows are missing, and then how many have each text."""
+        return count_indices(self.indices, len(self.texts)) if self.counted is None else self.counted
 
     def positions_in(self, vocabulary: pa.Array) -> np.ndarray:
         """Where each text is in `vocabulary`, or -1."""
@@ -73,6 +86,8 @@ def as_text(values: pa.Array) -> tuple[pa.Array, bool]:
     if pa.types.is_floating(values.type):
         wide = values.cast(pa.float64())
         whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**63))
+        if pc.all(whole).as_py():  # Ids often come as floats, and spelling floats is slow.
+            return wide.cast(pa.int64(), safe=False).cast(TEXT), False
         digits = pc.if_else(whole, wide, 0.0).cast(pa.int64(), safe=False).cast(TEXT)
         return pc.if_else(pc.is_nan(wide), None, pc.if_else(whole, digits, values.cast(TEXT))), False
     texts = original = values.cast(TEXT)
@@ -99,8 +114,25 @@ def _indices(encoded: pa.DictionaryArray) -> np.ndarray:
     return indices.to_numpy()
 
 
-def levels_of(column: np.ndarray | pd.Categorical | pa.Array | pa.ChunkedArray) -> Levels:
+def distinct_on_card(column: Tensor) -> tuple[Tensor, np.ndarray, np.ndarray]:
+    """Each row's int32 position among the sorted distinct values (-1 for NaN), these, and their counts."""
+    with _sorting:
+        numbers = (column.view(torch.uint8) if column.dtype == torch.bool else column).contiguous()
+        missing = numbers.isnan() if numbers.is_floating_point() else None
+        missing = missing if missing is not None and missing.any() else None
+        values, counts = torch.unique(numbers if missing is None else numbers[~missing], return_counts=True)
+        indices = torch.searchsorted(values, numbers, out_int32=True)
+        if missing is not None:
+            indices.masked_fill_(missing, -1)
+        return indices, values.view(column.dtype).cpu().numpy(), counts.cpu().numpy()
+
+
+def levels_of(column: np.ndarray | Tensor | pd.Categorical | pa.Array | pa.ChunkedArray) -> Levels:
     """The levels of a column of any type. Only its distinct values are turned into text."""
+    if isinstance(column, Tensor):
+        places, found, counts = distinct_on_card(column)
+        counted = np.concatenate([[len(column) - counts.sum()], counts])
+        return Levels(places, as_text(pa.array(found))[0], counted=counted)
     if isinstance(column, pd.Categorical):
         indices, values, distinct = (
             column.codes,

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from torchlin.columns.lanes import adjacent, describe, read_tile
+from torchlin.columns.lanes import Values, adjacent, describe, read_tile
 from torchlin.jit import Threaded, share, thread_count
 from torchlin.simd import aligned
 
@@ -55,20 +57,23 @@ def _accumulate(part: int, parts: int, job: Any) -> None:
                 sums[_HIGH * _CELLS + i] = value if value > high else high
 
 
-def _pivot(column: np.ndarray) -> float:
-    """A value of the column. Sums are taken around it, or timestamps would lose their variance."""
-    value = float(column[0] if column[0] == column[0] else column[np.isnan(column).argmin()])
-    return value if np.isfinite(value) else 0.0
+def _pivots(columns: Sequence[Values]) -> np.ndarray:
+    """A value of each column. Sums are taken around it, or timestamps would lose their variance."""
+    firsts = [column[0] for column in columns]
+    pivots = np.array(torch.stack(firsts).tolist() if isinstance(firsts[0], Tensor) else firsts, np.float64)
+    for index in np.flatnonzero(np.isnan(pivots)).tolist():
+        column = columns[index]
+        pivots[index] = float(column[((column == column) * 1).argmax()])
+    return np.where(np.isfinite(pivots), pivots, 0.0)
 
 
-def moments(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> list[Moments]:
-    """The moments of equally long columns. Weights must be positive."""
+def _sums(columns: Sequence[np.ndarray], pivots: np.ndarray, weights: Tensor | None) -> np.ndarray:
+    """(5, columns): the sums of `value - pivot` and its square, the missing weight, the low, the high."""
     if len(columns) > _CELLS:
-        groups = (columns[start : start + _CELLS] for start in range(0, len(columns), _CELLS))
-        return [result for group in groups for result in moments(group, weights)]
+        groups = (slice(start, start + _CELLS) for start in range(0, len(columns), _CELLS))
+        return np.hstack([_sums(columns[group], pivots[group], weights) for group in groups])
     rows, width = len(columns[0]), len(columns)
     parts, used = thread_count(rows * width), _CELLS // width * width
-    pivots = np.array([_pivot(column) for column in columns])
     sums = aligned((parts, 6, _CELLS))
     sums[:, _PIVOT, :used] = np.tile(pivots, used // width)
     sums[:, _LOW], sums[:, _HIGH] = np.inf, -np.inf
@@ -76,18 +81,28 @@ def moments(columns: Sequence[np.ndarray], weights: np.ndarray | None) -> list[M
         parts,
         (
             describe(columns),
-            np.empty(0) if weights is None else weights,
+            np.empty(0) if weights is None else weights.numpy(),
             rows,
             aligned((parts, (1 + _TILE_BLOCKS) * _CELLS)),
             sums.reshape(parts, -1),
         ),
     )
     sums = sums[..., :used].transpose(1, 0, 2).reshape(6, -1, width)
-    low, high = sums[_LOW].min(0), sums[_HIGH].max(0)
-    empty = low > high
     with np.errstate(all="ignore"):
-        first, second, absent = sums[_FIRST : _ABSENT + 1].sum(1)
-        present = (rows if weights is None else weights.sum()) - absent
+        return np.vstack([sums[_FIRST : _ABSENT + 1].sum(1), sums[_LOW].min(0), sums[_HIGH].max(0)])
+
+
+def moments(columns: Sequence[Values], weights: Tensor | None) -> list[Moments]:
+    """The moments of equally long columns. Weights are positive float64, held where the columns are."""
+    pivots = _pivots(columns)
+    if isinstance(columns[0], Tensor):
+        from torchlin.columns import on_card
+
+        first, second, absent, low, high = on_card.sums(columns, pivots, weights)
+    else:
+        first, second, absent, low, high = _sums(columns, pivots, weights)
+    with np.errstate(all="ignore"):
+        present = (len(columns[0]) if weights is None else float(weights.sum())) - absent
         mean, variance = first / present, np.maximum(second / present - (first / present) ** 2, 0)
-    figures = np.where(empty, 0.0, [mean + pivots, variance, low, high]).tolist()
+    figures = np.where(low > high, 0.0, [mean + pivots, variance, low, high]).tolist()
     return list(map(Moments, *figures, (absent > 0).tolist()))

@@ -91,6 +91,6 @@ def check_lane(name: str, lane: NumberLane, table: Table) -> None:
     row = lane.first_unusable()
     if row is not None:
         raise InputError(
-            f"Column {name!r} is {lane.values[row]} in row {table.row_number(row)} (counting from 0), "
+            f"Column {name!r} is {float(lane.values[row])} in row {table.row_number(row)} (counting from 0), "
             "which is infinite or too large. Replace it with a finite number, or with NaN if it is missing."
         )

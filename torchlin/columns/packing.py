@@ -1,23 +1,27 @@
 """From separate columns to the row-major blocks of a `Batch`, scaled and reordered on the way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from torchlin.batch import PILES
-from torchlin.columns.lanes import adjacent, describe, read, read_tile
+from torchlin.card import BLOCK_CELLS, HOST, Uploads
+from torchlin.columns.lanes import Values, adjacent, describe, read, read_tile
 from torchlin.jit import Threaded, inlined, kernel, share, thread_count
 from torchlin.simd import aligned, prefetch
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _CODE_TILE = 256
+_IN_ORDER = np.empty(0, np.int32)
 
 
 class NumberLane(NamedTuple):
     """A column of `Batch.numbers`: `(values - shift) * factor`, or `fill` where a value is NaN."""
 
-    values: np.ndarray
+    values: Values
     shift: float
     factor: float
     fill: float
@@ -25,7 +29,9 @@ class NumberLane(NamedTuple):
     def first_unusable(self) -> int | None:
         """The first row whose result is infinite, or too large for float32."""
         with np.errstate(all="ignore"):
-            values = self.values.astype(np.float64)
+            values = np.asarray(
+                self.values.cpu() if isinstance(self.values, Tensor) else self.values, np.float64
+            )
             rows = np.flatnonzero(
                 np.isinf(values) | (np.abs((values - self.shift) * self.factor) > _FLOAT32_MAX)
             )
@@ -35,7 +41,7 @@ class NumberLane(NamedTuple):
 class CodeLane(NamedTuple):
     """A column of `Batch.codes`: `lookup[indices + 1]`. An index of -1 is a missing value."""
 
-    indices: np.ndarray
+    indices: Values
     lookup: np.ndarray
 
 
@@ -98,36 +104,73 @@ def _pack_codes(part: int, parts: int, job: Any) -> None:
                 target[j] = tile[i, j]
 
 
-def pack_numbers(lanes: Sequence[NumberLane], rows: int, places: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The (rows, lanes) block, and whether it is finite. Row `i` goes to `places[i]`, if that is given."""
-    out = np.empty((rows, len(lanes)), np.float32)
-    parts = thread_count(out.size)
-    faults = np.zeros(parts, np.int64)
-    if lanes:
-        columns, *settings = zip(*lanes, strict=True)
-        # Repeated for several rows, so that the loop over them is long enough to vectorise.
-        cells = max(1, 440 // len(lanes)) * len(lanes)
-        padded = -(-cells // 16) * 16
-        repeated = aligned((3, padded))
-        repeated[:, :cells] = np.tile(settings, cells // len(lanes))
+def _on_host(
+    fill: Callable[[list[np.ndarray], np.ndarray, np.ndarray], bool],
+    columns: Sequence[np.ndarray],
+    places: Tensor | None,
+    out: Tensor,
+) -> bool:
+    """Run `fill(columns, places, out)`. For a card, it fills pinned blocks while the last ones are sent."""
+    if not out.is_cuda:
+        return fill(list(columns), _IN_ORDER if places is None else places.numpy(), out.numpy())
+    uploads, size, finite = Uploads(out.device), max(1, BLOCK_CELLS // len(columns)), []
+
+    def sent(rows: slice) -> tuple[slice, Tensor]:
+        block = torch.empty(out[rows].shape, dtype=out.dtype, pin_memory=True)
+        finite.append(fill([column[rows] for column in columns], _IN_ORDER, block.numpy()))
+        return rows, uploads.send(block)
+
+    for rows, block in uploads.ahead(sent(slice(start, start + size)) for start in range(0, len(out), size)):
+        out[rows if places is None else places[rows]] = block
+    return all(finite)
+
+
+def pack_numbers(lanes: Sequence[NumberLane], places: Tensor | None, out: Tensor) -> bool:
+    """Fill the (rows, lanes) block, and say whether it is finite. Row `i` goes to `places[i]`, if given."""
+    if not lanes:
+        return True
+    columns, settings = [lane.values for lane in lanes], np.array([lane[1:] for lane in lanes], np.float64)
+    if isinstance(columns[0], Tensor):
+        from torchlin.columns import on_card
+
+        return on_card.pack(columns, settings, None, places, out)
+    # Repeated for several rows, so that the loop over them is long enough to vectorise.
+    cells = max(1, 440 // len(lanes)) * len(lanes)
+    padded = -(-cells // 16) * 16
+    repeated = aligned((3, padded))
+    repeated[:, :cells] = np.tile(settings.T, cells // len(lanes))
+
+    def fill(columns: list[np.ndarray], places: np.ndarray, out: np.ndarray) -> bool:
+        parts = thread_count(out.size)
+        faults = np.zeros(parts, np.int64)
         scratch = aligned((parts, 16 * padded)), aligned((parts, padded), np.float32)
         _pack_numbers(
             parts, (describe(columns), tuple(row[:cells] for row in repeated), places, *scratch, out, faults)
         )
-    return out, not faults.any()
+        return not faults.any()
+
+    return _on_host(fill, columns, places, out)
 
 
-def pack_codes(lanes: Sequence[CodeLane], rows: int, places: np.ndarray) -> np.ndarray:
-    """The (rows, lanes) block of codes."""
-    out = np.empty((rows, len(lanes)), np.int32)
-    if lanes:
-        columns, lookups = zip(*lanes, strict=True)
-        starts = np.cumsum([0, *map(len, lookups)])
+def pack_codes(lanes: Sequence[CodeLane], places: Tensor | None, out: Tensor) -> None:
+    """Fill the (rows, lanes) block of codes."""
+    if not lanes:
+        return
+    columns, tables = zip(*lanes, strict=True)
+    starts, lookups = np.cumsum([0, *map(len, tables)]), np.concatenate(tables, dtype=np.int32)
+    if isinstance(columns[0], Tensor):
+        from torchlin.columns import on_card
+
+        on_card.pack(columns, starts, lookups, places, out)
+        return
+
+    def fill(columns: list[np.ndarray], places: np.ndarray, out: np.ndarray) -> bool:
         parts = thread_count(out.size)
         scratch = np.empty((parts, _CODE_TILE), np.int32), np.empty((parts, _CODE_TILE, len(lanes)), np.int32)
-        job = (describe(columns), np.concatenate(lookups, dtype=np.int32), starts, places, *scratch, out)
-        _pack_codes(parts, job)
-    return out
+        _pack_codes(parts, (describe(columns), lookups, starts, places, *scratch, out))
+        return True
+
+    _on_host(fill, columns, places, out)
 
 
 @kernel
@@ -139,30 +182,29 @@ def _count(lane: np.ndarray, rows: int, indices: np.ndarray, counts: np.ndarray)
             counts[np.uint32(indices[i] + 1)] += 1
 
 
-def count_indices(indices: np.ndarray, size: int) -> np.ndarray:
+def count_indices(indices: Values, size: int) -> np.ndarray:
     """How often each of -1 to `size - 1` occurs."""
     counts = np.zeros(size + 1, np.uint32)
-    _count(describe([indices])[0], len(indices), np.empty(_CODE_TILE, np.int32), counts)
+    if isinstance(indices, Tensor) and indices.is_cuda:
+        # A sort, because `bincount` took five times as long where most rows share a few values.
+        found, repeats = (part.cpu().numpy() for part in indices.unique(return_counts=True))
+        counts[found + 1] = repeats
+        return counts
+    lane = describe([indices.numpy() if isinstance(indices, Tensor) else indices])[0]
+    _count(lane, len(indices), np.empty(_CODE_TILE, np.int32), counts)
     return counts
 
 
-@kernel
-def _deal(turns: np.ndarray, piles: int, places: np.ndarray) -> None:
-    rows = len(places)
-    rounds, spare = rows // piles, rows % piles
-    for turn in range(len(turns)):
-        pile = turns[turn] if turn < rounds else 0
-        for row in range(turn * piles, min((turn + 1) * piles, rows)):
-            places[row] = pile * rounds + min(pile, spare) + turn
-            pile = pile + 1 if pile + 1 < piles else 0
-
-
-def dealt_places(rows: int, generator: np.random.Generator) -> np.ndarray:
-    """New places for the rows, which make each of `PILES` equal stretches a fair sample of them.
+def dealt_places(rows: int, generator: np.random.Generator, device: torch.device = HOST) -> Tensor:
+    """New int32 places for the rows, which make each of `PILES` equal stretches a fair sample of them.
 
     Rows are dealt like cards onto piles, each round from a random pile on. Unlike a full shuffle
     this writes to few places at once, and so costs little more than a plain copy.
     """
-    places = np.empty(rows, np.int32)
-    _deal(generator.integers(PILES, size=rows // PILES + 1), PILES, places)
-    return places
+    rounds, spare = divmod(rows, PILES)
+    turns = np.frombuffer(generator.bytes(rounds + 1), np.uint8) % PILES
+    turns[-1] = 0  # The spare rows go to the first piles, which have room for them.
+    piles = (np.arange(PILES)[:, None] + np.arange(PILES)) % PILES
+    starts = torch.from_numpy((piles * rounds + np.minimum(piles, spare)).astype(np.int32)).to(device)
+    places = starts.index_select(0, torch.from_numpy(turns).to(device).int())
+    return places.add_(torch.arange(rounds + 1, dtype=torch.int32, device=device)[:, None]).view(-1)[:rows]

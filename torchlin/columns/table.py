@@ -1,7 +1,7 @@
 """Any input, as named columns. This is the one place that knows the input types."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -11,12 +11,18 @@ import pandas as pd
 import pyarrow as pa
 import torch
 from scipy import sparse
+from torch import Tensor
 
-from torchlin.columns.lanes import readable
+from torchlin.card import HOST, works_in_place
+from torchlin.columns.lanes import Values, readable
 from torchlin.columns.levels import Levels, levels_of, to_arrow
 from torchlin.errors import InputError
 
 MAX_ROWS = 2**31 - 1
+_CARD_TYPES = {
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+}
 
 
 def _from_pandas(series: pd.Series) -> Any:
@@ -37,22 +43,62 @@ def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
+def _to_numpy(tensor: Tensor) -> Any:
+    tensor = tensor.detach().cpu()
+    tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+    if tensor.layout == torch.strided:
+        return tensor.numpy()
+    entries = tensor.to_sparse_coo().coalesce()
+    return sparse.coo_array((entries.values().numpy(), entries.indices().numpy()), shape=tensor.shape)
+
+
+def _card_of(tensors: list[Any], dimensions: int) -> torch.device:
+    """The card on which these tensors, all of one shape, can be read as they are; or else the host."""
+    usable = all(isinstance(t, Tensor) and works_in_place(t) and t.dtype in _CARD_TYPES for t in tensors)
+    if not usable or len({(t.device, t.shape) for t in tensors}) != 1 or tensors[0].dim() != dimensions:
+        return HOST
+    torch.cuda.current_stream(tensors[0].device).synchronize()  # Other threads read them, on other streams.
+    return tensors[0].device
+
+
+def _from_card(column: Tensor) -> Tensor:
+    return column.detach().float() if column.dtype in (torch.float16, torch.bfloat16) else column.detach()
+
+
+def _frame_of(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    arrays = {name: _to_numpy(c) if isinstance(c, Tensor) else c for name, c in columns.items()}
+    try:
+        return pd.DataFrame(arrays, copy=False)
+    except ValueError as error:
+        raise InputError(f"A dict must hold one-dimensional columns of one length: {error}.") from None
+
+
 class Table:
-    """A frame, Arrow table, array, tensor or sparse matrix. Columns are converted on demand.
+    """A frame, Arrow table, dict of columns, array, tensor or sparse matrix. Columns are converted on demand.
 
     Attributes:
         names: the columns' names as text. Where the input has none they are "0", "1", ...
         matrix: the input if it is a sparse matrix, and otherwise None.
+        device: where the columns are. On a card they, and `matrix`, are tensors.
     """
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, stay_on_card: bool = True) -> None:
+        self._input, self.device = data, HOST
+        if stay_on_card and isinstance(data, Mapping | Tensor):
+            self.device = (
+                _card_of(list(data.values()), 1) if isinstance(data, Mapping) else _card_of([data], 2)
+            )
+        if isinstance(data, Mapping) and self.device == HOST:
+            data = _frame_of(data)
         self.matrix: Any = None
         self.named = True
-        self._chosen: np.ndarray | None = None
+        self._chosen: Values = None
         self._columns: dict[str, Any] = {}
         self._levels: dict[str, Levels] = {}
         self._fetch: Callable[[int], Any]
-        if isinstance(data, pd.DataFrame):
+        if self.device != HOST:
+            data = self._from_tensors(data)
+        elif isinstance(data, pd.DataFrame):
             self.names = [str(name) for name in data.columns]
             self._fetch = lambda index: _from_pandas(data.iloc[:, index])
         elif isinstance(data, pa.Table | pa.RecordBatch) or (
@@ -73,16 +119,22 @@ class Table:
         if self.rows > MAX_ROWS:
             raise InputError(f"X has {self.rows:,} rows; the limit is {MAX_ROWS:,}.")
 
+    def _from_tensors(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            self.names, columns = [str(name) for name in data], list(data.values())
+            self._fetch = lambda index: _from_card(columns[index])
+            return columns[0][:, None].expand(-1, len(columns))
+        self.named = False
+        if data.layout == torch.strided:
+            self._fetch = lambda index: _from_card(data[:, index])
+        else:
+            self.matrix = matrix = data.detach().to_sparse_coo()
+            self._fetch = lambda index: _from_card(matrix.select(1, index).to_dense())
+        return data
+
     def _from_array(self, data: Any) -> Any:
-        if isinstance(data, torch.Tensor):
-            data = data.detach().cpu()
-            if data.layout != torch.strided:
-                entries = data.to_sparse_coo().coalesce()
-                data = sparse.coo_array(
-                    (entries.values().numpy(), entries.indices().numpy()), shape=data.shape
-                )
-            elif data.dtype == torch.bfloat16:
-                data = data.float()
+        if isinstance(data, Tensor):
+            data = _to_numpy(data)
         if isinstance(data, np.ma.MaskedArray):
             data = np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
         if not sparse.issparse(data):
@@ -93,7 +145,7 @@ class Table:
             )
         if data.ndim == 0 or data.dtype.names:
             raise InputError(
-                "X must be a frame, Arrow table, array, tensor or sparse matrix, held in memory."
+                "X must be a frame, Arrow table, dict, array, tensor or sparse matrix, held in memory."
             )
         if data.ndim != 2:
             raise InputError(
@@ -124,8 +176,25 @@ class Table:
     def _positions(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.names)}
 
-    def take(self, rows: np.ndarray) -> "Table":
+    @property
+    def cells(self) -> int:
+        """How many values the input stores."""
+        if self.matrix is None:
+            return int(self.rows * self.width)
+        return int(self.matrix.nnz if self.device == HOST else self.matrix._nnz())
+
+    def fresh(self) -> "Table":
+        """The same table with a cache of its own, so that its converted columns can be let go."""
+        return self._with()
+
+    def on_host(self) -> "Table":
+        """The whole input, read through NumPy."""
+        return self if self.device == HOST else Table(self._input, stay_on_card=False)
+
+    def take(self, rows: Values) -> "Table":
         """A table of these rows only. Errors still give a row's number in the input."""
+        rows = torch.as_tensor(rows, device=self.device)
+        rows = rows.numpy() if self.device == HOST else rows
         return self._with(rows=len(rows), _chosen=rows if self._chosen is None else self._chosen[rows])
 
     def renamed(self, names: list[str] | None) -> "Table":
@@ -167,8 +236,8 @@ class Table:
 
     def is_categorical(self, name: str) -> bool:
         column = self._column(name)
-        if isinstance(column, np.ndarray):
-            return column.dtype == bool and self.named
+        if isinstance(column, np.ndarray | Tensor):
+            return self.named and column.dtype == (torch.bool if isinstance(column, Tensor) else bool)
         if isinstance(column, pd.Categorical):
             return True
         return (
@@ -183,9 +252,11 @@ class Table:
                 raise InputError(f"Column {name!r} cannot be read as categories: {error}") from None
         return self._levels[name]
 
-    def numbers(self, name: str) -> np.ndarray:
+    def numbers(self, name: str) -> Values:
         """The column as numbers, with NaN where they are missing. Often a view of the input."""
         column = self._column(name)
+        if isinstance(column, Tensor):
+            return column.view(torch.uint8) if column.dtype == torch.bool else column
         if isinstance(column, pd.Categorical):
             column = to_arrow(np.asarray(column))
         if isinstance(column, np.ndarray):
@@ -215,7 +286,12 @@ class Table:
         return values
 
     def sparse_rows(self) -> Any:
-        """The whole table as a CSR matrix, each row's columns ascending and distinct."""
+        """The whole table as a CSR matrix (on a card, a COO tensor). A row's columns ascend and differ."""
+        if self.device != HOST:
+            whole = self.matrix
+            if whole is None:
+                return torch.stack([self.numbers(name) for name in self.names], 1).to_sparse_coo()
+            return (whole if self._chosen is None else whole.index_select(0, self._chosen)).coalesce()
         if self.matrix is None:
             return sparse.csr_array(np.column_stack([self.numbers(name) for name in self.names]))
         # The compiled loops trust these indices.
@@ -225,3 +301,7 @@ class Table:
             matrix = matrix.copy()
             matrix.sum_duplicates()
         return matrix
+
+
+def as_table(data: Any) -> Table:
+    return data if isinstance(data, Table) else Table(data)

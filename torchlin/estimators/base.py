@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +11,24 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from torchlin import nn
 from torchlin.batch import UNKNOWN
 from torchlin.columns import Column, Encoder
+from torchlin.columns.table import Table
 from torchlin.errors import InputError
 from torchlin.estimators import model_file
+from torchlin.estimators.placement import Placement, first_that_fits, for_scoring
+from torchlin.formulas.losses import predicted_classes
 from torchlin.kernels import choose_backend
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Undo any autocast that the caller is in."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -42,8 +54,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         early_stopping: stop when the validation loss has not fallen for `patience` epochs, and
             keep the weights that had the lowest.
         validation_fraction: the share of rows held out for that, if `fit` is given none.
-        device: "auto", "cpu" or "cuda".
-        backend: "auto", "numba" or "torch".
+        device: "cpu", "cuda" or "auto", which takes a card for CUDA tensors and for large tables.
+        backend: "auto", "numba", "triton" or "torch".
         random_state: seeds the order of rows.
         log_dir: if given, each fit writes TensorBoard events and a checkpoint to a new folder in it.
         verbose: whether to draw a progress bar on standard error.
@@ -117,14 +129,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """Train from nothing.
 
         Args:
-            X: a pandas or Polars frame, Arrow table, array, tensor or sparse matrix; (rows, columns).
+            X: a pandas or Polars frame, Arrow table, dict of columns, array, tensor or sparse matrix.
             y: (rows,) labels: text, whole numbers or booleans.
             sample_weight: (rows,); a weight of 2 equals a repeated row.
             validation: `(X, y)` or `(X, y, sample_weight)`, for the curves and early stopping.
         """
         from torchlin.estimators.fitting import fit  # Lightning is slow to import, and only this needs it.
 
-        with torch.no_grad():
+        with torch.no_grad(), _full_precision():
             self.__dict__.update(
                 fit(self.get_params(deep=False), self._loss_name(), X, y, sample_weight, validation)
             )
@@ -138,30 +150,40 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             )
         return self
 
+    def _from_scores(self, X: Any, finish: Callable[[Tensor], Tensor]) -> np.ndarray:
+        """`finish` of the float64 result of `decision_function`, computed where the rows are scored."""
+        check_is_fitted(self)
+
+        def score(placement: Placement, table: Table) -> np.ndarray:
+            try:
+                batch = self.encoder_.encode(table.fresh(), device=placement.device)
+            except InputError as error:
+                raise InputError(
+                    str(error).replace("but the model is", f"but {type(self).__name__} is")
+                ) from None
+            backend = choose_backend("torch" if self.backend == "torch" else "auto", placement.device)
+            scores = backend.scores(batch, self.module_.stacked().to(placement.device, torch.float32))
+            if not scores.sum(dtype=torch.float64).isfinite():
+                row = int((~scores.isfinite()).nonzero()[0, 0])
+                raise InputError(f"Row {row} has numbers so large that its score is not finite.")
+            return finish(scores.double().squeeze(1)).cpu().numpy()
+
+        table = Table(X)
+        with _full_precision():
+            return first_that_fits(for_scoring(self.device, table), table, score)
+
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores: (rows,) toward `classes_[1]` for two classes, and otherwise (rows, classes)."""
-        check_is_fitted(self)
-        try:
-            batch = self.encoder_.encode(X)
-        except InputError as error:
-            raise InputError(
-                str(error).replace("but the model is", f"but {type(self).__name__} is")
-            ) from None
-        w = self.module_.stacked().float()
-        backend = choose_backend("torch" if self.backend == "torch" else "auto", w.device)
-        scores = backend.scores(batch.to(w.device), w).cpu().numpy().astype(np.float64)
-        if not np.isfinite(scores).all():
-            row = np.isfinite(scores).all(1).argmin()
-            raise InputError(f"Row {row} has numbers so large that its score is not finite.")
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return self._from_scores(X, lambda scores: scores)
 
     def predict(self, X: Any) -> np.ndarray:
         """(rows,) labels."""
-        return self.labels_from_scores(self.decision_function(X))
+        best = self._from_scores(X, predicted_classes)
+        return self.classes_[best]
 
     def labels_from_scores(self, scores: np.ndarray) -> np.ndarray:
         """`predict`, given the result of `decision_function`."""
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+        return self.classes_[predicted_classes(torch.tensor(scores)).numpy()]
 
     def unseen_shares(self, X: Any) -> dict[str, float]:
         """For each categorical column, the share of rows whose level is unknown, and so adds nothing."""

@@ -10,14 +10,17 @@ import torch
 from sklearn.model_selection import train_test_split
 
 from torchlin.batch import UNKNOWN, Batch
+from torchlin.card import HOST
 from torchlin.columns import Encoder
 from torchlin.columns.labelled import Labelled
 from torchlin.columns.packing import dealt_places
+from torchlin.columns.table import Table
 from torchlin.errors import InputError
-from torchlin.estimators.parameters import checked_device, checked_settings, class_factors
+from torchlin.estimators.parameters import checked_settings, class_factors
+from torchlin.estimators.placement import Placement, first_that_fits, for_training
 from torchlin.formulas.losses import loss_named
-from torchlin.kernels import choose_backend
-from torchlin.solvers import SOLVERS, Problem
+from torchlin.kernels import Backend, Streamed, choose_backend
+from torchlin.solvers import SOLVERS, Problem, Settings
 from torchlin.training.driver import SolverModule, Steps
 from torchlin.training.trainer import fit_quietly
 
@@ -31,7 +34,10 @@ _STRONGEST = 1e25
 def _split(rows: Labelled, fraction: float, seed: int) -> tuple[Labelled, Labelled]:
     try:
         parts = train_test_split(
-            np.arange(len(rows.targets)), test_size=fraction, stratify=rows.targets, random_state=seed
+            np.arange(len(rows.targets)),
+            test_size=fraction,
+            stratify=rows.targets.cpu().numpy(),
+            random_state=seed,
         )
     except ValueError as error:
         raise InputError(
@@ -57,10 +63,34 @@ def fit(
     parameters: Mapping[str, Any], loss: str, X: Any, y: Any, sample_weight: Any, validation: Any
 ) -> dict[str, Any]:
     """Train, and return the estimator's fitted attributes."""
-    settings, device = checked_settings(parameters), checked_device(parameters["device"])
-    rows = Labelled.of(X, y, sample_weight)
+    settings, table = checked_settings(parameters), Table(X)
+    placements = for_training(parameters["device"], parameters["backend"], table, settings)
+
+    def attempt(placement: Placement, table: Table) -> dict[str, Any]:
+        # After a card has run out of memory, the CPU takes over with whatever back end it has.
+        chosen = {**parameters, "backend": "auto"} if placement.device != placements[0].device else parameters
+        return _fit_at(placement, chosen, settings, loss, (table, y, sample_weight), validation)
+
+    return first_that_fits(placements, table, attempt)
+
+
+def _backend_at(placement: Placement, name: str, dtype: torch.dtype) -> Backend:
+    backend = choose_backend(name, placement.device, dtype)
+    return backend if placement.home == placement.device else Streamed(backend, placement.device)
+
+
+def _fit_at(
+    placement: Placement,
+    parameters: Mapping[str, Any],
+    settings: Settings,
+    loss: str,
+    labelled: tuple[Table, Any, Any],
+    validation: Any,
+) -> dict[str, Any]:
+    home = placement.home
+    rows = Labelled.of(labelled[0].fresh(), *labelled[1:])
     rows.require_two_classes()
-    held_out = None if validation is None else Labelled.held_out(validation, rows.classes)
+    held_out = None if validation is None else Labelled.held_out(validation, rows.classes, home != HOST)
     if held_out is None and parameters["early_stopping"]:
         rows, held_out = _split(rows, parameters["validation_fraction"], settings.seed)
     totals = rows.class_totals()
@@ -93,13 +123,15 @@ def fit(
 
         encoder = Encoder(parameters["columns"], parameters["scale"]).fit(rows.table, rows.weights)
         auto = settings.solver == "auto"
-        places = dealt_places(len(rows.targets), np.random.default_rng(settings.seed)) if auto else None
-        data = rows.encode(encoder, factors / unit, places)
+        places = dealt_places(len(rows.targets), np.random.default_rng(settings.seed), home) if auto else None
+        data = rows.encode(encoder, factors / unit, places, home)
         backend = parameters["backend"] or "auto"
-        small = auto and backend != "numba" and (data.cells + len(data)) * (len(totals) - 1) <= _SMALL
+        small = (
+            auto and backend in ("auto", "torch") and (data.cells + len(data)) * (len(totals) - 1) <= _SMALL
+        )
         dtype = torch.float64 if small else torch.float32
         problem = Problem(
-            data=data.to(device, dtype),
+            data=data.to(home, dtype),
             class_totals=totals * factors / unit,
             peaks=encoder.units()[2],
             levels=encoder.levels,
@@ -107,9 +139,11 @@ def fit(
             loss=loss_named(loss, 1 if len(totals) == 2 else len(totals)),
             l2=strength * (1 - l1_ratio),
             l1=strength * l1_ratio,
-            backend=choose_backend(backend, device, dtype),
+            backend=_backend_at(placement, backend, dtype),
         )
-        watched = None if held_out is None else held_out.encode(encoder, factors / unit).to(device, dtype)
+        watched = (
+            None if held_out is None else held_out.encode(encoder, factors / unit, None, home).to(home, dtype)
+        )
         classes = rows.classes
         del rows, held_out, places, data  # Their copies of the input would otherwise last through training.
 
@@ -119,21 +153,21 @@ def fit(
         )
         # Lightning's objects refer to each other, and would keep the rows until the next garbage collection.
         stack.callback(module.release)
-        fit_quietly(module, Steps(module), device, solver.max_epochs, callbacks)
+        fit_quietly(module, Steps(module), solver.max_epochs, callbacks)
         module.settle()
         if log:
             log.finish(module)
     return {
         "classes_": classes,
         "encoder_": encoder,
-        "module_": module.model.cpu(),
+        "module_": module.model,
         "objective_": module.final_objective,
         "converged_": solver.converged,
         "stop_reason_": module.stop_reason,
         "n_iter_": len(module.history),
         "history_": module.history,
         "backend_": problem.backend.name,
-        "device_": str(device),
+        "device_": str(placement.device),
         "metadata_": {},
         "run_dir_": run_dir,
     }

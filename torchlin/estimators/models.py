@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from torchlin.columns import Column
 from torchlin.errors import InputError
@@ -13,8 +15,16 @@ from torchlin.estimators import model_file
 from torchlin.estimators.base import LinearClassifier
 
 
-def _both_classes(scores: np.ndarray) -> np.ndarray:
-    return np.column_stack([-scores, scores])
+def _both_classes(scores: Tensor) -> Tensor:
+    return torch.stack([-scores, scores], 1)
+
+
+def _probabilities(scores: Tensor) -> Tensor:
+    return _both_classes(scores).sigmoid_() if scores.dim() == 1 else scores.softmax(1)
+
+
+def _log_probabilities(scores: Tensor) -> Tensor:
+    return logsigmoid(_both_classes(scores)) if scores.dim() == 1 else scores.log_softmax(1)
 
 
 class LogisticRegression(LinearClassifier):
@@ -25,20 +35,15 @@ class LogisticRegression(LinearClassifier):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes) probabilities, in the order of `classes_`."""
-        return self.probabilities_from_scores(self.decision_function(X))
+        return self._from_scores(X, _probabilities)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Their logarithms, which stay finite where a probability rounds to zero."""
-        scores = self.decision_function(X)
-        return (
-            special.log_expit(_both_classes(scores))
-            if scores.ndim == 1
-            else special.log_softmax(scores, axis=1)
-        )
+        return self._from_scores(X, _log_probabilities)
 
     def probabilities_from_scores(self, scores: np.ndarray) -> np.ndarray:
         """`predict_proba`, given the result of `decision_function`."""
-        return special.expit(_both_classes(scores)) if scores.ndim == 1 else special.softmax(scores, axis=1)
+        return _probabilities(torch.tensor(scores)).numpy()
 
 
 class LinearSVM(LinearClassifier):

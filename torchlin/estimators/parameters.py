@@ -7,7 +7,6 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.utils import check_random_state
 
 from torchlin.columns.numeric import SCALES
@@ -93,20 +92,6 @@ def checked_settings(parameters: Mapping[str, Any]) -> Settings:
     if not isinstance(seed, Integral):
         seed = check_random_state(seed).randint(2**31)
     return Settings(**chosen, **counts, clip_norm=float(parameters["clip_norm"] or math.inf), seed=int(seed))
-
-
-def checked_device(name: Any) -> torch.device:
-    try:
-        device = torch.device("cpu" if name == "auto" else name)
-    except (RuntimeError, TypeError):
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise InputError(f"device must be 'auto', 'cpu', 'cuda' or such as 'cuda:1', not {name!r}.")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"device={name!r} was asked for, but torch sees {torch.cuda.device_count()} CUDA device(s)."
-        )
-    return device if device.type == "cuda" else torch.device("cpu")
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

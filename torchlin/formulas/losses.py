@@ -44,6 +44,11 @@ def signs(scores: Tensor, targets: Tensor) -> Tensor:
     return (targets[:, None] == classes).to(scores.dtype) * 2 - 1
 
 
+def predicted_classes(scores: Tensor) -> Tensor:
+    """The (rows,) best classes of (rows, classes) scores, or of (rows,) scores toward class 1."""
+    return (scores > 0).to(torch.uint8) if scores.dim() == 1 else scores.argmax(1)
+
+
 def _logistic(margin: Value) -> Value:
     # `where`, not `abs`: autograd gives `abs` a slope of 0 at 0, and a zero model would never move.
     wrong = margin < 0

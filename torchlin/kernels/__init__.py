@@ -1,21 +1,38 @@
 """Loops over rows. They know losses and weights, but no model."""
 
+from collections.abc import Callable
+
 import torch
 
+from torchlin.card import runs_triton
 from torchlin.errors import InputError
 from torchlin.kernels.base import SHARP, Backend, Rounding, Rule, Sums
 from torchlin.kernels.cpu import NumbaBackend
 from torchlin.kernels.reference import TorchBackend
+from torchlin.kernels.streamed import Streamed
 
-__all__ = ["BACKENDS", "SHARP", "Backend", "Rounding", "Rule", "Sums", "choose_backend"]
+__all__ = ["BACKENDS", "SHARP", "Backend", "Rounding", "Rule", "Streamed", "Sums", "choose_backend"]
 
-BACKENDS: dict[str, type[Backend]] = {"numba": NumbaBackend, "torch": TorchBackend}
+
+def _triton() -> Backend:
+    from torchlin.kernels.gpu.backend import TritonBackend  # Only CUDA builds of torch bring Triton.
+
+    return TritonBackend()
+
+
+BACKENDS: dict[str, Callable[[], Backend]] = {"numba": NumbaBackend, "torch": TorchBackend, "triton": _triton}
 
 
 def choose_backend(name: str, device: torch.device, dtype: torch.dtype = torch.float32) -> Backend:
-    """The back end of that name. "auto" is numba wherever it can run: on the CPU, in float32."""
+    """The back end of that name. "auto" is numba on the CPU and Triton on a card, where they can run."""
     if name == "auto":
-        name = "numba" if device.type == "cpu" and dtype == torch.float32 else "torch"
+        compiled = "numba" if device.type == "cpu" else "triton" if runs_triton(device) else "torch"
+        name = compiled if dtype == torch.float32 else "torch"
     if name == "numba" and device.type != "cpu":
-        raise InputError(f"backend='numba' runs only on the CPU; use backend='torch' on {device}.")
+        raise InputError(f"backend='numba' runs only on the CPU, not on {device}. Use backend='auto'.")
+    if name == "triton" and not runs_triton(device):
+        raise InputError(
+            "backend='triton' needs the triton package and a CUDA card of compute capability 8.0 or more, "
+            f"but this fit is on {device}. Use backend='auto'."
+        )
     return BACKENDS[name]()

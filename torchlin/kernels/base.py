@@ -103,9 +103,9 @@ class Backend(ABC):
         `rates` has one entry a step. With `squares`, the sums of squared gradients, this is Adagrad.
         """
         penalised = torch.ones_like(w[:, :1])
-        penalised[batch.numbers.shape[1]] = 0
+        penalised[batch.numbers.shape[1]].zero_()
         norms = []
-        for step, rate in enumerate(rates.tolist()):
+        for step, rate in enumerate(rates.to(w)):
             rows = batch[step * rule.batch_size : (step + 1) * rule.batch_size]
             gradient = self.gradient(rows, w, loss)[0].div_(len(rows) * rule.mean_weight)
             norms.append(torch.linalg.vector_norm(gradient))

@@ -11,12 +11,22 @@ from torchlin.formulas.losses import Loss, signs
 from torchlin.kernels.base import SHARP, Backend, Rounding, Sums
 
 # Rows are taken in blocks of about this many cells, which bounds the temporaries.
-_BLOCK_CELLS = 1 << 22
+_BLOCK_CELLS, _CARD_BLOCK_CELLS = 1 << 22, 1 << 25
 
 
 def linear(batch: Batch, dense: Tensor, intercept: Tensor, table: Tensor) -> Tensor:
     """(rows, outputs) scores from the three parts of the weights, differentiable by autograd."""
-    scores = torch.addmm(intercept, batch.numbers, dense)
+    return _with_table(torch.addmm(intercept, batch.numbers, dense), batch, table)
+
+
+def _times(left: Tensor, right: Tensor) -> Tensor:
+    """A product that keeps float32's digits even if the caller has let torch use TF32."""
+    if left.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        return (left.double() @ right.double()).to(left.dtype)
+    return left @ right
+
+
+def _with_table(scores: Tensor, batch: Batch, table: Tensor) -> Tensor:
     if batch.codes.numel():
         scores = scores + embedding_bag(batch.codes, table, mode="sum", padding_idx=UNKNOWN)
     if batch.ragged:
@@ -28,10 +38,17 @@ def linear(batch: Batch, dense: Tensor, intercept: Tensor, table: Tensor) -> Ten
 
 
 def _blocks(batch: Batch, cells: int) -> Iterator[tuple[slice, Batch]]:
-    size = max(1, len(batch) * _BLOCK_CELLS // max(cells, 1))
+    size = max(
+        1, len(batch) * (_CARD_BLOCK_CELLS if batch.numbers.is_cuda else _BLOCK_CELLS) // max(cells, 1)
+    )
     for start in range(0, len(batch), size):
         rows = slice(start, start + size)
         yield rows, batch if size >= len(batch) else batch[rows]
+
+
+def _spread(batch: Batch, outputs: int) -> int:
+    """The cells that a pass holds: the numbers, and for each output a value by row and by code."""
+    return batch.numbers.numel() + (batch.cells - batch.numbers.numel() + len(batch)) * outputs
 
 
 def _weighted(batch: Batch, values: Tensor) -> Tensor:
@@ -43,14 +60,14 @@ def _add_transposed(total: Tensor, batch: Batch, values: Tensor, squared: bool =
     values = _weighted(batch, values)
     width = batch.numbers.shape[1]
     table = total[width + 1 :]
-    total[:width].addmm_((batch.numbers.square() if squared else batch.numbers).T, values)
+    total[:width] += _times((batch.numbers.square() if squared else batch.numbers).T, values)
     total[width] += values.sum(0)
     if batch.codes.numel():
         _add_rows(table, batch.codes.flatten(), values.repeat_interleave(batch.codes.shape[1], dim=0))
     if batch.ragged:
         entries = batch.ragged.values.square() if squared else batch.ragged.values
         _add_rows(table, batch.ragged.codes, values[batch.ragged.owners()] * entries[:, None])
-    table[UNKNOWN] = 0
+    table[UNKNOWN].zero_()
 
 
 def _add_rows(table: Tensor, codes: Tensor, values: Tensor) -> None:
@@ -69,7 +86,7 @@ class TorchBackend(Backend):
 
     def scores(self, batch: Batch, w: Tensor) -> Tensor:
         width = batch.numbers.shape[1]
-        return linear(batch, w[:width], w[width], w[width + 1 :])
+        return _with_table(_times(batch.numbers, w[:width]).add_(w[width]), batch, w[width + 1 :])
 
     def gradient(
         self,
@@ -83,7 +100,7 @@ class TorchBackend(Backend):
     ) -> tuple[Tensor, Sums]:
         total = torch.zeros_like(w)
         sums = w.new_zeros((3, w.shape[1]), dtype=torch.float64)
-        for rows, block in _blocks(batch, batch.cells * w.shape[1]):
+        for rows, block in _blocks(batch, _spread(batch, w.shape[1])):
             assert block.targets is not None
             scores = self.scores(block, w)
             sign = signs(scores, block.targets)
@@ -109,7 +126,7 @@ class TorchBackend(Backend):
         self, batch: Batch, v: Tensor, loss: Loss, sharpness: float, slopes: Tensor
     ) -> Tensor:
         total = torch.zeros_like(v)
-        for rows, block in _blocks(batch, batch.cells * v.shape[1]):
+        for rows, block in _blocks(batch, _spread(batch, v.shape[1])):
             change = self.scores(block, v)
             if loss.coupled:
                 assert block.targets is not None
@@ -125,7 +142,7 @@ class TorchBackend(Backend):
         self, batch: Batch, features: int, loss: Loss, sharpness: float, slopes: Tensor
     ) -> Tensor:
         total = slopes.new_zeros((features, slopes.shape[1]))
-        for rows, block in _blocks(batch, batch.cells * slopes.shape[1]):
+        for rows, block in _blocks(batch, _spread(batch, slopes.shape[1])):
             _add_transposed(total, block, loss.curvature(slopes[rows].abs(), sharpness), squared=True)
         return total
 

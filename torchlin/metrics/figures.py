@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -49,11 +50,13 @@ def roc_curve(
     named = _COLOURS // 2 if crowded else len(curves)
     lines, labels = [], []
     for area, curve in curves[:named]:
-        lines += axes.plot(curve.false_positive_rate, curve.true_positive_rate, zorder=3)
+        lines += axes.plot(curve.false_positive_rate.numpy(), curve.true_positive_rate.numpy(), zorder=3)
         labels.append(f"{_drawable(class_names[curve.positive])} (AUC {area:.3f})")
     if crowded:
         for _, curve in curves[named:]:
-            (grey,) = axes.plot(curve.false_positive_rate, curve.true_positive_rate, color="0.8", lw=0.6)
+            (grey,) = axes.plot(
+                curve.false_positive_rate.numpy(), curve.true_positive_rate.numpy(), color="0.8", lw=0.6
+            )
         lines.append(grey)
         labels.append(f"{len(curves) - named} better classes")
     _legend(axes, lines, labels, "lower right")
@@ -120,6 +123,10 @@ def _drawable(name: object) -> str:
 def _thinned(curve: RocCurve) -> RocCurve:
     """Keep points evenly spaced along the curve: it has one per row, far more than there are pixels."""
     travelled = curve.false_positive_rate + curve.true_positive_rate
-    after = np.searchsorted(travelled, np.linspace(0, travelled[-1], _CURVE_POINTS))
-    kept = np.union1d(after, np.maximum(after - 1, 0))  # both ends of a long step, so corners stay sharp
-    return RocCurve(curve.positive, curve.false_positive_rate[kept], curve.true_positive_rate[kept])
+    marks = torch.linspace(0, 2, _CURVE_POINTS, dtype=travelled.dtype, device=travelled.device)
+    after = torch.searchsorted(travelled, marks).clamp_(max=len(travelled) - 1)
+    # Both ends of a long step, so that corners stay sharp.
+    kept = torch.cat([after, (after - 1).clamp_(min=0)]).unique()
+    return RocCurve(
+        curve.positive, curve.false_positive_rate[kept].cpu(), curve.true_positive_rate[kept].cpu()
+    )

@@ -1,6 +1,8 @@
 """The few numbers that sum up a classifier."""
 
 import numpy as np
+from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from torchlin.metrics.scored import ScoredRows, Values
 
@@ -31,9 +33,10 @@ def summarise(
     return summary
 
 
-def _log_loss(rows: ScoredRows, log_odds: np.ndarray) -> float:
+def _log_loss(rows: ScoredRows, log_odds: Tensor) -> float:
     if rows.binary:
         toward_truth = log_odds[:, 0] * (2 * rows.targets - 1)
     else:
-        toward_truth = np.take_along_axis(log_odds, rows.targets[:, None], axis=1)[:, 0]
-    return float(np.average(np.logaddexp(0, -toward_truth), weights=rows.weights))
+        toward_truth = log_odds.gather(1, rows.targets[:, None])[:, 0]
+    losses = -logsigmoid(toward_truth)
+    return float(losses.mean() if rows.weights is None else losses @ rows.weights / rows.weights.sum())

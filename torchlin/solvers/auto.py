@@ -2,10 +2,12 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from torchlin.batch import PILES
-from torchlin.solvers.base import Problem, Report, Settings, Solver
+from torchlin.formulas.updates import clip_factor
+from torchlin.solvers.base import Problem, Report, Settings, Solver, column_dots
 from torchlin.solvers.curvature import Hessian, Sketch
 from torchlin.solvers.line_search import line_search
 from torchlin.solvers.minibatch import MiniBatchSteps
@@ -25,6 +27,8 @@ _SAMPLE_ROWS = 50_000
 _MARGIN = 2.0
 # How much the rounding of kinks narrows after a pass, and after an easy run of full-batch steps.
 _PASS_SHARPENING, _STEP_SHARPENING, _EASY_STEPS = 1.75, 2.0, 4
+# Steps that must in turn find the gap small, if rows keep starting or ceasing to pull.
+_CONFIRMATIONS = 3
 # With no penalty, separable rows have no optimum to measure a gap from. This mean loss counts as none.
 _ZERO = 1e-12
 
@@ -69,11 +73,12 @@ class AutoSolver(Solver):
         # How many times more a Newton solve promises than the passes' preconditioner alone.
         self._understatement = 1.0 if smoothed.kinked else 2.0
         self._pass_gap = self._best = math.inf
-        self._slow_passes = self._idle_epochs = 0
+        self._slow_passes = self._idle_epochs = self._close_steps = 0
         # What each full-batch step has gained since the kinks were centred, and whether to centre them again.
         self._falls: list[float] = []
         self._solved = False
         self._reused: Preconditioner | None = None
+        self._sketched_pulling: int | None = None
         self._credit = self._sketched_at = self._curvature = 0.0
 
     def begin_epoch(self) -> int:
@@ -126,14 +131,14 @@ class AutoSolver(Solver):
         self._answer = self._answer or self._smoothed.answer(self._point)
         return self._answer
 
-    def _clip(self, loss_gradient: Tensor) -> tuple[float, float]:
+    def _clip(self, loss_gradient: Tensor) -> tuple[Tensor, Tensor]:
         """The mean loss's gradient norm, with large columns at unit scale, and the factor that clips it.
 
         The factor shortens the whole step. Clipping the loss's part alone would move the optimum.
         """
         scaled = loss_gradient if self._units is None else loss_gradient * self._units
-        norm = math.sqrt(self.problem.dot(scaled, scaled).sum()) / self.problem.total_weight
-        return norm, self.settings.clip_norm / norm if norm > self.settings.clip_norm else 1.0
+        norm = column_dots(scaled, scaled).sum(dtype=torch.float64).sqrt_() / self.problem.total_weight
+        return norm, clip_factor(norm, self.settings.clip_norm)
 
     def _within_tol(self, objective: float, point: Point, left: float) -> bool:
         """Whether `objective` is close enough, if the quadratic model at `point` has `left` to give."""
@@ -152,7 +157,7 @@ class AutoSolver(Solver):
         newton = newton_direction(hessian, self._preconditioner_for(hessian), start.gradient, would_stop)
         self._credit -= newton.iterations
         norm, factor = self._clip(start.loss_gradient)
-        self._point = point = line_search(smoothed, start, newton.direction, factor)
+        self._point = point = line_search(smoothed, start, newton.direction, float(factor))
         fell = float(start.values.sum() - point.values.sum())
         self._falls.append(fell)
         # Rows that are about to lose their curvature make the model promise too little. That
@@ -160,14 +165,29 @@ class AutoSolver(Solver):
         lately = min(sum(self._falls[len(self._falls) * 2 // 3 :]), 100 * newton.promised)
         left = max(newton.promised, fell, lately / _MARGIN)
         self.w, self._lower = point.w, smoothed.lower_bound(start, _MARGIN * left)
-        self._sure = self._within_tol(point.objective, start, left + newton.hidden)
+        close = self._within_tol(point.objective, start, left + newton.hidden)
+        # A row that has ceased to pull still pins its direction in the preconditioner, which then
+        # hides what that direction has left to give. So look again, with a new one.
+        self._close_steps = self._close_steps + 1 if close else 0
+        self._sure = close and (
+            self._pulling_rows() == self._sketched_pulling or self._close_steps >= _CONFIRMATIONS
+        )
+        if close and not self._sure:
+            self._credit = 0
         # The rounded problem need be solved only as well as its centres are placed.
         enough = max(point.drift, self.tol * point.objective / 10)
         self._solved = smoothed.kinked and (_MARGIN * left < enough or not fell > 0)
         return Report(len(self.problem.data), 1, factor < 1, norm)
 
+    def _pulling_rows(self) -> int | None:
+        """How many slopes are not zero; or None if they are too many for one to pin a direction."""
+        if self._smoothed.kinked:
+            return None
+        count = int(self._smoothed.slopes.count_nonzero())
+        return count if count < 10 * self.w.numel() else None
+
     def _preconditioner_for(self, hessian: Hessian) -> Preconditioner:
-        """The last one serves again until its solves have cost as much as a new one, or the objective halves."""
+        """The last one serves until its solves have cost as much as a new one, or the objective halves."""
         fresh = self._credit > 0 and self.objective > self._sketched_at / 2
         if self._reused is not None and fresh and not self._smoothed.kinked:
             self._reused.age()
@@ -178,6 +198,7 @@ class AutoSolver(Solver):
             sketch.cost - 4,
             self.objective,
         )
+        self._sketched_pulling = self._pulling_rows()
         self._curvature = float(sketch.diagonal[self.problem.intercept].mean())
         return self._reused
 

@@ -104,9 +104,10 @@ class Report(NamedTuple):
 
     rows: int
     #: How many updates it made, how many of them were clipped, and the sum of their gradients' norms.
+    #: The last two are left where they were computed, so that the host need not wait for a card.
     updates: int
-    clipped: int
-    norms: float
+    clipped: Tensor
+    norms: Tensor
 
 
 class Solver(ABC):

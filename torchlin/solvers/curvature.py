@@ -11,6 +11,8 @@ from torchlin.solvers.base import Problem
 
 # Numbers are nearly always correlated, so up to this many are all in the head.
 _MOST_NUMBERS = 1024
+# On an H100 and 45M rows of clicks, a head of 2,060 took 0.37 s in all, 1,024 took 0.29 and 400 took 0.64.
+_MOST_ON_A_CARD = 1024
 # The heads of all outputs together hold at most this many entries (256 MB).
 _MOST_ENTRIES = 2**25
 # Rows to draw for each feature of the head. Fifty get every direction within about 30%.
@@ -146,6 +148,7 @@ class Sketch:
 def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
     # Factoring costs size**3, which should stay near the cost of a pass.
     size = max(256, int((5 * problem.data.cells) ** (1 / 3)))
+    size = min(size, _MOST_ON_A_CARD) if diagonal.is_cuda else size
     # A part of the numbers helps little, so if they do not all fit the head stays small.
     size = max(size, problem.intercept + size // 2) if problem.intercept <= _MOST_NUMBERS else 256
     size = min(size, int((_MOST_ENTRIES / problem.outputs) ** 0.5))

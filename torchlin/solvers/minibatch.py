@@ -64,7 +64,7 @@ class MiniBatchSteps:
             return change.mul_(scale), len(batch)
         return torch.add(anchor.loss_gradient, change, alpha=scale, out=change), len(batch)
 
-    def move(self, index: int, w: Tensor, loss_gradient: Tensor, factor: float) -> None:
+    def move(self, index: int, w: Tensor, loss_gradient: Tensor, factor: Tensor) -> None:
         """Step `w`, by `factor` of the full length. The rate falls through a pass, to average out noise."""
         step = self.preconditioner.solve(self._smoothed.add_penalty_gradient(loss_gradient, w))
         progress, steepest = index / self.count, float(self._steepest.max())
@@ -72,14 +72,14 @@ class MiniBatchSteps:
             # Under an exact preconditioner a rate of 1 / t averages the batches' own optima, which
             # alone can reach the tolerance. The less exact it is, the later that should set in.
             settled = max(index + 1 - _WARM_UP * self.count, 1)
-            factor *= min(1, 2 * (1 - progress), steepest**3 / settled)
+            schedule = min(1, 2 * (1 - progress), steepest**3 / settled)
         else:
             # Nesterov's momentum makes up for the small rate that steep directions force.
             momentum = min(0.7, 1 - 1 / steepest)
             torch.add(step, self._velocity, alpha=momentum, out=self._velocity)
             step.add_(self._velocity, alpha=momentum)
-            factor *= 1 - 0.9 * progress
-        w.addcmul_(step, w.new_tensor(1 / self._steepest), value=-factor)
+            schedule = 1 - 0.9 * progress
+        w.addcmul_(step, self._rates * factor, value=-schedule)
 
     def _rows(self, batch: int) -> slice:
         rows = len(self._problem.data)
@@ -106,6 +106,7 @@ class MiniBatchSteps:
         lump = self.sketch.row_curvature * max(self.count, hessian.scale)
         self.preconditioner = Preconditioner(self.sketch, smoothed.sizes.peak_squares * lump)
         self._steepest = np.maximum(self._largest_eigenvalues(), 1)
+        self._rates = self._velocity.new_tensor(1 / self._steepest)
 
     def _largest_eigenvalues(self) -> np.ndarray:
         """Of one batch's preconditioned Hessian, by power iteration from the last answer."""

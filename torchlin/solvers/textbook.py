@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch import Generator
 
 from torchlin.errors import TrainingError
 from torchlin.kernels import Rule
@@ -11,6 +12,8 @@ from torchlin.solvers.base import Problem, Report, Settings, Solver
 _DEFAULT_RATES = {"sgd": 0.05, "adagrad": 0.1}
 # One call runs about this many rows: enough to hide its cost, few enough to stay in cache.
 _ROWS_PER_CALL = 16_384
+# On a card a call is one graph, of at most this many steps and cells.
+_STEPS_PER_GRAPH, _CELLS_PER_GRAPH = 128, 1 << 25
 
 
 class TextbookSolver(Solver):
@@ -39,7 +42,11 @@ class TextbookSolver(Solver):
         )
         steps_per_epoch = math.ceil(rows / size)
         self.max_epochs = settings.max_epochs or min(max(50_000 // steps_per_epoch, 100), 1000)
-        self._rows_per_call = size * max(1, max(_ROWS_PER_CALL, problem.features // 8) // size)
+        if self.w.is_cuda:
+            steps = min(_STEPS_PER_GRAPH, _CELLS_PER_GRAPH * steps_per_epoch // max(problem.data.cells, 1))
+        else:
+            steps = max(_ROWS_PER_CALL, problem.features // 8) // size
+        self._rows_per_call = size * max(1, steps)
 
     def _default_batch_size(self) -> int:
         problem = self.problem
@@ -50,8 +57,11 @@ class TextbookSolver(Solver):
 
     def begin_epoch(self) -> int:
         data = self.problem.data
-        if self.settings.shuffle:
-            self._order = torch.from_numpy(self.generator.permutation(len(data))).to(data.numbers.device)
+        if self.settings.shuffle and self.w.is_cuda:
+            generator = Generator(self.w.device).manual_seed(int(self.generator.integers(2**62)))
+            self._order = torch.randperm(len(data), generator=generator, device=self.w.device)
+        elif self.settings.shuffle:
+            self._order = torch.from_numpy(self.generator.permutation(len(data)))
         return math.ceil(len(data) / self._rows_per_call)
 
     def step(self, index: int) -> Report:
@@ -59,14 +69,14 @@ class TextbookSolver(Solver):
         rows = slice(index * self._rows_per_call, (index + 1) * self._rows_per_call)
         batch = problem.data[rows if self._order is None else self._order[rows]]
         count = math.ceil(len(batch) / rule.batch_size)
-        times = torch.arange(self._updates + 1, self._updates + count + 1, dtype=torch.float64)
+        times = torch.arange(1, count + 1, dtype=torch.float64, device=self.w.device) + self._updates
         if settings.solver == "pegasos":
             rates = 1 / (rule.l2 * times)
         else:
             rates = torch.full_like(times, settings.learning_rate or _DEFAULT_RATES[settings.solver])
         norms = problem.backend.descend(batch, self.w, problem.loss, rule, rates, self._squares)
         self._updates += count
-        return Report(len(batch), count, int((norms > rule.clip_norm).sum()), float(norms.sum()))
+        return Report(len(batch), count, (norms > rule.clip_norm).sum(), norms.sum())
 
     def end_epoch(self) -> None:
         settings = self.settings

@@ -38,6 +38,8 @@ class SolverModule(ClassifierModule):
         history: one record for each epoch.
     """
 
+    report: Report
+
     def __init__(
         self, solver: Solver, loss: str, validation: Batch | None, patience: int | None, unit: float
     ) -> None:
@@ -48,7 +50,6 @@ class SolverModule(ClassifierModule):
         super().__init__(*sizes, loss, strength / total, l1_ratio, unit * total / len(problem.data))
         self.automatic_optimization = False
         self.solver, self.validation = solver, validation
-        self.report = Report(0, 0, 0, 0.0)
         self.history: list[dict[str, Any]] = []
         self._patience, self._unit = patience, unit
         self._best: tuple[float, int, Tensor] | None = None

@@ -44,8 +44,8 @@ def new_run_folder(log_dir: str | os.PathLike[str]) -> Path:
 class _Totals:
     rows: int = 0
     updates: int = 0
-    clipped: int = 0
-    norms: float = 0.0
+    clipped: Any = 0
+    norms: Any = 0.0
     began: float = 0.0
 
 
@@ -81,7 +81,7 @@ class RunLog(Callback):
         self._rows += report.rows
         since.rows += report.rows
         since.updates += report.updates
-        since.clipped += report.clipped
+        since.clipped = since.clipped + report.clipped
         since.norms += report.norms
         if self._step >= _SPACING * self._logged_step and module.solver.w.isfinite().all():
             self._log_point(module)
@@ -90,8 +90,8 @@ class RunLog(Callback):
         since, solver = self._since, module.solver
         scalars = {}
         if since.updates:
-            scalars["solver/gradient_norm"] = since.norms / since.updates
-            scalars["solver/clipped_share"] = since.clipped / since.updates
+            scalars["solver/gradient_norm"] = float(since.norms) / since.updates
+            scalars["solver/clipped_share"] = float(since.clipped) / since.updates
             scalars["solver/rows_per_second"] = since.rows / (time.perf_counter() - since.began)
         if solver.gap is not None and np.isfinite(solver.gap):
             scalars["solver/estimated_gap"] = solver.gap

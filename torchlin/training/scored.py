@@ -18,8 +18,8 @@ class Scored(NamedTuple):
     @classmethod
     def of(cls, scores: Tensor, batch: Batch) -> "Scored":
         assert batch.targets is not None
-        weights = None if batch.weights is None else batch.weights.float().cpu()
-        return cls(batch.targets.cpu(), scores.float().cpu(), weights)
+        weights = None if batch.weights is None else batch.weights.float()
+        return cls(batch.targets, scores.float(), weights)
 
     @classmethod
     def joined(cls, parts: list["Scored"]) -> "Scored":

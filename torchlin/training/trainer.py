@@ -16,6 +16,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.trainer.connectors import callback_connector
 
 from torchlin.atomic import replacing
 
@@ -32,6 +33,13 @@ _fitting: ContextVar[bool] = ContextVar("fitting", default=False)
 for _name in list(logging.root.manager.loggerDict):
     if _name.startswith("lightning"):
         logging.getLogger(_name).addFilter(lambda record: not _fitting.get())
+
+# Each new Trainer searches every installed package for callbacks to attach. That took 12 ms, most of a
+# small fit, and such callbacks have no place in a solver's loop. Lightning has no switch for it.
+if _plugged_in := getattr(callback_connector, "_load_external_callbacks", None):
+    vars(callback_connector)["_load_external_callbacks"] = lambda group: (
+        [] if _fitting.get() else _plugged_in(group)
+    )
 
 
 class _OneProcess(LightningEnvironment):
@@ -64,11 +72,7 @@ class _CallersSignals(Callback):
 
 
 def fit_quietly(
-    module: LightningModule,
-    steps: Iterable[Any],
-    device: torch.device,
-    epochs: int,
-    callbacks: list[Callback],
+    module: LightningModule, steps: Iterable[Any], epochs: int, callbacks: list[Callback]
 ) -> None:
     signals = _CallersSignals()
     token = _fitting.set(True)
@@ -76,8 +80,10 @@ def fit_quietly(
     warnings.filterwarnings("ignore", "|".join(_NEEDLESS_WARNINGS), module=r"lightning\.")
     try:
         trainer = Trainer(
-            accelerator=device.type,
-            devices=1 if device.index is None else [device.index],
+            # The solver has already placed its tensors. The CUDA accelerator would only change the
+            # caller's current card, and empty its memory cache.
+            accelerator="cpu",
+            devices=1,
             plugins=[_OneProcess(), _AtomicCheckpoints()],
             callbacks=[signals, *callbacks],
             max_epochs=epochs,

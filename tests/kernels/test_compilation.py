@@ -1,0 +1,20 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("architecture", ["80", "90"])
+def test_kernels_compile_without_a_card(architecture):
+    """In a process of its own, because Triton chooses its interpreter as it is imported."""
+    program = Path(__file__).with_name("compile_for_cards.py")
+    settings = {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(sys.path)}
+    run = subprocess.run(
+        [sys.executable, program, architecture], env=os.environ | settings, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    assert Counter(run.stdout.split()) == {"sweep": 18, "_accumulate": 2, "_pack": 3}

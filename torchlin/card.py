@@ -1,0 +1,80 @@
+"""What the rest of the package needs to know of CUDA cards."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+from itertools import chain
+from typing import Any, TypeVar
+
+import torch
+
+HOST = torch.device("cpu")
+# Triton's matrix instructions begin with Ampere.
+_OLDEST = (8, 0)
+#: Rows go from the host to a card in blocks of about this many cells (64 MB).
+BLOCK_CELLS = 1 << 24
+
+T = TypeVar("T")
+
+
+@cache
+def runs_triton(device: torch.device) -> bool:
+    """Whether Triton kernels can be launched on tensors that are held there."""
+    if find_spec("triton") is None:
+        return False
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= _OLDEST
+    from triton import knobs
+
+    return bool(knobs.runtime.interpret)
+
+
+def works_in_place(tensor: torch.Tensor) -> bool:
+    """Whether an input tensor is read where it lies, and not through NumPy."""
+    return tensor.is_cuda and runs_triton(tensor.device)
+
+
+@cache
+def multiprocessors(device: torch.device) -> int:
+    """How many the card has. Triton's interpreter counts as one."""
+    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 1
+
+
+def launch(
+    kernel: Any, grid: tuple[int, ...], device: torch.device, *arguments: Any, **constants: Any
+) -> None:
+    """Run a Triton kernel on `device`. Left alone, it would run on the current card."""
+    with torch.cuda.device(device if device.type == "cuda" else -1):
+        kernel[grid](*arguments, **constants)
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only torch's allocator has an error class for it. The driver, Triton and cuBLAS say it in words."""
+    return bool(re.search("out of memory|ALLOC_FAILED|cublasCreate|cusolverDnCreate", str(error)))
+
+
+class Uploads:
+    """Copies blocks to a card through pinned memory, on a stream of their own."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._stream = device, torch.cuda.Stream(device)
+
+    def send(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Begin a copy. Only `ahead` makes it safe to use."""
+        with torch.cuda.stream(self._stream):
+            sent = tensor.pin_memory().to(self._device, non_blocking=True)
+        sent.record_stream(torch.cuda.current_stream(self._device))
+        return sent
+
+    def ahead(self, blocks: Iterator[T]) -> Iterator[T]:
+        """Yield blocks that call `send` as they are made. The next is under way while each is used."""
+        working = torch.cuda.current_stream(self._device)
+        waiting, used = None, working.record_event()
+        for block in chain(blocks, [None]):
+            if waiting is not None:
+                yield waiting
+            # The host must not run further ahead, or blocks would pile up on the card.
+            used.synchronize()
+            waiting, used = block, working.record_event()
+            working.wait_stream(self._stream)
