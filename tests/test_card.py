@@ -51,6 +51,20 @@ def test_a_fit_through_triton_reaches_the_optimum(card, table, loss, classes, l1
     assert -1e-6 < gap < (1e-3 if loss == "hinge" else 1e-4)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_many_rare_levels_take_the_steps_of_the_cpu(card, table, classes):
+    X, y = table(5000, classes)
+    X = X.assign(user=np.random.default_rng(0).zipf(1.2, 5000) % 900, item=np.arange(5000) % 400)
+    columns = [*COLUMNS, Categorical("user"), Categorical("item", range(300))]
+    model, expected = (
+        LogisticRegression(columns=columns, backend="torch", device=device).fit(X, y)
+        for device in (card, "cpu")
+    )
+    objectives = ([record["objective"] for record in each.history_][:2] for each in (model, expected))
+    np.testing.assert_allclose(*objectives, rtol=1e-4)
+    assert model.objective_ == pytest.approx(expected.objective_, rel=1e-4)
+
+
 @pytest.mark.parametrize("rows", [300, 12_000])
 def test_the_torch_back_end_reaches_the_optimum(card, table, rows):
     X, y = table(rows, 3)

@@ -202,9 +202,9 @@ def dealt_places(rows: int, generator: np.random.Generator, device: torch.device
     this writes to few places at once, and so costs little more than a plain copy.
     """
     rounds, spare = divmod(rows, PILES)
-    turns = np.frombuffer(generator.bytes(rounds + 1), np.uint8) % PILES
+    turns = generator.bit_generator.random_raw(rounds // 8 + 1).view(np.uint8)[: rounds + 1]
     turns[-1] = 0  # The spare rows go to the first piles, which have room for them.
     piles = (np.arange(PILES)[:, None] + np.arange(PILES)) % PILES
     starts = torch.from_numpy((piles * rounds + np.minimum(piles, spare)).astype(np.int32)).to(device)
-    places = starts.index_select(0, torch.from_numpy(turns).to(device).int())
+    places = starts.index_select(0, torch.from_numpy(turns).to(device).int() % PILES)
     return places.add_(torch.arange(rounds + 1, dtype=torch.int32, device=device)[:, None]).view(-1)[:rows]

@@ -59,6 +59,16 @@ class Problem:
     def total_weight(self) -> float:
         return float(self.class_totals.sum())
 
+    @cached_property
+    def span_layout(self) -> tuple[Tensor, Tensor]:
+        """(2, spans): the code before each span and its last; and each code's span from 1, or else 0."""
+        device = self.data.numbers.device
+        ends = torch.tensor([(span.start - 1, span.stop - 1) for span in self.spans], device=device).T
+        owners = torch.zeros(1 + self.levels, dtype=torch.int32, device=device)
+        for index, span in enumerate(self.spans):
+            owners[span.start : span.stop].fill_(index + 1)
+        return ends, owners
+
     def zeros(self) -> Tensor:
         return self.data.numbers.new_zeros((self.features, self.outputs))
 

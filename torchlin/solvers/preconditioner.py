@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchlin.solvers.base import column_dots
 from torchlin.solvers.curvature import Sketch
@@ -68,9 +69,20 @@ class Preconditioner:
         problem = self._problem
         if self._means is not None and problem.spans and not problem.l1:
             table = w[problem.intercept + 1 :]
-            columns = [table[span.start : span.stop] for span in problem.spans]
-            means = [levels.mean(0) for levels in columns]
+            w[problem.intercept] += self._centred(table).sum(0)
+        return w
+
+    def _centred(self, table: Tensor) -> Tensor:
+        """Take each span's mean off its levels, and return the (spans, outputs) means."""
+        if not table.is_cuda:
+            columns = [table[span.start : span.stop] for span in self._problem.spans]
+            means = torch.stack([levels.mean(0) for levels in columns])
             for levels, mean in zip(columns, means, strict=True):
                 levels.sub_(mean)
-            w[problem.intercept] += torch.stack(means).sum(0)
-        return w
+            return means
+        # Two launches for each column would take as long as a product with the Hessian.
+        ends, owners = self._problem.span_layout
+        running = table.T.flatten().cumsum(0, dtype=torch.float64).view(-1, len(table)).T
+        means = (running[ends].diff(dim=0)[0] / ends.diff(dim=0).T).to(table.dtype)
+        table.sub_(pad(means, (0, 0, 1, 0)).index_select(0, owners))
+        return means

@@ -17,8 +17,8 @@ from torchlin.kernels.reference import TorchBackend
 
 _WARPS_PER_MULTIPROCESSOR = 32
 # Atomic additions to one cache line wait for each other, so programs share out several copies of the
-# result. On an H100, a pass over 45M rows of clicks took 41 ms with one copy, 22 with 4 and 15.5 with 32.
-_MOST_COPIES, _COPIED_CELLS = 64, 1 << 25
+# result. On an H100, a pass over 45M rows of clicks took 41 ms with one copy and 14 with 16.
+_MOST_COPIES, _COPIED_CELLS = 64, 20_000_000
 _SAMPLE_ROWS = 4096
 
 

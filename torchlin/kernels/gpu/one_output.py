@@ -120,7 +120,8 @@ def one_output(
                     matches = rank[:, None, :] == ranks[None, :, None]
                     common_sums += tl.sum(tl.where(matches, values[:, None, None], 0.0), 0)
                     rest = tl.where(rank.to(tl.uint32) < COMMON, 0, levels)
-                _add_to(total_table, rest, values[:, None])
+                # Neighbouring threads then hold one column, whose codes often share a cache line.
+                _add_to(total_table, tl.trans(rest), values[None, :])
             if RAGGED:
                 done = 0
                 while done < longest:

@@ -92,7 +92,7 @@ class Tile(NamedTuple):
     maxnreg: int | None = None
 
 
-# On an H100, a pass over 45M rows of clicks took 32 ms with none, 20 with 8, 15.5 with 16 and 16.4 with 32.
+# Levels summed in registers. On an H100, 16 halve the time of a pass over clicks, and 32 gain no more.
 _COMMON = 16
 
 
