@@ -19,7 +19,8 @@ import torchlin
 from torchlin import InputError, LogisticRegression
 from torchlin.columns import Categorical, Hashed, Numeric
 from torchlin.estimators import placement
-from torchlin.kernels import streamed
+from torchlin.formulas.losses import LOGISTIC
+from torchlin.kernels import BACKENDS, streamed
 from torchlin.metrics import figures, summarise
 from torchlin.solvers import AutoSolver, TextbookSolver
 
@@ -103,6 +104,7 @@ def test_a_matrix_on_the_card_gives_the_model_of_the_host(card, layout):
     model = LogisticRegression(tol=1e-8).fit(there, torch.tensor(y, device=card))
     assert model.device_ == "cuda:0"
     assert model.classes_.dtype == bool
+    assert model.score(there, torch.tensor(y, device=card)) == np.mean(model.predict(there) == y)
     np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-3)
     np.testing.assert_allclose(
         model.decision_function(there), X @ model.coef_[0] + model.intercept_, atol=1e-5
@@ -207,6 +209,39 @@ def test_running_out_of_memory_moves_the_run(card, table, monkeypatch, failures,
         frame.astype({"shop": "category", "colour": "Int8"}).astype({"colour": "category"}), y
     )
     assert reference.gap(model, "logistic") < 1e-4
+
+
+def test_tensors_leave_a_full_card_without_more_work_on_it(card, monkeypatch):
+    def full(*arguments, **options):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    data = torch.arange(600.0, device=card).view(200, 3) % 7
+    monkeypatch.setattr("torchlin.columns.labelled.distinct_on_card", full)
+    monkeypatch.setattr("torchlin.card.BLOCK_CELLS", 30)
+    model = LogisticRegression().fit(data[:, :2], data[:, 2] > 3, data[:, 0])
+    assert model.backend_ == "torch, streamed"
+    data = data.cpu().numpy()
+    expected = LogisticRegression().fit(data[:, :2], data[:, 2] > 3, data[:, 0])
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_values_that_are_not_finite_stay_inside_the_result(card, monkeypatch, outputs):
+    spare = []
+
+    def with_room_behind(self, shape, **options):
+        memory = self.new_full((int(np.prod(shape)) + 200,), 0, **options)
+        spare.append(memory[-200:])
+        return memory[:-200].view(shape)
+
+    codes = torch.arange(9, dtype=torch.int32)[:, None] % 3 + 1
+    batch = torchlin.Batch(torch.ones(9, 2), codes, None, codes[:, 0] % 2).to(card)
+    monkeypatch.setattr(torch.Tensor, "new_zeros", with_room_behind)
+    gradient, _ = BACKENDS["triton"]().gradient(
+        batch, torch.full((7, outputs), torch.nan, device=card), LOGISTIC
+    )
+    assert gradient[-1].isnan().all()
+    assert not torch.cat(spare).any()
 
 
 def test_other_errors_are_not_taken_for_a_lack_of_memory(card, table, monkeypatch):

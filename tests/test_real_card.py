@@ -76,3 +76,16 @@ def test_your_own_trainer(table):
     trainer.fit(torchlin.ClassifierModule.for_data(data), data)
     best = torchlin.LogisticRegression().fit(X, y).score(X, y)
     assert trainer.callback_metrics["validation/accuracy"] == pytest.approx(best, abs=0.02)
+
+
+def test_a_caller_who_asked_for_determinism_can_still_fit(tmp_path):
+    X = {"level": torch.randint(3000, (60_000,), device="cuda"), "x": torch.randn(60_000, device="cuda")}
+    y, weights = X["x"] > torch.randn_like(X["x"]), torch.rand_like(X["x"])
+    columns = [torchlin.columns.Categorical("level"), torchlin.columns.Numeric("x")]
+    expected = torchlin.LogisticRegression(columns=columns).fit(X, y, weights)
+    torch.use_deterministic_algorithms(True)
+    try:
+        model = torchlin.LogisticRegression(columns=columns, log_dir=tmp_path).fit(X, y, weights)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert model.objective_ == pytest.approx(expected.objective_, rel=1e-4)

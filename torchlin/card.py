@@ -54,6 +54,26 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     return bool(re.search("out of memory|ALLOC_FAILED|cublasCreate|cusolverDnCreate", str(error)))
 
 
+def download(tensor: torch.Tensor) -> torch.Tensor:
+    """`tensor.cpu()` with little room on the card, where torch would first copy the whole of a view."""
+    if not tensor.is_cuda or tensor.layout != torch.strided or tensor.is_contiguous():
+        return tensor.cpu()
+    out = torch.empty(tensor.shape, dtype=tensor.dtype)
+    rows = max(1, BLOCK_CELLS * len(tensor) // tensor.numel())
+    for target, source in zip(out.split(rows), tensor.split(rows), strict=True):
+        target.copy_(source)
+    return out
+
+
+def weighted_counts(indices: torch.Tensor, weights: torch.Tensor | None, size: int) -> torch.Tensor:
+    """`torch.bincount`, which on a card refuses weights if the caller has asked for determinism."""
+    if weights is None or not indices.is_cuda:
+        return torch.bincount(indices, weights, size)
+    copies = max(1, 4096 // size)  # Additions to one place would wait for each other.
+    places = torch.arange(len(indices), device=indices.device) % copies * size + indices
+    return weights.new_zeros(copies * size).index_add_(0, places, weights).view(copies, size).sum(0)
+
+
 class Uploads:
     """Copies blocks to a card through pinned memory, on a stream of their own."""
 

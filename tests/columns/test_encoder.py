@@ -176,3 +176,19 @@ def test_unusable_input_is_refused_plainly():
         encoded(sparse.csr_array([[1e20]]))
     with pytest.raises(TypeError, match="Column 'a'"):
         encoded(pd.DataFrame({"a": [1, {}]}))
+
+
+@pytest.mark.parametrize("make", [sparse.dok_array, sparse.lil_array, sparse.coo_array])
+def test_every_sparse_format_is_a_sparse_matrix(make):
+    matrix = make(np.array([[0.0, 2.0], [3.0, 0.0]]))
+    ragged = Encoder().fit(matrix).encode(matrix).ragged
+    assert (ragged.codes.tolist(), ragged.values.tolist()) == ([2, 1], [2, 3])
+
+
+def test_a_dict_of_columns_is_a_frame():
+    columns = {"x": torch.tensor([1.0, 3.0]), "city": ["Oslo", "Rome"]}
+    encoder = Encoder().fit(columns)
+    assert encoder.feature_names().tolist() == ["x", "city=Oslo", "city=Rome"]
+    assert encoder.encode(columns).numbers.tolist() == [[-1], [1]]
+    with pytest.raises(InputError, match="columns of one length"):
+        encoder.encode({**columns, "city": ["Oslo"]})

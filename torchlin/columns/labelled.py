@@ -12,25 +12,23 @@ from sklearn.utils.validation import column_or_1d
 from torch import Tensor
 
 from torchlin.batch import Batch
+from torchlin.card import HOST, weighted_counts
 from torchlin.columns.encoder import Encoder
 from torchlin.columns.lanes import Values
 from torchlin.columns.levels import distinct_on_card
 from torchlin.columns.packing import count_indices
-from torchlin.columns.table import Table, as_table
+from torchlin.columns.table import Table, as_table, to_numpy
 from torchlin.errors import InputError
 
 MAX_CLASSES = 10_000
 
 
-def _vector(values: Any) -> Any:
+def _vector(values: Any, table: Table) -> Any:
+    """A tensor stays on a card only if the table does."""
     if isinstance(values, Tensor):
-        values = values.detach()
-        values = values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
-        return (
-            values
-            if values.is_cuda and values.dim() == 1 and not values.is_complex()
-            else values.cpu().numpy()
-        )
+        if table.device == HOST or not values.is_cuda or values.dim() != 1 or values.is_complex():
+            return to_numpy(values)
+        return values.detach().float() if values.dtype in (torch.float16, torch.bfloat16) else values.detach()
     if hasattr(values, "to_arrow"):
         values = values.to_arrow()
     return values.to_pandas() if isinstance(values, pa.Array | pa.ChunkedArray | pa.Table) else values
@@ -53,7 +51,7 @@ def _factorize(y: Any, table: Table) -> tuple[np.ndarray, Tensor]:
     """The sorted distinct labels, and each row's position among them."""
     if y is None:
         raise InputError("Training requires y to be passed, but the target y is None.")
-    y = _vector(y)
+    y = _vector(y, table)
     if not isinstance(y, pd.Series | pd.Categorical | Tensor):
         # NumPy would turn the NaN in a list of texts into "nan".
         y = np.asarray(y, object if isinstance(y, Sequence) else None)
@@ -92,7 +90,7 @@ def _factorize(y: Any, table: Table) -> tuple[np.ndarray, Tensor]:
 def _checked_weights(values: Any, table: Table) -> Tensor | None:
     if values is None:
         return None
-    values = _vector(values)
+    values = _vector(values, table)
     weights = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float64))
     if weights.shape != (table.rows,):
         raise InputError(f"sample_weight has shape {tuple(weights.shape)}, but X has {table.rows} rows.")
@@ -154,7 +152,7 @@ class Labelled:
     def class_totals(self) -> np.ndarray:
         if self.weights is None:
             return count_indices(self.targets, len(self.classes))[1:].astype(np.float64)
-        return torch.bincount(self.targets, self.weights, len(self.classes)).cpu().numpy()
+        return weighted_counts(self.targets, self.weights, len(self.classes)).cpu().numpy()
 
     def require_two_classes(self) -> None:
         if len(self.classes) < 2:

@@ -13,7 +13,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchlin.card import HOST, works_in_place
+from torchlin.card import HOST, download, works_in_place
 from torchlin.columns.lanes import Values, readable
 from torchlin.columns.levels import Levels, levels_of, to_arrow
 from torchlin.errors import InputError
@@ -43,8 +43,9 @@ def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
-def _to_numpy(tensor: Tensor) -> Any:
-    tensor = tensor.detach().cpu()
+def to_numpy(tensor: Tensor) -> Any:
+    """An array or, if the tensor is sparse, a SciPy matrix."""
+    tensor = download(tensor.detach())
     tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
     if tensor.layout == torch.strided:
         return tensor.numpy()
@@ -66,7 +67,7 @@ def _from_card(column: Tensor) -> Tensor:
 
 
 def _frame_of(columns: Mapping[Any, Any]) -> pd.DataFrame:
-    arrays = {name: _to_numpy(c) if isinstance(c, Tensor) else c for name, c in columns.items()}
+    arrays = {name: to_numpy(c) if isinstance(c, Tensor) else c for name, c in columns.items()}
     try:
         return pd.DataFrame(arrays, copy=False)
     except ValueError as error:
@@ -84,11 +85,10 @@ class Table:
 
     def __init__(self, data: Any, stay_on_card: bool = True) -> None:
         self._input, self.device = data, HOST
-        if stay_on_card and isinstance(data, Mapping | Tensor):
-            self.device = (
-                _card_of(list(data.values()), 1) if isinstance(data, Mapping) else _card_of([data], 2)
-            )
-        if isinstance(data, Mapping) and self.device == HOST:
+        by_name = isinstance(data, Mapping) and not sparse.issparse(data)  # A DOK matrix is a dict.
+        if stay_on_card and (by_name or isinstance(data, Tensor)):
+            self.device = _card_of(list(data.values()), 1) if by_name else _card_of([data], 2)
+        if by_name and self.device == HOST:
             data = _frame_of(data)
         self.matrix: Any = None
         self.named = True
@@ -128,13 +128,13 @@ class Table:
         if data.layout == torch.strided:
             self._fetch = lambda index: _from_card(data[:, index])
         else:
-            self.matrix = matrix = data.detach().to_sparse_coo()
-            self._fetch = lambda index: _from_card(matrix.select(1, index).to_dense())
+            self.matrix = matrix = data.detach()
+            self._fetch = lambda index: _from_card(matrix.to_sparse_coo().select(1, index).to_dense())
         return data
 
     def _from_array(self, data: Any) -> Any:
         if isinstance(data, Tensor):
-            data = _to_numpy(data)
+            data = to_numpy(data)
         if isinstance(data, np.ma.MaskedArray):
             data = np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
         if not sparse.issparse(data):
@@ -188,8 +188,11 @@ class Table:
         return self._with()
 
     def on_host(self) -> "Table":
-        """The whole input, read through NumPy."""
-        return self if self.device == HOST else Table(self._input, stay_on_card=False)
+        """The same rows, read through NumPy."""
+        if self.device == HOST:
+            return self
+        table = Table(self._input, stay_on_card=False)
+        return table if self._chosen is None else table.take(self._chosen)
 
     def take(self, rows: Values) -> "Table":
         """A table of these rows only. Errors still give a row's number in the input."""
@@ -288,9 +291,9 @@ class Table:
     def sparse_rows(self) -> Any:
         """The whole table as a CSR matrix (on a card, a COO tensor). A row's columns ascend and differ."""
         if self.device != HOST:
-            whole = self.matrix
-            if whole is None:
+            if self.matrix is None:
                 return torch.stack([self.numbers(name) for name in self.names], 1).to_sparse_coo()
+            whole = self.matrix.to_sparse_coo()
             return (whole if self._chosen is None else whole.index_select(0, self._chosen)).coalesce()
         if self.matrix is None:
             return sparse.csr_array(np.column_stack([self.numbers(name) for name in self.names]))

@@ -16,7 +16,7 @@ from torch import Tensor
 from torchlin import nn
 from torchlin.batch import UNKNOWN
 from torchlin.columns import Column, Encoder
-from torchlin.columns.table import Table
+from torchlin.columns.table import Table, to_numpy
 from torchlin.errors import InputError
 from torchlin.estimators import model_file
 from torchlin.estimators.placement import Placement, first_that_fits, for_scoring
@@ -181,9 +181,16 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         best = self._from_scores(X, predicted_classes)
         return self.classes_[best]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        on_host = (
+            to_numpy(values) if isinstance(values, Tensor) else values for values in (y, sample_weight)
+        )
+        return float(super().score(X, *on_host))
+
     def labels_from_scores(self, scores: np.ndarray) -> np.ndarray:
         """`predict`, given the result of `decision_function`."""
-        return self.classes_[predicted_classes(torch.tensor(scores)).numpy()]
+        return self.classes_[predicted_classes(torch.from_numpy(np.array(scores))).numpy()]
 
     def unseen_shares(self, X: Any) -> dict[str, float]:
         """For each categorical column, the share of rows whose level is unknown, and so adds nothing."""

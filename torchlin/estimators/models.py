@@ -43,7 +43,7 @@ class LogisticRegression(LinearClassifier):
 
     def probabilities_from_scores(self, scores: np.ndarray) -> np.ndarray:
         """`predict_proba`, given the result of `decision_function`."""
-        return _probabilities(torch.tensor(scores)).numpy()
+        return _probabilities(torch.from_numpy(np.array(scores, np.float64))).numpy()
 
 
 class LinearSVM(LinearClassifier):

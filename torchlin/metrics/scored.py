@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torchmetrics.functional.classification import binary_roc, multiclass_confusion_matrix
 
+from torchlin.card import weighted_counts
 from torchlin.formulas.losses import predicted_classes
 
 Values: TypeAlias = ArrayLike | Tensor
@@ -43,7 +44,7 @@ class ScoredRows:
         self.weights = None if weights is None else _tensor(weights).to(self.scores)
         self.binary = self.scores.shape[1] == 1
         self.n_classes = 2 if self.binary else self.scores.shape[1]
-        self.class_totals = torch.bincount(self.targets, self.weights, self.n_classes).cpu().numpy()
+        self.class_totals = weighted_counts(self.targets, self.weights, self.n_classes).cpu().numpy()
 
     def confusion(self) -> np.ndarray:
         """The total weight (K, K) of each true class, down, and predicted class, across."""
@@ -54,7 +55,7 @@ class ScoredRows:
         if self.weights is None:
             counts = multiclass_confusion_matrix(predicted, self.targets, size, validate_args=False)
         else:
-            counts = torch.bincount(self.targets * size + predicted, self.weights, size**2).view(size, size)
+            counts = weighted_counts(self.targets * size + predicted, self.weights, size**2).view(size, size)
         return counts.cpu().numpy()
 
     def log_odds(self) -> Tensor:
@@ -91,8 +92,10 @@ class ScoredRows:
 
 
 def _tensor(values: Values) -> Tensor:
+    if isinstance(values, Tensor):  # Other accelerators, such as Apple's, lack float64.
+        return values.detach() if values.is_cuda else values.detach().cpu()
     # A copy, because torch warns about read-only arrays, and Arrow and pandas hand those out.
-    return values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float64))
+    return torch.from_numpy(np.array(values, np.float64))
 
 
 def _into_unit_interval(values: Tensor) -> Tensor:

@@ -25,9 +25,9 @@ def _weights_of(
 def _add_to(
     total: tl.tensor, features: tl.tensor, live: tl.tensor, outputs: tl.tensor, values: tl.tensor
 ) -> None:
-    places = features.to(tl.int64)[:, None] * outputs + tl.arange(0, values.shape[1])[None, :]
-    # Values past the last output are zero.
-    tl.atomic_add(total + places, values, mask=live[:, None] & (values != 0), sem="relaxed")
+    output = tl.arange(0, values.shape[1])[None, :]
+    places = features.to(tl.int64)[:, None] * outputs + output
+    tl.atomic_add(total + places, values, live[:, None] & (output < outputs) & (values != 0), sem="relaxed")
 
 
 @triton.jit
@@ -55,6 +55,7 @@ def many_outputs(
     total: tl.tensor,
     sums: tl.tensor,
     common: tl.tensor,
+    features: tl.tensor,
     outputs: tl.tensor,
     TASK: tl.constexpr,
     VALUE: tl.constexpr,
@@ -137,7 +138,8 @@ def many_outputs(
                         favourites = tl.load(common + column) + tl.arange(0, COMMON)
                         matches = favourites[:, None] == levels[None, :]
                         products = _times(matches.to(tl.float32), values)
-                        _add_to(total_table, favourites, favourites != 0, outputs, products)
+                        known = (favourites != 0) & (favourites < features - width - 1)
+                        _add_to(total_table, favourites, known, outputs, products)
                         rest &= (levels - tl.load(common + column)).to(tl.uint32) >= COMMON
                     _add_to(total_table, levels, rest, outputs, values)
             if RAGGED:

@@ -73,7 +73,7 @@ def sweep(
         )
     else:
         many_outputs(
-            data, ragged, plan, w, total, sums, common, outputs,
+            data, ragged, plan, w, total, sums, common, features, outputs,
             TASK, VALUE, PULL, CURVATURE, KINKED, COUPLED, RAGGED, ROWS, NUMBERS, COLUMNS, COMMON,
             OUTPUTS,
         )
