@@ -29,6 +29,7 @@ TABLES = {
     "clicks": (data.clicks, 45_000_000, [("logistic", 0.1, 1e-4), ("hinge", 0.03, 1e-3)]),
     "dense": (data.dense, 50_000_000, [("logistic", 1.0, 1e-4)]),
 }
+TESTS = ["tests/test_real_card.py", "tests/test_card.py", "tests/kernels"]
 DEVICE = torch.device("cuda")
 
 
@@ -106,7 +107,7 @@ def main() -> int:
         return 2
     if not options.no_tests:
         workers = str(min(8, os.cpu_count() or 1))
-        command = [sys.executable, "-m", "pytest", "-q", "-n", workers, "-m", "cuda or triton"]
+        command = [sys.executable, "-m", "pytest", "-q", "-n", workers, "-m", "cuda or triton", *TESTS]
         if subprocess.run(
             command, cwd=Path(__file__).parents[1], env=os.environ | {"OMP_NUM_THREADS": "2"}
         ).returncode:

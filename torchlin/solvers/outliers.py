@@ -17,13 +17,22 @@ _ROWS = 1000
 _INFLATED = 100
 
 
+def _medians(values: Tensor) -> Tensor:
+    """Of each column, without its NaNs."""
+    if not values.is_cuda:
+        return values.nanmedian(0).values
+    # There `nanmedian` is refused if the caller has asked torch for determinism.
+    middles = ((~values.isnan()).sum(0, keepdim=True) - 1).clamp_(min=0) // 2
+    return values.sort(0).values.gather(0, middles)[0]
+
+
 class OutlierGuard:
     def __init__(self, problem: Problem, sample: Batch, sizes: Sizes) -> None:
         self._problem = problem
         numbers = sample.numbers[:: max(1, len(sample) // _ROWS)]
-        medians = numbers.median(0).values
+        medians = _medians(numbers)
         distances = (numbers - medians).abs_()
-        usual = distances.masked_fill_(distances == 0, torch.nan).nanmedian(0).values.square_()
+        usual = _medians(distances.masked_fill_(distances == 0, torch.nan)).square_()
         if ragged := sample[: 10 * _ROWS].ragged:
             # The table's usual values are geometric means, as a median of each would need a sort.
             logs, counts = usual.new_zeros((2, 1 + problem.levels))
