@@ -74,7 +74,7 @@ def _run(func, args, kwargs):
         if name == "pin_memory":
             return args[0]
         kwargs = {key: value for key, value in kwargs.items() if key != "pin_memory"}
-        asked = None if name == "device" else _destination(name, args, leaves)
+        asked = None if name in ("device", "_parse_to") else _destination(name, args, leaves)
         if not (there or asked):
             return func(*args, **kwargs)
         if there:

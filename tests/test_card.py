@@ -16,7 +16,7 @@ from benchmarks.reference import Reference
 from scipy import sparse
 
 import torchlin
-from torchlin import InputError, LogisticRegression
+from torchlin import RBFSVM, InputError, LogisticRegression
 from torchlin.columns import Categorical, Hashed, Numeric
 from torchlin.estimators import placement
 from torchlin.formulas.losses import LOGISTIC
@@ -71,6 +71,40 @@ def test_the_torch_back_end_reaches_the_optimum(card, table, rows):
     X, y = table(rows, 3)
     model = LogisticRegression(device="cuda", backend="torch").fit(X, y)
     assert Reference(X, y).gap(model, "logistic") < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (2, {"cache_size": 0, "batch_size": 150}),
+        (3, {"probability": True, "backend": "torch"}),
+        (3, {"feature_map": "fourier"}),
+        (2, {"solver": "sgd", "shuffle": False, "max_epochs": 2}),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_rbf_svm_is_that_of_the_cpu(card, table, monkeypatch, classes, options):
+    monkeypatch.setattr("torchlin.estimators.svm._FEW_VALUES", 0)
+    X, y = table(300, classes)
+    frame, tensors = as_tensors(X, card)
+    make = partial(RBFSVM, columns=[*COLUMNS[:3], Hashed("shop", 9)], n_components=40, tol=1e-6, **options)
+    model, expected = make(backend=options.get("backend", "triton")).fit(tensors, y), make().fit(frame, y)
+    assert model.device_ == "cuda:0"
+    assert not any(tensor.is_cuda for tensor in model.module_.state_dict().values())
+    np.testing.assert_allclose(model.decision_function(tensors), expected.decision_function(frame), atol=2e-2)
+
+
+def test_an_rbf_svm_is_streamed_too(card, table, monkeypatch):
+    X, y = table(2000)
+    expected = RBFSVM(n_components=40).fit(X, y)
+    first = placement.first_that_fits
+    monkeypatch.setattr(
+        "torchlin.estimators.fitting.first_that_fits", lambda all, *rest: first(all[1:], *rest)
+    )
+    model = RBFSVM(n_components=40, device=card, backend="torch").fit(X, y)
+    assert model.backend_ == "torch, streamed"
+    assert model.objective_ == pytest.approx(expected.objective_, rel=1e-3)
 
 
 def test_tensors_train_and_score_where_they_are(card, table):

@@ -11,11 +11,12 @@ from torchlin.errors import InputError, TrainingError
 if TYPE_CHECKING:
     from torchlin import columns, nn
     from torchlin.batch import Batch
-    from torchlin.estimators import LinearSVM, LogisticRegression, load
+    from torchlin.estimators import RBFSVM, LinearSVM, LogisticRegression, load
     from torchlin.training import ClassifierModule, TableDataModule
 
 __version__ = "0.1.0"
 __all__ = [
+    "RBFSVM",
     "Batch",
     "ClassifierModule",
     "InputError",
@@ -33,6 +34,7 @@ _HOMES = {
     "ClassifierModule": "training",
     "LinearSVM": "estimators",
     "LogisticRegression": "estimators",
+    "RBFSVM": "estimators",
     "TableDataModule": "training",
     "load": "estimators",
 }

@@ -101,4 +101,4 @@ class Batch:
 
     def _map(self, change: Callable[[Tensor], Tensor], ragged: Ragged | None) -> "Batch":
         targets, weights = (None if part is None else change(part) for part in (self.targets, self.weights))
-        return Batch(change(self.numbers), change(self.codes), ragged, targets, weights)
+        return type(self)(change(self.numbers), change(self.codes), ragged, targets, weights)

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from itertools import chain
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 HOST = torch.device("cpu")
@@ -52,6 +53,13 @@ def launch(
 def is_out_of_memory(error: RuntimeError) -> bool:
     """Only torch's allocator has an error class for it. The driver, Triton and cuBLAS say it in words."""
     return bool(re.search("out of memory|ALLOC_FAILED|cublasCreate|cusolverDnCreate", str(error)))
+
+
+def empty(shape: tuple[int, int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """On the host the memory is NumPy's, which asks for huge pages and so faults far less often."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+    return torch.empty(shape, dtype=dtype, device=device)
 
 
 def download(tensor: torch.Tensor) -> torch.Tensor:

@@ -13,20 +13,33 @@ from sklearn.datasets import load_svmlight_file
 
 Dataset = tuple[Any, np.ndarray]
 
-_ADULT = (
-    "age workclass fnlwgt education education_num marital_status occupation relationship race sex "
-    "capital_gain capital_loss hours_per_week native_country income"
-)
+ADULT_COLUMNS = [
+    "age",
+    "workclass",
+    "fnlwgt",
+    "education",
+    "education_num",
+    "marital_status",
+    "occupation",
+    "relationship",
+    "race",
+    "sex",
+    "capital_gain",
+    "capital_loss",
+    "hours_per_week",
+    "native_country",
+    "income",
+]
 
 
-def _path(name: str) -> Path:
+def data_path(name: str) -> Path:
     if "TORCHLIN_DATA" not in os.environ:
         raise FileNotFoundError(f"Set TORCHLIN_DATA to the folder that holds {name}.")
     return Path(os.environ["TORCHLIN_DATA"], name)
 
 
 def _table(name: str, target: str, drop: tuple[str, ...] = (), **options: Any) -> Dataset:
-    frame = pd.read_csv(_path(name), **options).drop(columns=list(drop))
+    frame = pd.read_csv(data_path(name), **options).drop(columns=list(drop))
     labels = np.array(frame.pop(target).tolist())
     return frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category")), labels
 
@@ -44,7 +57,7 @@ def _flights() -> Dataset:
 
 
 def _faces() -> Dataset:
-    content = loadmat(_path("faces_cbcl/faces_cbcl_19x19.mat"))
+    content = loadmat(data_path("faces_cbcl/faces_cbcl_19x19.mat"))
     return pd.DataFrame(content["Data"]).add_prefix("pixel"), content["Labels"].ravel().astype(int)
 
 
@@ -114,11 +127,11 @@ REAL: dict[str, Callable[[], Dataset]] = {
         "adult/adult.data",
         "income",
         ("fnlwgt",),
-        names=_ADULT.split(),
+        names=ADULT_COLUMNS,
         skipinitialspace=True,
         na_values="?",
     ),
-    "a9a": lambda: load_svmlight_file(str(_path("a9a/a9a.gz"))),
+    "a9a": lambda: load_svmlight_file(str(data_path("a9a/a9a.gz"))),
     "bank": partial(_table, "bank_marketing/bank-additional-full.csv.gz", "y", ("duration",), sep=";"),
     "credit": partial(
         _table,

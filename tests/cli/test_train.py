@@ -74,6 +74,18 @@ def test_every_estimator_parameter_is_a_flag():
     assert set(torchlin.LinearSVM().get_params()) | set(torchlin.LogisticRegression().get_params()) <= flags
 
 
+def test_a_calibrated_rbf_svm_trains_predicts_and_repeats_from_its_config(train, run):
+    flags = "--model rbf-svm --gamma 0.25 --n-components 50 --feature-map fourier --probability --json"
+    report = train(flags).report
+    model = torchlin.load(report["model"])
+    assert (model.gamma_, model.n_components_, model.feature_map) == (0.25, 50, "fourier")
+    assert report["metrics"]["validation"]["log_loss"] < 0.6
+    assert run("predict --data rows.csv --out scores.csv", report["model"]).status == 0
+    assert Path("scores.csv").read_text().splitlines()[0].replace('"', "") == "prediction,p_bad,p_good"
+    again = run("train --json --verbose 0 --config", Path(report["run_dir"], "config.yaml")).report
+    assert again["metrics"] == report["metrics"]
+
+
 def test_flags_reach_the_estimator(train):
     result = train(
         "--model svm --loss hinge --solver pegasos --alpha 0.1 --batch-size 8 --max-epochs 2 --project "
@@ -146,6 +158,10 @@ def test_a_bad_config(run, text, message):
         ("--rows 5", "--dataset clicks"),
         ("--validation 20", "a share from 0"),
         ("--loss hinge", "svm only"),
+        ("--model svm --gamma 1", "--gamma applies to --model rbf-svm only"),
+        ("--model rbf-svm --gamma wide", "a number, scale or auto"),
+        ("--model rbf-svm --n-components many", "n_components must"),
+        ("--model svm --validation 0 --group plan --probability", "needs validation rows"),
         ("--C -1", "C must"),
         ("--clip-norm lots", "a number or none"),
         ("--class-weight ugly=2", "The classes are 'bad', 'good'"),

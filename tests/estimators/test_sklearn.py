@@ -12,11 +12,23 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from torchlin import LinearSVM, LogisticRegression, columns
+from torchlin import RBFSVM, LinearSVM, LogisticRegression, columns
 
 
-@parametrize_with_checks([LogisticRegression(), LinearSVM(), LinearSVM(loss="hinge")])
+@parametrize_with_checks([LogisticRegression(), LinearSVM(), LinearSVM(loss="hinge"), RBFSVM()])
 def test_conventions(estimator, check):
+    check(estimator)
+
+
+@parametrize_with_checks(
+    [LinearSVM(probability=True), RBFSVM(probability=True)],
+    expected_failed_checks=lambda estimator: {
+        "check_sample_weight_equivalence_on_dense_data": "A repeated row falls into several folds.",
+        "check_sample_weight_equivalence_on_sparse_data": "A repeated row falls into several folds.",
+        "check_class_weight_classifiers": "Calibration restores the base rate that class weights shift.",
+    },
+)
+def test_conventions_with_probabilities(estimator, check):
     check(estimator)
 
 

@@ -9,9 +9,10 @@ import typer
 
 from torchlin.cli.config import load_defaults
 
-ModelName = StrEnum("ModelName", ["logreg", "svm"])
+ModelName = StrEnum("ModelName", ["logreg", "svm", "rbf-svm"])
 DatasetName = StrEnum("DatasetName", ["breast-cancer", "digits", "clicks", "census"])
 Loss = StrEnum("Loss", ["squared_hinge", "hinge"])
+FeatureMap = StrEnum("FeatureMap", ["nystroem", "fourier"])
 Scale = StrEnum("Scale", ["standard", "minmax", "none"])
 Solver = StrEnum("Solver", ["auto", "sgd", "adagrad", "pegasos"])
 Backend = StrEnum("Backend", ["auto", "numba", "triton", "torch"])
@@ -26,7 +27,7 @@ def _panel(title: str) -> Any:
 
 _data, _text, _columns = _panel("Data"), _panel("Text files"), _panel("Columns")
 _model, _solver, _output = _panel("Model"), _panel("Solver"), _panel("Output")
-_stopping = _panel("Early stopping")
+_kernel, _stopping = _panel("RBF kernel"), _panel("Early stopping")
 _LIST = "COL,..."
 
 
@@ -61,7 +62,12 @@ class LabelFlags(InputFlags):
 class EstimatorFlags:
     """One for each parameter of the estimators."""
 
-    loss: Annotated[Loss | None, _model("For svm: squared_hinge (default) or hinge.", "NAME")] = None
+    loss: Annotated[Loss | None, _model("For SVMs: squared_hinge (default) or hinge.", "NAME")] = None
+    probability: Annotated[bool | None, _model("For SVMs: calibrate, and give probabilities.")] = None
+    gamma: Annotated[str | None, _kernel("A number, scale (default) or auto.", "X")] = None
+    n_components: Annotated[str | None, _kernel("How many features, or auto (default).", "N")] = None
+    feature_map: Annotated[FeatureMap | None, _kernel("nystroem (default) or fourier.", "NAME")] = None
+    cache_size: Annotated[float | None, _kernel("MB in which to keep features. Default 2048.", "MB")] = None
     C: Annotated[float | None, _model("Inverse strength of the penalty. Default 1.", "X", "--C")] = None
     alpha: Annotated[float | None, _model("Strength of the penalty per row; replaces --C.", "X")] = None
     l1_ratio: Annotated[float | None, _model("The L1 share of the penalty. Default 0.", "X")] = None

@@ -11,6 +11,7 @@ from torchlin.data.labels import ClassIndex, Label
 from torchlin.data.source import listed
 from torchlin.errors import InputError
 
+_MODELS = {"logreg": "LogisticRegression", "svm": "LinearSVM", "rbf-svm": "RBFSVM"}
 _FLAGS = [field.name for field in fields(EstimatorFlags)]
 
 
@@ -18,11 +19,17 @@ def make_estimator(flags: TrainFlags, classes: Sequence[Label], numeric: dict[st
     """An estimator with the parameters that were given; the others keep its own defaults."""
     from torchlin.columns import Categorical, Numeric
 
-    if flags.loss and flags.model != "svm":
-        raise InputError("--loss applies to --model svm only.")
     values = {name: getattr(flags, name) for name in _FLAGS}
     given = {name: getattr(value, "value", value) for name, value in values.items() if value is not None}
     given["random_state"] = given.pop("seed")
+    for name in given:
+        takers = [model for model, kind in _MODELS.items() if name in getattr(torchlin, kind)().get_params()]
+        if flags.model not in takers:
+            raise InputError(f"--{name.replace('_', '-')} applies to --model {' and '.join(takers)} only.")
+    if flags.gamma not in (None, "scale", "auto"):
+        given["gamma"] = _number(given["gamma"], "--gamma takes a number, scale or auto")
+    if flags.n_components and flags.n_components.isdecimal():
+        given["n_components"] = int(flags.n_components)
     if flags.scale == "none":
         given["scale"] = None
     if flags.clip_norm is not None:
@@ -31,7 +38,7 @@ def make_estimator(flags: TrainFlags, classes: Sequence[Label], numeric: dict[st
     if flags.class_weight is not None:
         given["class_weight"] = _class_weight(flags.class_weight, classes)
     columns = [Numeric(name) if is_numeric else Categorical(name) for name, is_numeric in numeric.items()]
-    kind = torchlin.LinearSVM if flags.model == "svm" else torchlin.LogisticRegression
+    kind = getattr(torchlin, _MODELS[flags.model])
     return kind(**given, columns=columns, log_dir=str(flags.log_dir), verbose=flags.verbose)
 
 

@@ -39,8 +39,9 @@ def run_train(flags: TrainFlags) -> None:
     make_log_dir(flags.log_dir)
 
     prepared, splits = _read_splits(flags, fraction, validation_file)
-    if flags.early_stopping and "validation" not in splits and (flags.group or flags.time):
-        raise InputError("With --group or --time, --early-stopping needs validation rows. See --validation.")
+    for flag, given in (("--early-stopping", flags.early_stopping), ("--probability", flags.probability)):
+        if given and "validation" not in splits and (flags.group or flags.time):
+            raise InputError(f"With --group or --time, {flag} needs validation rows. See --validation.")
     n_numeric = sum(prepared.numeric.values())
     terminal.note(
         f"Training on {len(prepared.train):,} rows, with {n_numeric:,} numeric and "

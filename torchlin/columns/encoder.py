@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchlin.batch import UNKNOWN, Batch
-from torchlin.card import HOST
+from torchlin.card import HOST, empty
 from torchlin.columns.base import Column, Sample
 from torchlin.columns.categorical import Categorical
 from torchlin.columns.numeric import SCALES, Numeric, check_lane
@@ -43,13 +43,6 @@ def _by_row(values: Any, name: str, table: Table, dtype: torch.dtype, device: to
     if tensor.shape != (table.rows,):
         raise InputError(f"{name} has shape {tuple(tensor.shape)}, but X has {table.rows} rows.")
     return tensor.to(device, dtype).contiguous()
-
-
-def _empty(shape: tuple[int, int], dtype: type, device: torch.device) -> Tensor:
-    """On the host the memory is NumPy's, which asks for huge pages and so faults far less often."""
-    if device.type == "cpu":
-        return torch.from_numpy(np.empty(shape, dtype))
-    return torch.empty(shape, dtype=getattr(torch, dtype.__name__), device=device)
 
 
 class Encoder:
@@ -138,11 +131,11 @@ class Encoder:
         where = target if table.device == HOST else table.device
         places = None if places is None else places.to(where)
         lanes = [(column.name, lane) for column in self.columns_ for lane in column.number_lanes(table)]
-        numbers = _empty((table.rows, len(lanes)), np.float32, where)
+        numbers = empty((table.rows, len(lanes)), torch.float32, where)
         if not pack_numbers([lane for _, lane in lanes], places, numbers):
             for name, lane in lanes:
                 check_lane(name, lane, table)
-        codes = _empty((table.rows, len(self.spans)), np.int32, where)
+        codes = empty((table.rows, len(self.spans)), torch.int32, where)
         pack_codes(self._code_lanes(table), places, codes)
 
         def placed(values: Any, name: str, dtype: torch.dtype) -> Tensor | None:

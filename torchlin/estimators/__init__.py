@@ -1,5 +1,5 @@
-"""The scikit-learn surface, and saving and loading."""
+from torchlin.estimators.linear import LogisticRegression
+from torchlin.estimators.loading import load
+from torchlin.estimators.svm import RBFSVM, LinearSVM
 
-from torchlin.estimators.models import LinearSVM, LogisticRegression, load
-
-__all__ = ["LinearSVM", "LogisticRegression", "load"]
+__all__ = ["RBFSVM", "LinearSVM", "LogisticRegression", "load"]

@@ -1,4 +1,4 @@
-"""What the linear classifiers share."""
+"""What the classifiers share."""
 
 import os
 import warnings
@@ -10,18 +10,20 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from torchlin import nn
-from torchlin.batch import UNKNOWN
+from torchlin.batch import Batch
 from torchlin.columns import Column, Encoder
-from torchlin.columns.table import Table, to_numpy
+from torchlin.columns.table import Table, as_table, to_numpy
 from torchlin.errors import InputError
 from torchlin.estimators import model_file
 from torchlin.estimators.placement import Placement, first_that_fits, for_scoring
 from torchlin.formulas.losses import predicted_classes
-from torchlin.kernels import choose_backend
+from torchlin.kernels import Backend, choose_backend
 
 
 @contextmanager
@@ -31,7 +33,25 @@ def _full_precision() -> Iterator[None]:
         yield
 
 
-class LinearClassifier(ClassifierMixin, BaseEstimator):
+def _both_classes(scores: Tensor) -> Tensor:
+    return torch.stack([-scores, scores], 1)
+
+
+def _probabilities(scores: Tensor) -> Tensor:
+    return _both_classes(scores).sigmoid_() if scores.dim() == 1 else scores.softmax(1)
+
+
+def _log_probabilities(scores: Tensor) -> Tensor:
+    return logsigmoid(_both_classes(scores)) if scores.dim() == 1 else scores.log_softmax(1)
+
+
+def _calibrated(model: "Classifier") -> bool:
+    if not model._gives_log_odds():
+        raise AttributeError("An SVM has probabilities only if it is fitted with probability=True.")
+    return True
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
     """Minimises `sum(weight * loss) + penalty(w) / C`. The intercept is not penalised.
 
     Args:
@@ -62,7 +82,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: the sorted labels.
-        module_: the weights, as a `torchlin.nn.Linear` that scores `encoder_.encode(X)`.
+        module_: the weights, as a plain module that scores `encoder_.encode(X)`.
         objective_: the objective on the training rows.
         converged_, stop_reason_: whether training stopped by its own rule, and why it stopped.
         n_iter_, history_: the number of epochs, and a record of each.
@@ -73,7 +93,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     classes_: np.ndarray
     encoder_: Encoder
-    module_: nn.Linear
+    module_: Any
     objective_: float
     converged_: bool
     stop_reason_: str
@@ -118,6 +138,22 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _loss_name(self) -> str:
         raise NotImplementedError
 
+    def _gives_log_odds(self) -> bool:
+        raise NotImplementedError
+
+    def _linear(self) -> nn.Linear:
+        """The part of `module_` that is trained."""
+        return self.module_
+
+    def _scores(self, batch: Batch, backend: Backend, w: Tensor) -> Tensor:
+        return backend.scores(batch, w)
+
+    def _trained(self, X: Any, y: Any, sample_weight: Any, validation: Any) -> dict[str, Any]:
+        """The fitted attributes."""
+        from torchlin.estimators.fitting import fit  # Lightning is slow to import, and only this needs it.
+
+        return fit(self.get_params(deep=False), self._loss_name(), X, y, sample_weight, validation)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
@@ -134,12 +170,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             sample_weight: (rows,); a weight of 2 equals a repeated row.
             validation: `(X, y)` or `(X, y, sample_weight)`, for the curves and early stopping.
         """
-        from torchlin.estimators.fitting import fit  # Lightning is slow to import, and only this needs it.
-
         with torch.no_grad(), _full_precision():
-            self.__dict__.update(
-                fit(self.get_params(deep=False), self._loss_name(), X, y, sample_weight, validation)
-            )
+            self.__dict__.update(self._trained(X, y, sample_weight, validation))
         if not self.converged_:
             gap = self.history_[-1]["gap"]
             distance = (
@@ -162,13 +194,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                     str(error).replace("but the model is", f"but {type(self).__name__} is")
                 ) from None
             backend = choose_backend("torch" if self.backend == "torch" else "auto", placement.device)
-            scores = backend.scores(batch, self.module_.stacked().to(placement.device, torch.float32))
+            scores = self._scores(
+                batch, backend, self._linear().stacked().to(placement.device, torch.float32)
+            )
             if not scores.sum(dtype=torch.float64).isfinite():
                 row = int((~scores.isfinite()).nonzero()[0, 0])
                 raise InputError(f"Row {row} has numbers so large that its score is not finite.")
             return finish(scores.double().squeeze(1)).cpu().numpy()
 
-        table = Table(X)
+        table = as_table(X)
         with _full_precision():
             return first_that_fits(for_scoring(self.device, table), table, score)
 
@@ -192,27 +226,25 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """`predict`, given the result of `decision_function`."""
         return self.classes_[predicted_classes(torch.from_numpy(np.array(scores))).numpy()]
 
+    @available_if(_calibrated)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, classes) probabilities, in the order of `classes_`."""
+        return self._from_scores(X, _probabilities)
+
+    @available_if(_calibrated)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Their logarithms, which stay finite where a probability rounds to zero."""
+        return self._from_scores(X, _log_probabilities)
+
+    @available_if(_calibrated)
+    def probabilities_from_scores(self, scores: np.ndarray) -> np.ndarray:
+        """`predict_proba`, given the result of `decision_function`."""
+        return _probabilities(torch.from_numpy(np.array(scores, np.float64))).numpy()
+
     def unseen_shares(self, X: Any) -> dict[str, float]:
         """For each categorical column, the share of rows whose level is unknown, and so adds nothing."""
         check_is_fitted(self)
         return self.encoder_.unseen_shares(X)
-
-    def _weights(self) -> tuple[np.ndarray, np.ndarray]:
-        check_is_fitted(self)
-        w, numbers = self.module_.stacked().cpu().double().numpy(), self.encoder_.numbers
-        shifts, factors, _ = self.encoder_.units()
-        dense = w[:numbers] * factors[:, None]
-        return np.concatenate([dense, w[numbers + 2 + UNKNOWN :]]).T, w[numbers] - shifts @ dense
-
-    @property
-    def coef_(self) -> np.ndarray:
-        """(1 or classes, features) weights in the input's units; see `get_feature_names_out`."""
-        return self._weights()[0]
-
-    @property
-    def intercept_(self) -> np.ndarray:
-        """(1 or classes,)."""
-        return self._weights()[1]
 
     @property
     def columns_(self) -> list[Column]:
@@ -239,7 +271,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         model_file.write(path, self._state())
 
-    _RECORDED = (
+    _RECORDED: tuple[str, ...] = (
         "objective_",
         "converged_",
         "stop_reason_",
@@ -258,7 +290,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         if isinstance(parameters["random_state"], np.random.RandomState):
             parameters["random_state"] = None
         parameters["device"] = str(parameters["device"])
-        w = self.module_.stacked().float().cpu().numpy()
+        w = self._linear().stacked().float().cpu().numpy()
         if not np.isfinite(w).all():
             raise InputError("The model has weights that are not finite, and was not saved.")
         return {
@@ -272,21 +304,25 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     @classmethod
     def _restore(cls, state: dict[str, Any]) -> Self:
-        parameters, w = state["parameters"], torch.from_numpy(state["weights"])
+        parameters = state["parameters"]
         encoder = Encoder.restore(state["encoder"], parameters["scale"])
         parameters["columns"] = encoder.columns = encoder.columns if parameters["columns"] else None
         if isinstance(parameters["class_weight"], list):
             parameters["class_weight"] = dict(parameters["class_weight"])
         model = cls(**parameters)
         model.classes_ = np.array(state["classes"]["labels"], state["classes"]["dtype"])
-        outputs = 1 if len(model.classes_) == 2 else len(model.classes_)
-        if w.shape != (encoder.numbers + 2 + encoder.levels, outputs):
-            raise ValueError("its weights do not match its columns")
-        model.encoder_, model.module_, model.run_dir_ = (
-            encoder,
-            nn.Linear(encoder.numbers, encoder.levels, outputs),
-            None,
-        )
-        model.module_.load_stacked(w)
+        model.encoder_, model.run_dir_ = encoder, None
+        model.module_ = model._restored_module(state)
         model.__dict__.update({name: state["fit"][name] for name in cls._RECORDED})
         return model
+
+    def _restored_module(self, state: dict[str, Any]) -> torch.nn.Module:
+        return self._restored_linear(state, self.encoder_.numbers, self.encoder_.levels)
+
+    def _restored_linear(self, state: dict[str, Any], numbers: int, levels: int) -> nn.Linear:
+        w, outputs = torch.from_numpy(state["weights"]), 1 if len(self.classes_) == 2 else len(self.classes_)
+        if w.shape != (numbers + 2 + levels, outputs):
+            raise ValueError("its weights do not match its columns")
+        linear = nn.Linear(numbers, levels, outputs)
+        linear.load_stacked(w)
+        return linear

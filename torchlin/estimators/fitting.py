@@ -3,30 +3,26 @@
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.model_selection import train_test_split
 
-from torchlin.batch import UNKNOWN, Batch
 from torchlin.card import HOST
 from torchlin.columns import Encoder
 from torchlin.columns.labelled import Labelled
 from torchlin.columns.packing import dealt_places
-from torchlin.columns.table import Table
+from torchlin.columns.table import Table, as_table
 from torchlin.errors import InputError
+from torchlin.estimators.features import Columns, KernelFeatures, component_count
 from torchlin.estimators.parameters import checked_settings, class_factors
 from torchlin.estimators.placement import Placement, first_that_fits, for_training
 from torchlin.formulas.losses import loss_named
-from torchlin.kernels import Backend, Streamed, choose_backend
 from torchlin.solvers import SOLVERS, Problem, Settings
 from torchlin.training.driver import SolverModule, Steps
 from torchlin.training.trainer import fit_quietly
 
-# Up to this many cells times classes, a pass costs less than the Python around it. Such tables are
-# solved by torch in float64, which is more exact and has nothing to compile.
-_SMALL = 50_000
 # L2 and L1 beyond this leave every weight at zero in float32, and would only overflow.
 _STRONGEST = 1e25
 
@@ -49,22 +45,17 @@ def _split(rows: Labelled, fraction: float, seed: int) -> tuple[Labelled, Labell
     return train, validation
 
 
-def _complete_spans(encoder: Encoder, data: Batch) -> list[range]:
-    """The codes of the columns in which no training row has an unknown level."""
-    columns = [column for column in encoder.columns_ if not column.numeric]
-    return [
-        span
-        for index, (column, span) in enumerate(zip(columns, encoder.spans, strict=True))
-        if column.knows_every_level or not (data.codes[:, index] == UNKNOWN).any()
-    ]
-
-
 def fit(
     parameters: Mapping[str, Any], loss: str, X: Any, y: Any, sample_weight: Any, validation: Any
 ) -> dict[str, Any]:
     """Train, and return the estimator's fitted attributes."""
-    settings, table = checked_settings(parameters), Table(X)
-    placements = for_training(parameters["device"], parameters["backend"], table, settings)
+    settings, table = checked_settings(parameters), as_table(X)
+    cells = table.cells
+    if "feature_map" in parameters:
+        cells = max(
+            cells, table.rows * min(component_count(parameters["n_components"], table.rows), table.rows)
+        )
+    placements = for_training(parameters["device"], parameters["backend"], table, cells, settings)
 
     def attempt(placement: Placement, table: Table) -> dict[str, Any]:
         # After a card has run out of memory, the CPU takes over with whatever back end it has.
@@ -72,11 +63,6 @@ def fit(
         return _fit_at(placement, chosen, settings, loss, (table, y, sample_weight), validation)
 
     return first_that_fits(placements, table, attempt)
-
-
-def _backend_at(placement: Placement, name: str, dtype: torch.dtype) -> Backend:
-    backend = choose_backend(name, placement.device, dtype)
-    return backend if placement.home == placement.device else Streamed(backend, placement.device)
 
 
 def _fit_at(
@@ -125,28 +111,23 @@ def _fit_at(
         auto = settings.solver == "auto"
         places = dealt_places(len(rows.targets), np.random.default_rng(settings.seed), home) if auto else None
         data = rows.encode(encoder, factors / unit, places, home)
-        backend = parameters["backend"] or "auto"
-        small = (
-            auto and backend in ("auto", "torch") and (data.cells + len(data)) * (len(totals) - 1) <= _SMALL
-        )
-        dtype = torch.float64 if small else torch.float32
+        kind = KernelFeatures if "feature_map" in parameters else Columns
+        features = kind(parameters, placement, encoder, data, factors, settings.seed)
         problem = Problem(
-            data=data.to(home, dtype),
+            **features.fields(data),
             class_totals=totals * factors / unit,
-            peaks=encoder.units()[2],
-            levels=encoder.levels,
-            spans=_complete_spans(encoder, data),
             loss=loss_named(loss, 1 if len(totals) == 2 else len(totals)),
             l2=strength * (1 - l1_ratio),
             l1=strength * l1_ratio,
-            backend=_backend_at(placement, backend, dtype),
         )
         watched = (
-            None if held_out is None else held_out.encode(encoder, factors / unit, None, home).to(home, dtype)
+            None if held_out is None else features.rows(held_out.encode(encoder, factors / unit, None, home))
         )
         classes = rows.classes
         del rows, held_out, places, data  # Their copies of the input would otherwise last through training.
 
+        if auto and settings.tol is None:
+            settings = replace(settings, tol=features.default_tol())
         solver = SOLVERS[settings.solver](problem, settings)
         module = SolverModule(
             solver, loss, watched, settings.patience if parameters["early_stopping"] else None, unit
@@ -160,7 +141,7 @@ def _fit_at(
     return {
         "classes_": classes,
         "encoder_": encoder,
-        "module_": module.model,
+        "module_": features.module(module.model),
         "objective_": module.final_objective,
         "converged_": solver.converged,
         "stop_reason_": module.stop_reason,

@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from torchlin.columns.numeric import SCALES
 from torchlin.errors import InputError
 from torchlin.kernels import BACKENDS
+from torchlin.nn.feature_maps import FEATURE_MAPS, MAX_COMPONENTS
 from torchlin.solvers import SOLVERS, Settings
 
 Rule = tuple[Callable[[Any], bool], str]
@@ -29,6 +30,10 @@ def _or_none(rule: Rule) -> Rule:
     return (lambda value: value is None or rule[0](value)), f"{rule[1]}, or None"
 
 
+def _either(first: Rule, second: Rule) -> Rule:
+    return (lambda value: first[0](value) or second[0](value)), f"{first[1]}, or {second[1]}"
+
+
 _FLAG: Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
 _COUNT = _number(lambda value: value >= 1, "a whole number of 1 or more", Integral)
 _SEED = _number(lambda value: 0 <= value < 2**32, "a whole number from 0 to 2**32 - 1", Integral)
@@ -37,6 +42,20 @@ _SIZE = _number(lambda value: 0 <= value < math.inf, "a finite number of 0 or mo
 
 _RULES: dict[str, Rule] = {
     "loss": _one_of("hinge", "squared_hinge"),
+    "probability": _FLAG,
+    "gamma": _either(
+        _number(lambda value: 0 < value < math.inf, "a finite number above 0"), _one_of("scale", "auto")
+    ),
+    "n_components": _either(
+        _number(
+            lambda value: 1 <= value <= MAX_COMPONENTS,
+            f"a whole number from 1 to {MAX_COMPONENTS:,}",
+            Integral,
+        ),
+        _one_of("auto"),
+    ),
+    "feature_map": _one_of(*FEATURE_MAPS),
+    "cache_size": _number(lambda value: value >= 0, "a number of 0 or more"),
     "C": _POSITIVE,
     "alpha": _or_none(_SIZE),
     "l1_ratio": _number(lambda value: 0 <= value <= 1, "a number from 0 to 1"),

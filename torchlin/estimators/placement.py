@@ -53,17 +53,19 @@ def _numbered(card: torch.device, table: Table) -> torch.device:
     return table.device if table.device != HOST else torch.device("cuda", torch.cuda.current_device())
 
 
-def _gains(table: Table, settings: Settings) -> bool:
-    step = (settings.batch_size or 1) * table.cells / table.rows
+def _gains(table: Table, cells: int, settings: Settings) -> bool:
+    step = (settings.batch_size or 1) * cells / table.rows
     suited = settings.solver == "auto" or step >= _CELLS_FOR_A_STEP
-    return table.device != HOST or (suited and table.cells >= _CELLS_FOR_A_CARD and is_available())
+    return table.device != HOST or (suited and cells >= _CELLS_FOR_A_CARD and is_available())
 
 
-def for_training(name: Any, backend: str, table: Table, settings: Settings) -> list[Placement]:
-    """The placements to try, best first."""
+def for_training(name: Any, backend: str, table: Table, cells: int, settings: Settings) -> list[Placement]:
+    """The placements to try, best first, for a table that takes `cells` of work in a pass."""
     device = _named(name)
     if device is None:
-        wanted = is_available() if backend == "triton" else backend != "numba" and _gains(table, settings)
+        wanted = (
+            is_available() if backend == "triton" else backend != "numba" and _gains(table, cells, settings)
+        )
         device = torch.device("cuda") if wanted else HOST
     elif device.type == "cuda" and not _present(device):
         count = torch.cuda.device_count()

@@ -8,10 +8,11 @@ from torchlin.card import runs_triton
 from torchlin.errors import InputError
 from torchlin.kernels.base import SHARP, Backend, Rounding, Rule, Sums
 from torchlin.kernels.cpu import NumbaBackend
+from torchlin.kernels.mapped import Mapped
 from torchlin.kernels.reference import TorchBackend
 from torchlin.kernels.streamed import Streamed
 
-__all__ = ["BACKENDS", "SHARP", "Backend", "Rounding", "Rule", "Streamed", "Sums", "choose_backend"]
+__all__ = ["BACKENDS", "SHARP", "Backend", "Mapped", "Rounding", "Rule", "Streamed", "Sums", "choose_backend"]
 
 
 def _triton() -> Backend:

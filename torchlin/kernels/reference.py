@@ -19,9 +19,13 @@ def linear(batch: Batch, dense: Tensor, intercept: Tensor, table: Tensor) -> Ten
     return _with_table(torch.addmm(intercept, batch.numbers, dense), batch, table)
 
 
-def _times(left: Tensor, right: Tensor) -> Tensor:
+def allows_tf32(tensor: Tensor) -> bool:
+    return tensor.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def times(left: Tensor, right: Tensor) -> Tensor:
     """A product that keeps float32's digits even if the caller has let torch use TF32."""
-    if left.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32":
+    if allows_tf32(left):
         return (left.double() @ right.double()).to(left.dtype)
     return left @ right
 
@@ -60,7 +64,8 @@ def _add_transposed(total: Tensor, batch: Batch, values: Tensor, squared: bool =
     values = _weighted(batch, values)
     width = batch.numbers.shape[1]
     table = total[width + 1 :]
-    total[:width] += _times((batch.numbers.square() if squared else batch.numbers).T, values)
+    # This way round MKL is up to five times as fast.
+    total[:width] += times(values.T, batch.numbers.square() if squared else batch.numbers).T
     total[width] += values.sum(0)
     if batch.codes.numel():
         _add_rows(table, batch.codes.flatten(), values.repeat_interleave(batch.codes.shape[1], dim=0))
@@ -86,7 +91,9 @@ class TorchBackend(Backend):
 
     def scores(self, batch: Batch, w: Tensor) -> Tensor:
         width = batch.numbers.shape[1]
-        return _with_table(_times(batch.numbers, w[:width]).add_(w[width]), batch, w[width + 1 :])
+        return _with_table(
+            times(batch.numbers, w[:width].T.contiguous().T).add_(w[width]), batch, w[width + 1 :]
+        )
 
     def gradient(
         self,

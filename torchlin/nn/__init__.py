@@ -1,6 +1,7 @@
 """Plain `torch.nn` modules, for your own training loop or network."""
 
+from torchlin.nn.feature_maps import FeatureMap, Nystroem, RandomFourier
 from torchlin.nn.linear import Linear
 from torchlin.nn.objective import Objective
 
-__all__ = ["Linear", "Objective"]
+__all__ = ["FeatureMap", "Linear", "Nystroem", "Objective", "RandomFourier"]

@@ -23,6 +23,7 @@ _BATCHES, _FEWEST_BATCHES, _FEWEST_ROWS = 16, 8, 1024
 # Passes measure curvature on one batch's rows, but on no fewer than this. Where that means all
 # rows, a pass costs less than its steps' overheads, and only the first is worth making.
 _SAMPLE_ROWS = 50_000
+_HEAVY_COMPONENTS = 1000
 # The quadratic model's promise is multiplied by this: a logistic tail holds twice what it promises.
 _MARGIN = 2.0
 # How much the rounding of kinks narrows after a pass, and after an easy run of full-batch steps.
@@ -38,11 +39,11 @@ def _halvings(rows: int, least: int) -> int:
     return min(2 ** int(math.log2(max(rows / least, 1))), _BATCHES)
 
 
-def _batch_count(rows: int, batch_size: int | None) -> int:
+def _batch_count(rows: int, batch_size: int | None, least: int) -> int:
     """A power of two, so that each batch is made of whole piles."""
     if batch_size is not None:
         return min(2 ** round(math.log2(max(rows / batch_size, 1))), PILES)
-    count = _halvings(rows, _FEWEST_ROWS)
+    count = _halvings(rows, least)
     return count if count >= _FEWEST_BATCHES else 1
 
 
@@ -62,8 +63,13 @@ class AutoSolver(Solver):
         sizes = Sizes.of(problem, problem.data[self._sample])
         self._units = sizes.mean_squares.clamp(min=1).rsqrt_() if sizes.mean_squares.max() > 2 else None
         self._smoothed = smoothed = Smoothed(problem, self.tol, sizes)
-        self._outliers = OutlierGuard(problem, problem.data[self._sample], sizes)
-        count = _batch_count(rows, settings.batch_size)
+        # Mapped features are bounded, and have no outliers.
+        self._outliers = (
+            None if problem.components else OutlierGuard(problem, problem.data[self._sample], sizes)
+        )
+        # A row of mapped features is so much work that passes pay on far shorter tables.
+        self._heavy = problem.components >= _HEAVY_COMPONENTS and not smoothed.kinked
+        count = _batch_count(rows, settings.batch_size, _FEWEST_ROWS // (1 + self._heavy))
         self._passes = MiniBatchSteps(smoothed, count, self._sample, self.generator) if count > 1 else None
         self.w, self.objective = problem.best_constant()
         self._point: Point | None = None
@@ -115,7 +121,8 @@ class AutoSolver(Solver):
         self._best = min(self._best, self.objective)
         # Unless rows are separable, their curvatures sum to within a few times the objective.
         curvature = max(self.objective, self._curvature)
-        masked = self._outliers.hidden(self._point.gradient, curvature) > 10 * self.tol * self.objective
+        hidden = self._outliers.hidden(self._point.gradient, curvature) if self._outliers else 0.0
+        masked = hidden > 10 * self.tol * self.objective
         if self._sure and masked:
             self._sure, self._passes = False, None
         if self.objective < _ZERO * self.problem.total_weight and not self.problem.l1 + self.problem.l2:
@@ -192,6 +199,7 @@ class AutoSolver(Solver):
         if self._reused is not None and fresh and not self._smoothed.kinked:
             self._reused.age()
             return self._reused
+        self._reused = None
         sketch = Sketch(hessian, self._smoothed.sizes.peak_squares, self.generator)
         self._reused, self._credit, self._sketched_at = (
             Preconditioner(sketch),
@@ -220,7 +228,7 @@ class AutoSolver(Solver):
         # Few rows are on a kink at once, so a sample would tell too little; a full-batch step must check.
         if close and not (small or smoothed.kinked):
             self._check_on_sample(point, passes.sketch, seen)
-        elif close or (small and self.settings.batch_size is None):
+        elif close or (small and not self._heavy and self.settings.batch_size is None):
             self._passes = None
         self._lower = smoothed.lower_bound(point, _MARGIN * self._understatement * seen)
         gap = 1 - smoothed.lower_bound(point, seen) / point.objective

@@ -36,6 +36,9 @@ class Problem:
     l2: float
     l1: float
     backend: Backend
+    #: If the back end maps each row to this many features of its own, and what that costs in cells.
+    components: int = 0
+    cells_per_row: int = 0
 
     @property
     def outputs(self) -> int:
@@ -44,7 +47,11 @@ class Problem:
     @property
     def intercept(self) -> int:
         """The intercept's row of `w`."""
-        return self.data.numbers.shape[1]
+        return self.components or self.data.numbers.shape[1]
+
+    def cells(self, rows: Batch) -> int:
+        """The work of a pass over these rows."""
+        return len(rows) * self.cells_per_row or rows.cells
 
     @property
     def unknown(self) -> int:

@@ -17,6 +17,14 @@ _MOST_ON_A_CARD = 1024
 _MOST_ENTRIES = 2**25
 # Rows to draw for each feature of the head. Fifty get every direction within about 30%.
 _FEWEST_DRAWS, _MOST_DRAWS = 10, 50
+# Mapped features cost far more to draw, so they get these many: for a rough start, and later.
+_MAPPED_DRAWS = {True: 3, False: 6}
+# The share of one drawn row that each of them is credited with. It took the condition number on
+# covertype from 170 to 17.
+_UNSEEN = 0.3
+# They are all in the head while outputs * head**2 is within this many entries, and this many for each
+# cell of a column. On covertype that took 8 passes, where a quarter of them took 136.
+_MOST_MAPPED_ENTRIES, _ENTRIES_PER_CELL = 2**27, 300
 # Multiply-adds that the heads may spend: a fraction of a millisecond's worth, or else a few passes' worth.
 _FREE_WORK, _WORK_PER_CELL = 5e6, 20
 
@@ -64,24 +72,27 @@ class Sketch:
 
     Args:
         peak_squares: (features, 1), each feature's largest square.
+        rough: whether the sketch is soon to be replaced.
 
     Attributes:
         diagonal: (features, outputs), of the loss alone.
         head: the head's features, ascending.
-        blocks: (outputs, head, head) float64, of the loss alone.
+        blocks: (outputs, head, head), of the loss alone.
         cost: about how many passes over the rows the head's dense arithmetic is worth.
         row_curvature: (outputs,), that of a typical row among those that have any.
         means: (features, outputs), the tail's curvature-weighted means; None if there is no tail.
     """
 
-    def __init__(self, hessian: Hessian, peak_squares: Tensor, generator: np.random.Generator) -> None:
+    def __init__(
+        self, hessian: Hessian, peak_squares: Tensor, generator: np.random.Generator, rough: bool = False
+    ) -> None:
         problem, rows = hessian.problem, hessian.rows
         self.problem, self.ridge = problem, hessian.ridge.expand(-1, problem.outputs)
         at = (hessian.sharpness, hessian.slopes)
         self.diagonal = problem.backend.hessian_diagonal(rows, problem.features, problem.loss, *at)
         self.diagonal *= hessian.scale
         self.head = _choose_head(problem, self.diagonal, self.ridge)
-        self.blocks, self.row_curvature = self._measure_head(hessian, peak_squares, generator)
+        self.blocks, self.row_curvature = self._measure_head(hessian, peak_squares, generator, rough)
         self.means: Tensor | None = None
         if len(self.head) < problem.features - 1:
             sums = self.diagonal  # A code is its own square.
@@ -93,16 +104,17 @@ class Sketch:
             self.means = (sums / total).index_fill_(0, self.head, 0)
 
     def _measure_head(
-        self, hessian: Hessian, peak_squares: Tensor, generator: np.random.Generator
+        self, hessian: Hessian, peak_squares: Tensor, generator: np.random.Generator, rough: bool
     ) -> tuple[Tensor, Tensor]:
         """Each output's block, from rows drawn in proportion to their curvature; and its typical row."""
         problem, rows, size = self.problem, hessian.rows, len(self.head)
         # A product with a level is scattered, and costs about ten of those among numbers.
-        filled = min(rows.cells / len(rows) + 1, size)
+        filled = min(problem.cells(rows) / len(rows) + 1, size)
         cost = problem.outputs * filled * (filled + 10 * max(filled - problem.intercept - 1, 0))
         affordable = np.clip(
-            _WORK_PER_CELL * problem.data.cells / cost, _FEWEST_DRAWS * size, _MOST_DRAWS * size
+            _WORK_PER_CELL * problem.cells(problem.data) / cost, _FEWEST_DRAWS * size, _MOST_DRAWS * size
         )
+        affordable = _MAPPED_DRAWS[rough] * size if problem.components else affordable
         draws = int(max(affordable, _FREE_WORK / cost))
         appeal = self._appeal(hessian, peak_squares, draws) if draws < len(rows) else None
         blocks, typical, work = [], [], 0.0
@@ -124,10 +136,18 @@ class Sketch:
                 weights = weights[chosen] / chances[chosen]
             drawn = rows if len(chosen) == len(rows) and appeal is None else rows[chosen]
             blocks.append(problem.backend.gram(drawn, weights, self.head, problem.features))
+            if problem.components and len(chosen):
+                # A landmark that no drawn row is near would seem to have no curvature, and take a huge step.
+                lump = (
+                    weights @ weights / weights.sum().clamp(min=1e-30) - typical[-1] / hessian.scale
+                ).clamp(min=0)
+                blocks[-1].diagonal().add_(peak_squares[self.head, 0] * lump * _UNSEEN)
             work += len(chosen) * min(problem.intercept, size) ** 2 + size**3
         # A pass spends about five multiply-adds' time on a cell, and any call from Python a million.
-        self.cost = work / (5 * rows.cells * (1 + problem.outputs / 4) + 1e6)
-        return torch.stack(blocks).mul_(hessian.scale), torch.stack(typical)
+        self.cost = work / (5 * problem.cells(rows) * (1 + problem.outputs / 4) + 1e6)
+        return (blocks[0][None] if len(blocks) == 1 else torch.stack(blocks)).mul_(
+            hessian.scale
+        ), torch.stack(typical)
 
     def _appeal(self, hessian: Hessian, peak_squares: Tensor, draws: int) -> Tensor:
         """(rows, outputs): a row's chance of being drawn, for each unit of its curvature.
@@ -138,7 +158,7 @@ class Sketch:
         diagonal = self.diagonal[head] / hessian.scale
         plain = draws / (self.diagonal[problem.intercept] / hessian.scale).clamp(min=1e-20)
         rare = (diagonal > 1e-20) & (diagonal * plain < _FEWEST_DRAWS * peak_squares[head])
-        if not rare.any():
+        if problem.components or not rare.any():
             return plain.expand(len(hessian.rows), -1)
         probe = problem.zeros()
         probe[head] = torch.where(rare, _FEWEST_DRAWS * peak_squares[head].sqrt() / diagonal, 0)
@@ -147,7 +167,14 @@ class Sketch:
 
 def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
     # Factoring costs size**3, which should stay near the cost of a pass.
-    size = max(256, int((5 * problem.data.cells) ** (1 / 3)))
+    size = max(256, int((5 * problem.cells(problem.data)) ** (1 / 3)))
+    if problem.components:
+        # Mapped features come in order: each holds what the ones before it have left.
+        count, most = problem.components, int((_MOST_MAPPED_ENTRIES / problem.outputs) ** 0.5)
+        whole = problem.outputs * count**3 <= _ENTRIES_PER_CELL * problem.cells(problem.data)
+        size = min(count if whole else size, count, most)
+        first = torch.arange(size + 1, device=diagonal.device)
+        return first.masked_fill_(first == size, problem.intercept)
     size = min(size, _MOST_ON_A_CARD) if diagonal.is_cuda else size
     # A part of the numbers helps little, so if they do not all fit the head stays small.
     size = max(size, problem.intercept + size // 2) if problem.intercept <= _MOST_NUMBERS else 256

@@ -13,8 +13,8 @@ from torchlin.solvers.smoothed import Point, Smoothed
 # In the first pass, curvature is measured again after this share of the steps. That pays only
 # where the preconditioner is nearly exact: where no direction is this many times steeper than it thinks.
 _WARM_UP, _NEARLY_EXACT = 0.25, 2.5
-# Later it is measured again if the objective has fallen by this factor.
-_MOVED = 1.05
+# Later it is measured again if the objective has fallen by this factor. Mapped features make it dear.
+_MOVED, _MAPPED_MOVED = 1.05, 1.5
 
 
 class MiniBatchSteps:
@@ -36,7 +36,7 @@ class MiniBatchSteps:
         self.count, self._sample = count, sample
         self._velocity = self._problem.zeros()
         self._probe: Tensor | None = None
-        self._objective = np.inf
+        self._objective, self._moved = np.inf, _MAPPED_MOVED if self._problem.components else _MOVED
 
     def begin(self, w: Tensor, objective: float, anchor: Point | None) -> None:
         """Start a pass. The first has no anchor, which would cost a pass itself, and is plain SGD."""
@@ -45,7 +45,7 @@ class MiniBatchSteps:
         if anchor is None:
             self._objective = objective
             self._measure_afresh(w)
-        elif self._smoothed.kinked or objective * _MOVED < self._objective:
+        elif self._smoothed.kinked or objective * self._moved < self._objective:
             self._objective = objective
             self._measure(cautious=False)
 
@@ -53,7 +53,11 @@ class MiniBatchSteps:
         """An unbiased estimate of the loss's gradient from the pass's `index`th batch, and its rows."""
         problem, smoothed, anchor = self._problem, self._smoothed, self._anchor
         warmed_up = anchor is None and index == int(_WARM_UP * self.count)
-        if warmed_up and not problem.loss.kinked and self._steepest.max() < _NEARLY_EXACT:
+        if (
+            warmed_up
+            and not (problem.loss.kinked or problem.components)
+            and self._steepest.max() < _NEARLY_EXACT
+        ):
             self._measure_afresh(w)
         rows = self._rows(self._order[index])
         batch, rounding = problem.data[rows], smoothed.rounding(rows)
@@ -100,7 +104,9 @@ class MiniBatchSteps:
             # A badly scored row pulls hard but has little curvature, so far from the optimum rare
             # classes would overshoot. Count it as a row on the boundary.
             hessian = replace(hessian, slopes=hessian.slopes.clamp(-0.5, 0.5))
-        self.sketch = Sketch(hessian, smoothed.sizes.peak_squares, self._generator)
+        for name in ("sketch", "preconditioner"):  # With mapped features they are the largest things held.
+            vars(self).pop(name, None)
+        self.sketch = Sketch(hessian, smoothed.sizes.peak_squares, self._generator, rough=cautious)
         # A row counts many times over in a batch or a sample. Each feature gets at least the
         # curvature that its largest row would then give it, so that rare ones take safe steps.
         lump = self.sketch.row_curvature * max(self.count, hessian.scale)

@@ -32,7 +32,9 @@ class Preconditioner:
         # Gradients are only as exact as their type, so flatter directions than this would be noise.
         diagonals.mul_(1 + max(torch.finfo(whole.dtype).eps, 1e-12))
         diagonals.add_((whole[head] - sketch.diagonal[head] + sketch.ridge[head]).T)
-        self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(blocks)).mT
+        self._factor = torch.linalg.cholesky(blocks.mT, out=blocks.mT)
+        # An inverse is quicker to apply, but in float32 or for a large head not worth making.
+        self._inverse = None if sketch.problem.components else torch.cholesky_inverse(self._factor).mT
         self.blindness = _BLINDEST if sketch.problem.loss.coupled else _SHARPEST
         if self._means is not None:
             self._tail = (whole + sketch.ridge).reciprocal_().index_fill_(0, head, 0)
@@ -51,7 +53,12 @@ class Preconditioner:
             result = torch.zeros_like(gradient)
         else:
             result = torch.addcmul(gradient, means, gradient[problem.intercept], value=-1).mul_(self._tail)
-        solved = torch.bmm(gradient.index_select(0, self._head).double().T[:, None], self._inverse)
+        solved = gradient.index_select(0, self._head).to(self._factor.dtype).T[:, None]
+        if self._inverse is None:
+            half = torch.linalg.solve_triangular(self._factor, solved.mT, upper=False)
+            solved = torch.linalg.solve_triangular(self._factor.mT, half, upper=True).mT
+        else:
+            solved = torch.bmm(solved, self._inverse)
         result.index_copy_(0, self._head, solved[:, 0].T.to(result.dtype))
         if means is not None:
             result[problem.intercept] -= column_dots(means, result)

@@ -20,7 +20,7 @@ class Sizes(NamedTuple):
     def of(cls, problem: Problem, sample: Batch) -> "Sizes":
         peaks = sample.numbers.new_ones(problem.features)
         peaks[: problem.intercept] = torch.from_numpy(problem.peaks)
-        if sample.ragged:
+        if sample.ragged and not problem.components:
             codes, values = sample.ragged.codes.long(), sample.ragged.values.abs()
             peaks[problem.intercept + 1 :].scatter_reduce_(0, codes, values, "amax", include_self=False)
             # Outliers matter wherever they are, and are few enough to take from all rows.

@@ -1,0 +1,105 @@
+"""Time RBFSVM, scikit-learn's SVC and its Nystroem features against the test accuracy that each reaches."""
+
+import argparse
+import multiprocessing
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from benchmarks.kernel_contestants import Point, nystroem, ours, svc
+from benchmarks.kernel_data import SPLITS
+from matplotlib.figure import Figure
+
+Fit = tuple[Callable[..., Iterator[Point]], tuple[Any, ...]]
+
+
+def _fits(contestant: Callable[..., Iterator[Point]], *settings: Any) -> list[Fit]:
+    return [(contestant, setting if isinstance(setting, tuple) else (setting,)) for setting in settings]
+
+
+_PEERS = [*_fits(svc, 10_000, 50_000), *_fits(nystroem, 1024, 2048, 4096)]
+FITS = {
+    "usps": [*_fits(ours, 2048), *_fits(svc, 50_000)],
+    "covertype": [*_fits(ours, 512, (1024, 1), 1024, (2048, 1), 2048, 3072, 4096, (6144, 1), 6144), *_PEERS],
+    "fashion": [*_fits(ours, 512, (1024, 4), (2048, 4), 2048, (4096, 4), 4096, (8192, 5), 8192), *_PEERS],
+    "all-covertype": _fits(ours, 8192),
+}
+
+
+def run(case: str, fit: Fit) -> list[Point]:
+    warnings.simplefilter("ignore")  # Some fits are stopped early on purpose.
+    split = SPLITS[case.removeprefix("all-")]()
+    if case.startswith("all-"):  # For its memory. Its accuracy is on rows that it trained on.
+        split = split._replace(X=np.vstack([split.X, split.test_X]), y=np.append(split.y, split.test_y))
+    return list(fit[0](split, *fit[1]))
+
+
+def lead(point: Point, points: list[Point]) -> str:
+    """How many times sooner torchlin reaches this peer's accuracy."""
+    rivals = [
+        other for other in points if other.contestant == "torchlin" and other.accuracy >= point.accuracy
+    ]
+    if point.contestant == "torchlin":
+        return ""
+    return f"{point.seconds / min(other.seconds for other in rivals):.1f}x" if rivals else "not reached"
+
+
+def plot(results: dict[str, list[Point]], path: Path) -> None:
+    figure = Figure(figsize=(5.2 * len(results), 4), layout="constrained")
+    for axes, (case, points) in zip(
+        figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True
+    ):
+        for name in dict.fromkeys(point.contestant for point in points):
+            own = sorted(
+                (point.seconds, 100 * point.accuracy) for point in points if point.contestant == name
+            )
+            best = [
+                pair for index, pair in enumerate(own) if all(pair[1] > other[1] for other in own[:index])
+            ]
+            axes.plot(
+                *zip(*best, strict=True), marker="o", label=name, linewidth=3 if name == "torchlin" else 1
+            )
+        axes.set(title=case, xscale="log", xlabel="Seconds to fit", ylabel="Test accuracy, %")
+        axes.grid(alpha=0.3, which="both")
+        axes.legend(loc="lower right", fontsize="small")
+    figure.savefig(path, dpi=90)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=FITS, default=list(FITS))
+    parser.add_argument("--plot", type=Path, help="draw accuracy against time here")
+    options = parser.parse_args()
+    headings = (
+        "Case",
+        "Contestant",
+        "Setting",
+        "Fit, s",
+        "Predict, s",
+        "Accuracy",
+        "Peak GB",
+        "torchlin's lead",
+    )
+    print(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+    results: dict[str, list[Point]] = {}
+    for case in options.cases:
+        points = results[case] = []
+        for fit in FITS[case]:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                found = process.submit(run, case, fit).result()
+            points += found
+            for point in found:
+                figures = f"{point.seconds:.3g}", f"{point.predict_seconds:.2g}", f"{point.accuracy:.4f}"
+                cells = case, *point[:2], *figures, f"{point.peak_bytes / 1e9:.1f}", lead(point, points)
+                print(f"| {' | '.join(cells)} |", flush=True)
+    if options.plot:
+        plot({case: points for case, points in results.items() if len(points) > 2}, options.plot)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,204 @@
+"""The support vector machines."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from torch import Tensor
+
+from torchlin import nn
+from torchlin.batch import Batch
+from torchlin.columns import Column
+from torchlin.columns.labelled import Labelled
+from torchlin.estimators import calibration
+from torchlin.estimators.base import Classifier
+from torchlin.estimators.linear import LinearClassifier
+from torchlin.estimators.parameters import checked_settings
+from torchlin.kernels import Backend, Mapped, choose_backend
+from torchlin.nn.feature_maps import FEATURE_MAPS
+
+# Up to this many kernel values, scoring is done in float64: it then costs little, and a row scored
+# alone gets the digits that it gets among others.
+_FEW_VALUES = 1_000_000
+
+
+class SVM(Classifier):
+    """What the SVMs share. They are one-vs-rest for more than two classes.
+
+    Args:
+        loss: "squared_hinge" or "hinge".
+        probability: whether to calibrate, on the `validation` rows or else on folds of the training rows.
+            The scores and weights are then those of the log-odds, and there is a `predict_proba`.
+
+    Attributes:
+        calibration_: None, or the `slope` and `offsets` that turned the margins into log-odds.
+    """
+
+    loss: str
+    probability: bool
+    calibration_: dict[str, Any] | None
+
+    _RECORDED = (*Classifier._RECORDED, "calibration_")
+
+    def _loss_name(self) -> str:
+        return self.loss
+
+    def _gives_log_odds(self) -> bool:
+        return self.calibration_ is not None if hasattr(self, "calibration_") else bool(self.probability)
+
+    def _trained(self, X: Any, y: Any, sample_weight: Any, validation: Any) -> dict[str, Any]:
+        seed = checked_settings(self.get_params(deep=False)).seed
+        if not self.probability:
+            return {**super()._trained(X, y, sample_weight, validation), "calibration_": None}
+        plain = clone(self).set_params(probability=False)
+        rows = Labelled.of(X, y, sample_weight)
+        rows.require_two_classes()
+
+        def score(train: Labelled, held: Labelled) -> np.ndarray:
+            model = clone(plain).set_params(log_dir=None)
+            labels = train.classes[train.targets.cpu().numpy()]
+            vars(model).update(model._trained(train.table, labels, train.weights, None))
+            return model.decision_function(held.table)
+
+        # What can be refused comes before the longest fit.
+        if validation is None:
+            held_out = calibration.out_of_fold(rows, seed, score)
+        else:
+            rows = Labelled.held_out(validation, rows.classes)
+            calibration.require_rows(rows, 1, "validation row")
+        vars(plain).update(fitted := plain._trained(X, y, sample_weight, validation))
+        if validation is not None:
+            held_out = calibration.HeldOut.of(plain.decision_function(rows.table), rows)
+        slope, offsets = calibration.calibrate(held_out)
+        linear = plain._linear()
+        linear.load_stacked(linear.stacked() * slope)
+        linear.bias.detach().add_(torch.from_numpy(offsets))
+        return {**fitted, "calibration_": {"slope": slope, "offsets": offsets.tolist()}}
+
+
+class LinearSVM(SVM, LinearClassifier):
+    """A linear support vector machine. See `SVM` and `Classifier` for the arguments."""
+
+    # scikit-learn reads an estimator's parameters from this signature, so it must list them all.
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        loss: str = "squared_hinge",
+        probability: bool = False,
+        alpha: float | None = None,
+        l1_ratio: float = 0.0,
+        columns: Sequence[Column] | None = None,
+        scale: str | None = "standard",
+        class_weight: Mapping[Any, float] | str | None = None,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        clip_norm: float | None = 5.0,
+        project: bool = False,
+        shuffle: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        patience: int = 5,
+        device: str = "auto",
+        backend: str = "auto",
+        random_state: Any = 0,
+        log_dir: str | os.PathLike[str] | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+
+class RBFSVM(SVM):
+    """An SVM with the kernel `exp(-gamma * |x - y|^2)`, trained on features that approximate it.
+
+    See `SVM` and `Classifier` for the other arguments.
+
+    Args:
+        gamma: a number, "scale" for `1 / (features * X.var())` or "auto" for `1 / features`, where `X` is
+            scaled and one-hot.
+        n_components: how many features. "auto" is 2,048, or 4,096 from 50,000 rows on. With no more
+            distinct rows than that, the Nyström features give the exact kernel.
+        feature_map: "nystroem" or "fourier".
+        cache_size: in MB. Features are kept between passes only if they all fit in it.
+
+    Attributes:
+        module_: a `torch.nn.Sequential` of the feature map and a `torchlin.nn.Linear`.
+        gamma_, n_components_: the values used.
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        gamma: float | str = "scale",
+        n_components: int | str = "auto",
+        feature_map: str = "nystroem",
+        cache_size: float = 2048,
+        loss: str = "squared_hinge",
+        probability: bool = False,
+        alpha: float | None = None,
+        l1_ratio: float = 0.0,
+        columns: Sequence[Column] | None = None,
+        scale: str | None = "standard",
+        class_weight: Mapping[Any, float] | str | None = None,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        clip_norm: float | None = 5.0,
+        project: bool = False,
+        shuffle: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        patience: int = 5,
+        device: str = "auto",
+        backend: str = "auto",
+        random_state: Any = 0,
+        log_dir: str | os.PathLike[str] | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
+
+    @property
+    def gamma_(self) -> float:
+        return float(self.module_[0].gamma)
+
+    @property
+    def n_components_(self) -> int:
+        return int(self.module_[0].n_components)
+
+    def _linear(self) -> nn.Linear:
+        return self.module_[1]
+
+    def _scores(self, batch: Batch, backend: Backend, w: Tensor) -> Tensor:
+        if len(batch) * self.n_components_ <= _FEW_VALUES:
+            w, backend = w.double(), choose_backend("torch", w.device)
+        # A new module around the same buffers, as moving the model's own would disturb other threads.
+        columns = self.module_[0].without_factor().to(w.device).columns(w.dtype)
+        return Mapped(backend, w.device, columns, self.n_components_, None).scores(batch, w)
+
+    def _state(self) -> dict[str, Any]:
+        feature_map = self.module_[0]
+        buffers = {name: buffer.cpu().numpy() for name, buffer in feature_map.named_buffers()}
+        return {
+            **super()._state(),
+            "feature_map": {"kind": feature_map.kind, **buffers, "gamma": self.gamma_},
+        }
+
+    def _restored_module(self, state: dict[str, Any]) -> torch.nn.Module:
+        buffers = dict(state["feature_map"])
+        kind = FEATURE_MAPS[buffers.pop("kind")]
+        feature_map = kind({name: torch.from_numpy(np.asarray(value)) for name, value in buffers.items()})
+        if (len(feature_map.dense), len(feature_map.slots)) != (
+            self.encoder_.numbers,
+            1 + self.encoder_.levels,
+        ):
+            raise ValueError("its feature map does not match its columns")
+        return torch.nn.Sequential(feature_map, self._restored_linear(state, feature_map.n_components, 0))

@@ -1,0 +1,93 @@
+"""Choosing the points that Nyström features are measured against."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.batch import Batch
+from torchlin.kernels.mapped import nearest
+from torchlin.nn.geometry import entries, products
+
+#: Landmarks are chosen from a sample with this many rows for each.
+ROWS_EACH = 12
+ROUNDS = 3
+_BLOCK_CELLS = 1 << 21
+
+
+class Points(NamedTuple):
+    """Each column is a point: its numbers, and its share of each level that has a slot."""
+
+    dense: Tensor
+    table: Tensor
+
+    def squared_lengths(self) -> Tensor:
+        return self.dense.square().sum(0) + self.table.square().sum(0)
+
+
+def _distinct(rows: Batch, levels: int, generator: np.random.Generator) -> Tensor:
+    """One of each kind of row, in a random order that does not depend on the order of the rows."""
+    width = rows.numbers.shape[1]
+    probe = torch.from_numpy(generator.standard_normal(width + 1 + levels)).to(rows.numbers.device)
+    owners, codes, values = entries(rows)
+    marks = torch.cat([(block * probe[:width]).sum(1) for block in rows.numbers.split(1024)])
+    marks.index_add_(0, owners, values * probe[width + codes])
+    firsts = np.unique(marks.cpu().numpy(), return_index=True)[1]
+    return torch.from_numpy(generator.permutation(firsts)).to(probe.device)
+
+
+def _means(rows: Batch, groups: Tensor, count: int, slots: Tensor) -> tuple[Points, Tensor]:
+    """The weighted mean of each group of rows, and whether the group has any."""
+    weights = rows.numbers.new_ones(len(rows)) if rows.weights is None else rows.weights
+    totals = weights.new_zeros(count).index_add_(0, groups, weights)
+    shares = weights / totals[groups].clamp(min=1e-30)
+    dense = weights.new_zeros((count, rows.numbers.shape[1])).index_add_(
+        0, groups, rows.numbers * shares[:, None]
+    )
+    owners, codes, values = entries(rows)
+    table = weights.new_zeros((int(slots.max()) + 1, count))
+    table.view(-1).index_add_(0, slots[codes] * count + groups[owners], values * shares[owners])
+    table[0].zero_()
+    return Points(dense.T, table), totals > 0
+
+
+def _points(rows: Batch, slots: Tensor) -> Points:
+    alone = torch.arange(len(rows), device=slots.device)
+    return _means(Batch(rows.numbers, rows.codes, rows.ragged), alone, len(rows), slots)[0]
+
+
+def _k_means(rows: Batch, points: Points, slots: Tensor) -> Points:
+    count = points.dense.shape[1]
+    size = max(1, _BLOCK_CELLS // count)
+    for _ in range(ROUNDS):
+        dense, groups = torch.cat([points.dense, points.squared_lengths()[None] / -2]), []
+        for start in range(0, len(rows), size):
+            block = rows[start : start + size]
+            numbers = torch.nn.functional.pad(block.numbers, (0, 1), value=1.0)
+            closeness = products(block, numbers, dense, slots, points.table)
+            groups.append(nearest(closeness))
+        means, used = _means(rows, torch.cat(groups), count, slots)
+        points = Points(*(torch.where(used, new, old) for new, old in zip(means, points, strict=True)))
+    return points
+
+
+def choose_landmarks(
+    sample: Batch, levels: int, count: int, slots: Tensor, generator: np.random.Generator, cluster: bool
+) -> Points:
+    """Up to `count` points, in a random order: k-means centres, or all distinct rows if they are so few.
+
+    Where the rows have targets each class is clustered alone, which costs less and keeps classes apart.
+    """
+    distinct = _distinct(sample, levels, generator)
+    first = sample[distinct[:count]]
+    if len(distinct) <= count or not cluster:
+        return _points(first, slots)
+    if sample.targets is None or first.targets is None:
+        return _k_means(sample, _points(first, slots), slots)
+    points = _points(first, slots)
+    for target in first.targets.unique().tolist():
+        own = first.targets == target
+        moved = _k_means(sample[sample.targets == target], Points(*(part[:, own] for part in points)), slots)
+        points.dense[:, own], points.table[:, own] = moved
+    return points
