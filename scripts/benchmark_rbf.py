@@ -23,9 +23,9 @@ def _fits(contestant: Callable[..., Iterator[Point]], *settings: Any) -> list[Fi
 
 _PEERS = [*_fits(svc, 10_000, 50_000), *_fits(nystroem, 1024, 2048, 4096)]
 FITS = {
-    "usps": [*_fits(ours, 2048), *_fits(svc, 50_000)],
-    "covertype": [*_fits(ours, 512, (1024, 1), 1024, (2048, 1), 2048, 3072, 4096, (6144, 1), 6144), *_PEERS],
-    "fashion": [*_fits(ours, 512, (1024, 4), (2048, 4), 2048, (4096, 4), 4096, (8192, 5), 8192), *_PEERS],
+    "covertype": [*_PEERS, *_fits(ours, 512, 1024, (2048, 1), 2048, (4096, 1), 4096, (6144, 1), (8192, 1))],
+    "fashion": [*_PEERS, *_fits(ours, 512, (1024, 4), (2048, 4), (4096, 4), 4096, (8192, 5))],
+    "usps": [*_fits(svc, 50_000), *_fits(ours, 2048)],
     "all-covertype": _fits(ours, 8192),
 }
 
@@ -90,12 +90,12 @@ def main() -> int:
         points = results[case] = []
         for fit in FITS[case]:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                found = process.submit(run, case, fit).result()
-            points += found
-            for point in found:
-                figures = f"{point.seconds:.3g}", f"{point.predict_seconds:.2g}", f"{point.accuracy:.4f}"
-                cells = case, *point[:2], *figures, f"{point.peak_bytes / 1e9:.1f}", lead(point, points)
-                print(f"| {' | '.join(cells)} |", flush=True)
+                points += process.submit(run, case, fit).result()
+            print(f"ran {points[-1]}", file=sys.stderr)
+        for point in sorted(points, key=lambda point: point.contestant != "torchlin"):
+            figures = f"{point.seconds:.3g}", f"{point.predict_seconds:.2g}", f"{point.accuracy:.4f}"
+            cells = case, *point[:2], *figures, f"{point.peak_bytes / 1e9:.1f}", lead(point, points)
+            print(f"| {' | '.join(cells)} |", flush=True)
     if options.plot:
         plot({case: points for case, points in results.items() if len(points) > 2}, options.plot)
     return 0

@@ -62,8 +62,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         scale: "standard", "minmax" or None, for numeric columns. The penalty applies after it.
         class_weight: "balanced", or a dict from label to weight.
         solver: "auto", "sgd", "adagrad" or "pegasos".
-        tol: for "auto", the gap `objective / optimum - 1` to reach: by default 1e-4, or 1e-3 for
-            hinge. The others stop once `patience` epochs gain less than this share; 0 never stops.
+        tol: for "auto", the gap `objective / optimum - 1` to reach: by default 1e-4, 1e-3 for hinge,
+            and 1e-2 for an approximate kernel. The others stop once `patience` epochs gain less than
+            this share; 0 never stops.
         max_epochs: by default 1000 for "auto", and 100 for the others (up to 1000 on small tables).
         batch_size: rows in a step. By default the solver chooses. "auto" rounds it to make
             1, 2, 4, ... or at most 64 batches.

@@ -1,6 +1,7 @@
 """The default solver: mini-batch passes while they pay, then full-batch steps, until the gap is small."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -30,6 +31,9 @@ _MARGIN = 2.0
 _PASS_SHARPENING, _STEP_SHARPENING, _EASY_STEPS = 1.75, 2.0, 4
 # Steps that must in turn find the gap small, if rows keep starting or ceasing to pull.
 _CONFIRMATIONS = 3
+# A landmark that the sample leaves bare would promise far too much, so each is credited with this share
+# of a sampled row. On covertype the estimate then matches the true gap.
+_UNSAMPLED = 0.1
 # With no penalty, separable rows have no optimum to measure a gap from. This mean loss counts as none.
 _ZERO = 1e-12
 
@@ -244,6 +248,10 @@ class AutoSolver(Solver):
             return self._within_tol(point.objective, point, promised + hidden)
 
         hessian = self._smoothed.hessian(self._sample, point.objective, point.w)
+        if self.problem.components:
+            mean = sketch.diagonal[self.problem.intercept] / len(self.problem.data)
+            unseen = self._smoothed.sizes.peak_squares * mean * (_UNSAMPLED * (hessian.scale - 1))
+            hessian = replace(hessian, ridge=hessian.ridge + unseen)
         newton = newton_direction(hessian, Preconditioner(sketch), point.gradient, would_stop)
         self._understatement = max(1.0, newton.promised / max(seen, 1e-300))
         self._sure = would_stop(newton.promised, newton.hidden)
