@@ -23,7 +23,10 @@ def _fits(contestant: Callable[..., Iterator[Point]], *settings: Any) -> list[Fi
 
 _PEERS = [*_fits(svc, 10_000, 50_000), *_fits(nystroem, 1024, 2048, 4096)]
 FITS = {
-    "covertype": [*_PEERS, *_fits(ours, 512, 1024, (2048, 1), 2048, (4096, 1), 4096, (6144, 1), (8192, 1))],
+    "covertype": [
+        *_PEERS,
+        *_fits(ours, 512, 1024, (2048, 1), 2048, (4096, 1), 4096, (6144, 1), (6144, 2), (8192, 1)),
+    ],
     "fashion": [*_PEERS, *_fits(ours, 512, (1024, 4), (2048, 4), (4096, 4), 4096, (8192, 5))],
     "usps": [*_fits(svc, 50_000), *_fits(ours, 2048)],
     "all-covertype": _fits(ours, 8192),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from itertools import chain
@@ -48,6 +49,13 @@ def launch(
     """Run a Triton kernel on `device`. Left alone, it would run on the current card."""
     with torch.cuda.device(device if device.type == "cuda" else -1):
         kernel[grid](*arguments, **constants)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Undo any autocast that the caller is in."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

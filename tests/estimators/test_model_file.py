@@ -77,6 +77,13 @@ def test_format_version_1_still_opens():
     )
 
 
+def test_a_calibrated_rbf_svm_of_format_1_opens():
+    folder = Path(__file__).parent
+    expected = json.loads((folder / "format_1_rbf.json").read_text())
+    probabilities = torchlin.load(folder / "format_1_rbf.safetensors").predict_proba(expected["rows"])
+    np.testing.assert_allclose(probabilities, expected["probabilities"], rtol=1e-5)
+
+
 def test_damage_anywhere_is_noticed(saved):
     whole = saved.read_bytes()
     flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 7)]

@@ -66,9 +66,11 @@ def test_the_fit_is_the_optimum_over_its_features(table, tmp_path, monkeypatch, 
     assert -2e-5 < model.objective_ / optimum - 1 < 1e-3
 
 
+@pytest.mark.parametrize("block", [25, 150])
 @pytest.mark.parametrize("solver", ["sgd", "adagrad", "pegasos"])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_textbook_solvers_step_on_the_features(solver):
+def test_textbook_solvers_step_on_the_features(monkeypatch, solver, block):
+    monkeypatch.setattr(mapped, "_BLOCK_CELLS", block * 20)
     X, y = make_moons(300, noise=0.2, random_state=0)
     options = {"solver": solver, "max_epochs": 3, "shuffle": False, "scale": None}
     model = RBFSVM(n_components=20, gamma=1.0, **options).fit(X, y)

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
-from torchlin import nn
+from torchlin import InputError, nn
 from torchlin.columns import Encoder
 from torchlin.nn import feature_maps
 
@@ -92,7 +92,8 @@ def test_the_table_of_levels_is_bounded(monkeypatch, kind):
     batch, levels = encoded(pd.DataFrame({"id": ids.astype(str)}))
     feature_map = kind.for_rows(batch, levels, 4000, 0.5)
     assert levels > 300
-    assert len(feature_map.table) == 51
+    assert feature_map.table[1:].numel() <= 200_000
+    assert len(feature_map.table) < 70
     common = np.flatnonzero(ids < 8)[:200]
     exact = np.exp(-1.0 * (ids[common, None] != ids[common]))
     assert np.abs(kernel_of(feature_map, batch[common]) - exact).mean() < 0.05
@@ -120,3 +121,48 @@ def test_before_logistic_regression_in_your_own_loop(kind):
         optimizer.step()
     copy = torch.nn.Sequential(kind(feature_map.state_dict()), linear)
     assert ((copy(batch)[:, 0] > 0) == batch.targets).float().mean() > 0.97
+
+
+def test_few_distinct_rows_are_all_landmarks_however_rare():
+    batch, levels = encoded(pd.DataFrame({"id": np.append(np.zeros(20_000, int), np.arange(30)).astype(str)}))
+    kernel = kernel_of(nn.Nystroem.for_rows(batch, levels, 50, 0.5), batch[-30:])
+    np.testing.assert_allclose(kernel, np.exp(np.eye(30) - 1), atol=1e-5)
+
+
+def test_a_rare_class_gets_landmarks():
+    X = np.random.default_rng(0).normal(size=(50_000, 2))
+    X[:10] += 30
+    batch = Encoder(scale=None).fit(X).encode(X, np.arange(50_000) < 10)
+    kernel = kernel_of(nn.Nystroem.for_rows(batch, 0, 100, 0.5), batch[:10])
+    np.testing.assert_allclose(kernel, rbf_kernel(X[:10], gamma=0.5), atol=1e-3)
+
+
+def test_few_wide_rows_keep_every_column(monkeypatch):
+    monkeypatch.setattr(feature_maps, "_MOST_ENTRIES", 20_000)
+    X = sparse.random_array((20, 1000), density=0.1, rng=0).tocsr()
+    batch, levels = encoded(X)
+    kernel = kernel_of(nn.Nystroem.for_rows(batch, levels, 2048, 0.02), batch)
+    np.testing.assert_allclose(kernel, rbf_kernel(X, gamma=0.02), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", MAPS)
+def test_autocast_changes_nothing(kind):
+    batch, levels = encoded(np.random.default_rng(0).normal(size=(300, 3)))
+    expected = kind.for_rows(batch, levels, 20)(batch).numbers
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(kind.for_rows(batch, levels, 20)(batch).numbers, expected)
+
+
+def test_bad_arguments_are_named():
+    batch, levels = encoded(pd.DataFrame({"x": [0, 1e9, 1e9], "y": [0, 1, 2], "shop": list("abc")}))
+    for arguments, message in [
+        ((batch.numbers, levels, 3), "from a Batch"),
+        ((batch, levels, "auto"), "n_components must"),
+        ((batch, levels, 3, -1), "gamma must"),
+        ((batch, levels - 1, 3), "codes beyond"),
+        ((batch, levels, 3, 1.0), "gamma=1 is too large"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            nn.Nystroem.for_rows(*arguments)
+    with pytest.raises(InputError, match="has 1 numbers, but the map 2"):
+        nn.Nystroem.for_rows(batch, levels, 3)(encoded(np.ones((2, 1)))[0])

@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from torch.nn.functional import logsigmoid
 
 from torchlin import nn
 from torchlin.batch import Batch
+from torchlin.card import full_precision
 from torchlin.columns import Column, Encoder
 from torchlin.columns.table import Table, as_table, to_numpy
 from torchlin.errors import InputError
@@ -24,13 +24,6 @@ from torchlin.estimators import model_file
 from torchlin.estimators.placement import Placement, first_that_fits, for_scoring
 from torchlin.formulas.losses import predicted_classes
 from torchlin.kernels import Backend, choose_backend
-
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """Undo any autocast that the caller is in."""
-    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-        yield
 
 
 def _both_classes(scores: Tensor) -> Tensor:
@@ -77,7 +70,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         validation_fraction: the share of rows held out for that, if `fit` is given none.
         device: "cpu", "cuda" or "auto", which takes a card for CUDA tensors and for large tables.
         backend: "auto", "numba", "triton" or "torch".
-        random_state: seeds the order of rows.
+        random_state: seeds the order of rows, and any landmarks, frequencies and folds.
         log_dir: if given, each fit writes TensorBoard events and a checkpoint to a new folder in it.
         verbose: whether to draw a progress bar on standard error.
 
@@ -171,7 +164,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             sample_weight: (rows,); a weight of 2 equals a repeated row.
             validation: `(X, y)` or `(X, y, sample_weight)`, for the curves and early stopping.
         """
-        with torch.no_grad(), _full_precision():
+        with torch.no_grad(), full_precision():
             self.__dict__.update(self._trained(X, y, sample_weight, validation))
         if not self.converged_:
             gap = self.history_[-1]["gap"]
@@ -204,7 +197,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return finish(scores.double().squeeze(1)).cpu().numpy()
 
         table = as_table(X)
-        with _full_precision():
+        with full_precision():
             return first_that_fits(for_scoring(self.device, table), table, score)
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ from torchlin.columns.labelled import Labelled
 from torchlin.errors import InputError
 
 _FOLDS = 5
+_BLOCK_CELLS = 1 << 18
 # A slope and an offset for each class need no more rows than this, so large tables skip the later folds.
 _ENOUGH_ROWS, _ENOUGH_OF_A_CLASS = 10_000, 100
 
@@ -66,13 +67,19 @@ def calibrate(held_out: HeldOut) -> tuple[float, np.ndarray]:
     # As in Platt's method the labels are softened, or separable rows would give an infinite slope.
     # Softening them toward the classes' shares keeps the mean probability at the base rate.
     doubt = 2 / (rows + 2)
-    wanted = np.tile(doubt * shares, (rows, 1))
-    wanted[np.arange(rows), targets] += 1 - doubt
+    blocks = [
+        slice(start, start + _BLOCK_CELLS // classes) for start in range(0, rows, _BLOCK_CELLS // classes)
+    ]
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = special.log_softmax(point[0] * scores + point[1:], axis=1)
-        slopes = (np.exp(logs) - wanted) * weights[:, None]
-        return -weights @ (wanted * logs).sum(1), np.append((slopes * scores).sum(), slopes.sum(0))
+        value, gradient = 0.0, np.zeros_like(point)
+        for block in blocks:
+            wanted = (1 - doubt) * (targets[block, None] == np.arange(classes)) + doubt * shares
+            logs = special.log_softmax(point[0] * scores[block] + point[1:], axis=1)
+            slopes = (np.exp(logs) - wanted) * weights[block, None]
+            value -= weights[block] @ (wanted * logs).sum(1)
+            gradient += np.append((slopes * scores[block]).sum(), slopes.sum(0))
+        return value, gradient
 
     # The slope stays above zero, so that the order of the rows is kept.
     bounds = [(1e-3, None)] + [(None, None)] * classes

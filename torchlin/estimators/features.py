@@ -122,7 +122,7 @@ class KernelFeatures(Columns):
             self._backend, placement.device, self._map.columns(self._dtype), self._map.n_components, factor
         )
         # Streamed rows stay on the host, where their features would be of no use to the card.
-        self._room = parameters["cache_size"] * 2**20 * (placement.home == placement.device)
+        self._room = parameters["cache_size"] * 2**20 if placement.home == placement.device else 0
 
     def _is_small(self, data: Batch, classes: int) -> bool:
         """An exact kernel is so ill-conditioned that float32 could not reach its optimum at a large C."""

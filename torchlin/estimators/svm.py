@@ -178,7 +178,7 @@ class RBFSVM(SVM):
         return self.module_[1]
 
     def _scores(self, batch: Batch, backend: Backend, w: Tensor) -> Tensor:
-        if len(batch) * self.n_components_ <= _FEW_VALUES:
+        if max(len(batch), len(self.module_[0].table)) * self.n_components_ <= _FEW_VALUES:
             w, backend = w.double(), choose_backend("torch", w.device)
         # A new module around the same buffers, as moving the model's own would disturb other threads.
         columns = self.module_[0].without_factor().to(w.device).columns(w.dtype)

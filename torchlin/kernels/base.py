@@ -95,6 +95,10 @@ class Backend(ABC):
     def gram(self, batch: Batch, weights: Tensor, head: Tensor, features: int) -> Tensor:
         """`X[:, head].T @ diag(weights) @ X[:, head]` in float64. `head` ascends."""
 
+    def _intercept(self, batch: Batch) -> int:
+        """The intercept's row of `w`."""
+        return batch.numbers.shape[1]
+
     def descend(
         self, batch: Batch, w: Tensor, loss: Loss, rule: Rule, rates: Tensor, squares: Tensor | None
     ) -> Tensor:
@@ -103,7 +107,7 @@ class Backend(ABC):
         `rates` has one entry a step. With `squares`, the sums of squared gradients, this is Adagrad.
         """
         penalised = torch.ones_like(w[:, :1])
-        penalised[batch.numbers.shape[1]].zero_()
+        penalised[self._intercept(batch)].zero_()
         norms = []
         for step, rate in enumerate(rates.to(w)):
             rows = batch[step * rule.batch_size : (step + 1) * rule.batch_size]

@@ -13,7 +13,7 @@ from torch import Tensor
 from torchlin.batch import Batch
 from torchlin.card import empty
 from torchlin.formulas.losses import Loss
-from torchlin.kernels.base import Backend
+from torchlin.kernels.base import Backend, Rule
 from torchlin.kernels.blockwise import Blocks, Blockwise, stretches
 from torchlin.kernels.reference import times
 
@@ -105,6 +105,16 @@ class Mapped(Blockwise):
 
     def _for_descent(self, block: Batch) -> Batch:
         return replace(block, numbers=whitened(block.numbers, self._factor).contiguous())
+
+    def _intercept(self, batch: Batch) -> int:
+        return self._components
+
+    def descend(
+        self, batch: Batch, w: Tensor, loss: Loss, rule: Rule, rates: Tensor, squares: Tensor | None
+    ) -> Tensor:
+        """A step that is longer than a block sums its gradient over several."""
+        long = rule.batch_size > block_rows(self._components, self._device)
+        return (Backend if long else Blockwise).descend(self, batch, w, loss, rule, rates, squares)
 
     def peaks(self) -> Tensor:
         """About the largest size of each feature."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,20 +10,40 @@ import torch
 from torch import Tensor, nn
 
 from torchlin.batch import UNKNOWN, Batch
+from torchlin.card import full_precision
+from torchlin.errors import InputError
 from torchlin.kernels.mapped import block_rows, numbers_only, whitened
 from torchlin.kernels.reference import allows_tf32
 from torchlin.nn import geometry, landmarks
 
 #: Nyström features take 12 bytes for each pair of components while they are made: 13 GB at this limit.
 MAX_COMPONENTS = 32_768
-# The table of levels holds at most this many entries (256 MB).
-_MOST_ENTRIES = 2**26
-# Added to the landmarks' kernel matrix. Flatter directions would be noise in float32.
-_JITTER = 1e-6
+# The table of levels holds at most this many entries (256 MB), and that of the numbers this many (1 GB).
+_MOST_ENTRIES, _MOST_NUMBERS = 2**26, 2**28
+# Added to the landmarks' kernel matrix. Flatter directions would be noise in float32. Rounding may
+# call for more, up to a point.
+_JITTER, _WORST_ROUNDING = 1e-6, 1e-2
 # From this size of the exponent's terms on, float32 would lose the third digit of a feature.
 _LARGE_TERMS = 3000
 # Smaller kernel values are raised to this, which keeps slow subnormal numbers out of later products.
 _LEAST_EXPONENT = -30.0
+
+
+def _check(kind: type["FeatureMap"], batch: Any, levels: int, n_components: Any, gamma: Any) -> None:
+    if not isinstance(batch, Batch) or not len(batch):
+        raise InputError("A feature map is made from a Batch with rows in it; see Encoder.encode.")
+    if not (isinstance(n_components, Integral) and 1 <= int(n_components) <= MAX_COMPONENTS):
+        raise InputError(
+            f"n_components must be a whole number from 1 to {MAX_COMPONENTS:,}, not {n_components!r}."
+        )
+    if gamma != "scale" and not (isinstance(gamma, Real) and 0 < float(gamma) < math.inf):
+        raise InputError(f"gamma must be 'scale' or a finite number above 0, not {gamma!r}.")
+    if any(codes.numel() and codes.max() > levels for codes in (batch.codes, *(batch.ragged or ())[1:2])):
+        raise InputError(f"The batch has codes beyond levels={levels}; pass Encoder.levels.")
+    if batch.numbers.shape[1] * kind._size(int(n_components), len(batch)) > _MOST_NUMBERS:
+        raise InputError(
+            f"n_components times the number of numeric columns may be at most {_MOST_NUMBERS:,}."
+        )
 
 
 class FeatureMap(nn.Module):
@@ -52,6 +73,7 @@ class FeatureMap(nn.Module):
             self.register_buffer(name, buffer)
 
     @classmethod
+    @full_precision()
     def for_rows(
         cls,
         batch: Batch,
@@ -61,16 +83,16 @@ class FeatureMap(nn.Module):
         random_state: int = 0,
         **options: Any,
     ) -> Self:
-        """A map for rows like these, on their device. `levels` is `Encoder.levels`."""
+        """A map for rows like these, on their device. Give it training rows only: it may use their targets.
+
+        `levels` is `Encoder.levels`, and `gamma` is "scale" or a number.
+        """
+        _check(cls, batch, levels, n_components, gamma)
         generator = np.random.default_rng(random_state)
         gamma = geometry.scale_gamma(batch, levels) if gamma == "scale" else float(gamma)
-        size = landmarks.ROWS_EACH * n_components
-        if len(batch) > size:
-            batch = batch[
-                np.sort(np.random.default_rng([random_state, 1]).choice(len(batch), size, replace=False))
-            ]
+        batch = landmarks.sample_of(batch, levels, n_components, random_state)
         centre = geometry.mean_and_square(batch, levels)[0][: batch.numbers.shape[1]].float()
-        slots = geometry.commonest_slots(batch, levels, _MOST_ENTRIES // n_components)
+        slots = geometry.largest_slots(batch, levels, _MOST_ENTRIES // cls._size(n_components, len(batch)))
         sample = geometry.centred(batch.to(centre.device, torch.float32), centre)
         buffers = cls._drawn(sample, slots, n_components, gamma, generator, **options)
         return cls({"gamma": centre.new_tensor(gamma, dtype=torch.float64), "centre": centre, **buffers})
@@ -80,6 +102,11 @@ class FeatureMap(nn.Module):
         cls, sample: Batch, slots: Tensor, count: int, gamma: float, generator: np.random.Generator
     ) -> dict[str, Tensor]:
         raise NotImplementedError
+
+    @staticmethod
+    def _size(n_components: int, rows: int) -> int:
+        """The most features that these rows can give."""
+        return n_components
 
     def _reach(self) -> float:
         """About how large the terms are that a feature's argument sums."""
@@ -99,7 +126,12 @@ class FeatureMap(nn.Module):
         compute, centre = self._prepared(inner), self.centre.to(inner)
         return lambda rows: compute(geometry.centred(rows.to(centre.device, inner), centre)).to(dtype)
 
+    @full_precision()
     def forward(self, batch: Batch) -> Batch:
+        if batch.numbers.shape[1] != len(self.centre):
+            raise InputError(
+                f"The batch has {batch.numbers.shape[1]} numbers, but the map {len(self.centre)}."
+            )
         columns = self.columns(batch.numbers.dtype)
         size = block_rows(self.n_components, batch.numbers.device)
         features = batch.numbers.new_empty((len(batch), self.n_components))
@@ -123,6 +155,11 @@ class Nystroem(FeatureMap):
     """
 
     kind = "nystroem"
+    squares: Tensor
+
+    @staticmethod
+    def _size(n_components: int, rows: int) -> int:
+        return min(n_components, rows)
 
     @classmethod
     def _drawn(
@@ -141,27 +178,40 @@ class Nystroem(FeatureMap):
             kernel.addmm_(part.double().T, part.double())
         squares = kernel.diagonal().clone()
         kernel.mul_(2).sub_(squares).sub_(squares[:, None]).mul_(gamma).clamp_(_LEAST_EXPONENT, 0).exp_()
-        kernel.diagonal().fill_(1 + _JITTER)
+        rounding = 2e-15 * gamma * float(squares.max()) * math.sqrt(len(kernel))
+        if rounding > _WORST_ROUNDING:
+            raise InputError(
+                f"gamma={gamma:g} is too large for rows {float(squares.max()) ** 0.5:.1e} from their mean. "
+                "Use scale='standard', or a smaller gamma."
+            )
+        kernel.diagonal().fill_(1 + max(_JITTER, rounding))
         factor = torch.linalg.cholesky(kernel.T, out=kernel.T).float()
         del kernel
         factor = nn.functional.hardshrink(factor, math.exp(_LEAST_EXPONENT))
-        return {"dense": dense.contiguous(), "table": table, "slots": slots, "factor": factor}
+        return {
+            "dense": dense.contiguous(),
+            "table": table,
+            "slots": slots,
+            "squares": squares,
+            "factor": factor,
+        }
 
     def _reach(self) -> float:
-        return float(self.gamma * landmarks.Points(self.dense, self.table).squared_lengths().median())
+        return float(self.gamma * self.squares.max())
 
     def _prepared(self, dtype: torch.dtype) -> Callable[[Batch], Tensor]:
-        gamma, points = float(self.gamma), landmarks.Points(self.dense.to(dtype), self.table.to(dtype))
-        squares = points.squared_lengths()[None]
-        # Two more numbers bring in the squared lengths, so that one product gives the whole exponent.
-        dense = torch.cat([2 * points.dense, -squares, -torch.ones_like(squares)]).mul_(gamma)
-        table = points.table * (2 * gamma)
+        gamma, halves = float(self.gamma), self.squares.to(dtype)[None] / -2
+        # Two more numbers bring in the squared lengths, so that one product gives the whole distance.
+        dense, table = (
+            torch.cat([self.dense.to(dtype), halves, torch.full_like(halves, -0.5)]),
+            self.table.to(dtype),
+        )
 
         def compute(rows: Batch) -> Tensor:
             own = geometry.squared_lengths(rows)[:, None]
             numbers = torch.cat([rows.numbers, torch.ones_like(own), own], 1)
             exponents = geometry.products(rows, numbers, dense, self.slots, table)
-            return exponents.clamp_(_LEAST_EXPONENT, 0).exp_()
+            return exponents.mul_(2 * gamma).clamp_(_LEAST_EXPONENT, 0).exp_()
 
         return compute
 

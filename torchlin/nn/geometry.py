@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from torchlin.batch import UNKNOWN, Batch
+from torchlin.card import weighted_counts
 
 # A float64 copy of the numbers is made this many cells at a time.
 _BLOCK_CELLS = 1 << 20
@@ -70,11 +71,11 @@ def centred(batch: Batch, centre: Tensor) -> Batch:
     return replace(batch, numbers=batch.numbers - centre.to(batch.numbers.dtype))
 
 
-def commonest_slots(batch: Batch, levels: int, most: int) -> Tensor:
-    """For each code its row, from 1, in a table of the `most` commonest; and 0 for the rest."""
+def largest_slots(batch: Batch, levels: int, most: int) -> Tensor:
+    """For each code its row, from 1, in a table of the `most` with the largest squares; or else 0."""
     _, codes, values = entries(batch)
-    counts = torch.bincount(codes[values != 0], minlength=1 + levels)
-    kept = (
-        counts.argsort(descending=True, stable=True)[: min(most, int(counts.count_nonzero()))].sort().values
-    )
-    return torch.zeros_like(counts).index_copy_(0, kept, torch.arange(1, len(kept) + 1, device=kept.device))
+    sizes = weighted_counts(codes, values.double().square(), 1 + levels)
+    present = sizes.nonzero()[:, 0]
+    kept = present[sizes[present].argsort(descending=True, stable=True)[:most]].sort().values
+    slots = torch.zeros_like(sizes, dtype=torch.int64)
+    return slots.index_copy_(0, kept, torch.arange(1, len(kept) + 1, device=kept.device))

@@ -10,9 +10,10 @@ from torchlin.batch import Batch
 from torchlin.kernels.mapped import nearest
 from torchlin.nn.geometry import entries, products
 
-#: Landmarks are chosen from a sample with this many rows for each.
-ROWS_EACH = 12
-ROUNDS = 3
+# Landmarks are chosen from a sample with this many rows for each, in this many rounds.
+_ROWS_EACH, _ROUNDS = 12, 3
+# A rare class still gets this many, unless that would take over a quarter of them all.
+_FEWEST_OF_A_CLASS = 32
 _BLOCK_CELLS = 1 << 21
 
 
@@ -35,6 +36,29 @@ def _distinct(rows: Batch, levels: int, generator: np.random.Generator) -> Tenso
     marks.index_add_(0, owners, values * probe[width + codes])
     firsts = np.unique(marks.cpu().numpy(), return_index=True)[1]
     return torch.from_numpy(generator.permutation(firsts)).to(probe.device)
+
+
+def _first_of_each_class(targets: Tensor, count: int) -> Tensor:
+    """A mask of the rows that come early enough in their class to be sure of a landmark."""
+    ordered, order = targets.sort(stable=True)
+    ranks = torch.arange(len(order), device=order.device) - torch.searchsorted(ordered, ordered)
+    fewest = min(_FEWEST_OF_A_CLASS, count // (4 * (int(ordered[-1]) + 1)))
+    return torch.empty_like(ranks).index_copy_(0, order, ranks) < fewest
+
+
+def sample_of(batch: Batch, levels: int, count: int, seed: int) -> Batch:
+    """Rows to choose `count` landmarks from. None of the rare classes, or of few distinct rows, is missed."""
+    size, generator = _ROWS_EACH * count, np.random.default_rng([seed, 1])
+    if len(batch) <= size:
+        return batch
+    parts = [torch.from_numpy(generator.choice(len(batch), size, replace=False)).to(batch.numbers.device)]
+    if len(_distinct(batch[parts[0]], levels, generator)) < count:
+        parts.append(_distinct(batch, levels, generator)[:size])
+    if batch.targets is not None:
+        sampled = torch.bincount(batch.targets[parts[0]], minlength=int(batch.targets.max()) + 1)
+        rare = (sampled < _FEWEST_OF_A_CLASS)[batch.targets].nonzero()[:, 0]
+        parts += [rare[_first_of_each_class(batch.targets[rare], count)]] if len(rare) else []
+    return batch[torch.cat(parts).unique()]
 
 
 def _means(rows: Batch, groups: Tensor, count: int, slots: Tensor) -> tuple[Points, Tensor]:
@@ -60,7 +84,7 @@ def _points(rows: Batch, slots: Tensor) -> Points:
 def _k_means(rows: Batch, points: Points, slots: Tensor) -> Points:
     count = points.dense.shape[1]
     size = max(1, _BLOCK_CELLS // count)
-    for _ in range(ROUNDS):
+    for _ in range(_ROUNDS):
         dense, groups = torch.cat([points.dense, points.squared_lengths()[None] / -2]), []
         for start in range(0, len(rows), size):
             block = rows[start : start + size]
@@ -80,7 +104,11 @@ def choose_landmarks(
     Where the rows have targets each class is clustered alone, which costs less and keeps classes apart.
     """
     distinct = _distinct(sample, levels, generator)
-    first = sample[distinct[:count]]
+    chosen = distinct[:count]
+    if sample.targets is not None:
+        later = ~_first_of_each_class(sample.targets[distinct], count)
+        chosen = distinct[later.int().argsort(stable=True)[:count].sort().values]
+    first = sample[chosen]
     if len(distinct) <= count or not cluster:
         return _points(first, slots)
     if sample.targets is None or first.targets is None:

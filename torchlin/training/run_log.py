@@ -19,8 +19,8 @@ from torchlin.metrics import figures
 from torchlin.training.driver import SolverModule
 from torchlin.training.scored import Scored
 
-# Curves are measured on at most this many rows, and the final metrics on all.
-_CURVE_ROWS = 30_000
+# Curves are measured on at most this many rows and cells, and the final metrics on all.
+_CURVE_ROWS, _CURVE_CELLS = 30_000, 1 << 25
 # Every step gets a point at first, and later ones this far apart. So a run of ten steps draws
 # a curve, and one of a million is not slowed.
 _SPACING = 1.1
@@ -149,7 +149,8 @@ def _measures(module: SolverModule, scored: Mapping[str, Scored]) -> dict[str, f
 
 
 def _sample(rows: Batch) -> Batch:
-    if len(rows) <= _CURVE_ROWS:
+    size = min(_CURVE_ROWS, max(1000, _CURVE_CELLS * len(rows) // max(rows.cells, 1)))
+    if len(rows) <= size:
         return rows
-    chosen = np.sort(np.random.default_rng(0).choice(len(rows), _CURVE_ROWS, replace=False))
+    chosen = np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))
     return rows[torch.from_numpy(chosen).to(rows.numbers.device)]
