@@ -12,6 +12,13 @@ if not HAS_CARD:
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+def pytest_configure(config):
+    """Workers inherit these. Their idle threads would otherwise spin, and slow each other tenfold."""
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not HAS_CARD:
         pytest.skip("needs a CUDA card")

@@ -61,6 +61,9 @@ ON_CARD = [pytest.param(name, marks=pytest.mark.triton) for name in ("triton", "
 
 @pytest.fixture(params=["numba", "torch", *ON_CARD])
 def backend(request, case, monkeypatch):
+    if request.param == "numba":  # Parallel test workers have one thread each.
+        request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+        torch.set_num_threads(2)
     if request.param in ("numba", "torch"):
         return BACKENDS[request.param]()
     card = request.getfixturevalue("card")
