@@ -171,7 +171,7 @@ def test_a_pandas_index_is_no_feature_of_an_arrow_table():
 
 def test_unusable_input_is_refused_plainly():
     with pytest.raises(InputError, match="held in memory"):
-        encoded({"a": [1]})
+        encoded(iter([[1]]))
     with pytest.raises(InputError, match="beyond 1e"):
         encoded(sparse.csr_array([[1e20]]))
     with pytest.raises(TypeError, match="Column 'a'"):
