@@ -81,8 +81,9 @@ class ScoredRows:
                 yield RocCurve(positive, *self._rates(self.targets == positive, ranking[:, column]))
 
     def _rates(self, positives: Tensor, ranking: Tensor) -> tuple[Tensor, Tensor]:
+        ranking = _into_unit_interval(ranking)  # This also ties what differs only by rounding.
         if self.weights is None:
-            false, true, _ = binary_roc(_into_unit_interval(ranking), positives, validate_args=False)
+            false, true, _ = binary_roc(ranking, positives, validate_args=False)
             return false.double(), true.double()
         ordered, order = ranking.sort(descending=True)
         # Tied rows pass the threshold together.
