@@ -34,6 +34,10 @@ def write(key: str, value: Any) -> None:
     _path(key).write_text(json.dumps(value))
 
 
-def _path(key: str) -> Path:
+def folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torchlin", "benchmarks")
-    return Path(os.environ.get("TORCHLIN_BENCHMARK_CACHE") or default, f"{key}.json")
+    return Path(os.environ.get("TORCHLIN_BENCHMARK_CACHE") or default)
+
+
+def _path(key: str) -> Path:
+    return folder() / f"{key}.json"

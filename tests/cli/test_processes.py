@@ -87,5 +87,5 @@ def test_census(python, run, data_dir):
         run("evaluate m --json --skip-rows 1 --data", adult / "adult.test").report["metrics"]["test"] == test
     )
     assert run("predict m --json --out out.csv --data", adult / "adult.data").report["rows"] == 32561
-    assert "--skip-rows" in run("evaluate m --data", adult / "adult.test").refusal
+    assert run("evaluate m --json --data", adult / "adult.test").report["metrics"]["test"] == test
     assert run("train --model svm --dataset census --json").report["metrics"]["test"]["accuracy"] >= 0.85

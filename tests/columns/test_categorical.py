@@ -8,7 +8,7 @@ import pytest
 from sklearn.utils import murmurhash3_32
 
 from torchlin import InputError
-from torchlin.columns import Categorical, Encoder, Hashed
+from torchlin.columns import Categorical, Encoder, Hashed, Identity
 
 
 def levels(train, scored=None, column=None):
@@ -135,3 +135,50 @@ def test_a_levels_spelling_depends_on_no_other_row_or_unit():
 def test_rows_can_be_left_out_of_string_views():
     table = pa.table({"c": pa.array(["a", "b"], pa.string_view())})
     assert list(Encoder().fit(table, [0, 1]).feature_names()) == ["c=b"]
+
+
+@pytest.mark.parametrize("filler", [0, 5000])
+def test_an_unseen_spelling_is_the_one_level_that_it_folds_to(filler):
+    known = ["Oslo", "ab", "AB", "Köln", "Yes", *map(str, range(filler))]
+    found = levels(known, [" OSLO", "Ab", "AB", "ko\u0308ln", "true", "\uff2fslo", "Osl"])
+    assert found == ["c=Oslo", None, "c=AB", "c=Köln", "c=Yes", "c=Oslo", None]
+
+
+def test_a_long_vocabulary_finds_what_a_dict_finds():
+    generator = np.random.default_rng(0)
+    train, scored = ([f"é{number:x}" for number in generator.zipf(1.1, 20_000)] for _ in range(2))
+    known = set(train)
+    assert levels(train, scored) == [f"c={text}" if text in known else None for text in scored]
+
+
+def test_fold_case_merges_in_training_too():
+    assert levels(["oslo", "Oslo", "Oslo"], column=Categorical("c", fold_case=True)) == ["c=Oslo"] * 3
+    assert len(set(levels(["oslo", "OSLO"], column=Hashed("c", 999, fold_case=True)))) == 1
+
+
+def test_levels_outside_the_vocabulary_share_buckets():
+    bucket = murmurhash3_32("new", positive=True) % 7
+    found = levels(["a", None], ["a", "new", None], Categorical("c", ["a"], oov_buckets=7))
+    assert found == ["c=a", f"c is other#{bucket}", "c is missing"]
+
+
+@pytest.mark.parametrize("options", [{"min_count": 2}, {"max_levels": 2}])
+def test_rare_levels_are_pooled_by_weight(active, options):
+    column, train, scored = Categorical("c", **options), {"c": list("aabbcd")}, {"c": list("acz")}
+    other = {"c is other": 1}
+    assert active(column, train, scored) == [{"c=a": 1}, other, other]
+    assert active(column, train, scored, weights=[0.5, 0.5, 1, 1, 3, 1]) == [other, {"c=c": 1}, other]
+
+
+@pytest.mark.parametrize("buckets", [4, 1000])
+def test_identity(buckets):
+    assert levels([0], [3, None, 0.0], Identity("c", buckets)) == ["c=3", "c is missing", "c=0"]
+    assert levels([0], [-1, 1.5, 1000, 2], Identity("c", buckets, default=1)) == ["c=1"] * 3 + ["c=2"]
+    with pytest.raises(InputError, match="'c', row 1 .* 1000 is not a level"):
+        levels([0, 1000], column=Identity("c", buckets))
+
+
+def test_one_word_in_two_columns_is_two_levels(expand):
+    np.testing.assert_array_equal(
+        expand(None, {"a": ["low", ""], "b": ["", "low"]})[["a=low", "b=low"]], np.eye(2)
+    )

@@ -101,9 +101,10 @@ def test_a_word_among_numbers_is_refused():
         encoder.encode(pd.DataFrame({"a": ["3", "5B"]}))
 
 
-def test_dates_are_refused_by_name():
-    with pytest.raises(InputError, match="'when' holds timestamp"):
-        Encoder().fit(pd.DataFrame({"when": pd.to_datetime(["2020-01-01"])}))
+@pytest.mark.parametrize(("cells", "kind"), [(pd.to_timedelta(["1h"]), "duration"), ([[0.5, 0.25]], "list")])
+def test_types_that_imply_no_column_are_refused_by_name(cells, kind):
+    with pytest.raises(InputError, match=f"'odd' holds {kind}"):
+        Encoder().fit(pd.DataFrame({"odd": cells}))
 
 
 def test_columns_are_matched_by_name():

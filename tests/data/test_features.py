@@ -7,10 +7,11 @@ import pyarrow as pa
 import pytest
 
 from torchlin import InputError
-from torchlin.data import delimited
-from torchlin.data.features import infer_features, read_features
+from torchlin.data import text_file
+from torchlin.data.features import choose_features, examine_all, read_features
 from torchlin.data.options import ReadOptions
 from torchlin.data.reading import read_file
+from torchlin.roles import Role
 
 BIG = 9007199254740993
 
@@ -19,12 +20,17 @@ BIG = 9007199254740993
 def infer(read, notes):
     """Infer the role of a column `x`: a list of cells in a text file, or an Arrow array in Parquet."""
 
-    def run(cells, **choices):
+    def run(cells, categorical=(), numeric=(), date=(), keep_all=False, fold_case=False, **options):
         if isinstance(cells, list):
-            source = read("x,other\n" + "".join(f'"{cell}",1\n' for cell in cells))
+            source = read(
+                "x,other\n" + "".join(f'"{cell}",{row * 3}\n' for row, cell in enumerate(cells)), **options
+            )
         else:
-            source = read({"x": cells, "other": np.ones(len(cells))})
-        return infer_features(source, ["x", "other"], notes.append, **choices).table
+            source = read({"x": cells, "other": np.arange(len(cells)) / 4})
+        given = {Role.CATEGORICAL: categorical, Role.NUMERIC: numeric, Role.DATE: date}
+        roles = {name: role for role, names in given.items() for name in names}
+        findings = examine_all(source, ["x", "other"], roles, [*numeric, *date], fold_case)
+        return choose_features(source, findings, notes.append, ["x"] * keep_all).table
 
     return run
 
@@ -66,7 +72,7 @@ def test_timestamps_keep_their_seconds(infer):
 
 @pytest.mark.parametrize("block_bytes", [256, 1 << 20])
 def test_a_late_value_counts_at_any_block_size(infer, monkeypatch, block_bytes):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", block_bytes)
     threes = ["3"] * 2000
     assert infer([*threes, "3.5"])["x"].to_pylist() == [3] * 2000 + [3.5]
     assert infer([*threes, "5B"], categorical=["x"])["x"].to_pylist() == [*threes, "5B"]
@@ -84,13 +90,104 @@ def test_a_declared_number_takes_words_as_missing(infer, notes):
     assert "no number in 1 of its rows" in notes[0]
 
 
-@pytest.mark.parametrize("choices", [{}, {"numeric": ["x"]}])
 @pytest.mark.parametrize(
-    "cell", ["1,5", "1,200.50", "1.200,50", "1 200", "$3", "3 €", "12%", "(7)", "\u22124"]
+    ("cell", "flag", "settings", "number"),
+    [
+        ("1,5", "--decimal ,", {"decimal": ","}, 1.5),
+        ("1,200", "--thousands", {"thousands": ","}, 1200),
+        ("1,200", "--decimal ,", {"decimal": ","}, 1.2),
+        ("-12,34,200.50", "--thousands", {"thousands": ","}, -1234200.5),
+        ("1.200,50", "--thousands", {"decimal": ",", "thousands": "."}, 1200.5),
+        ("1\xa0200", "--thousands", {"thousands": "space"}, 1200),
+        ("1'200", "--thousands", {"thousands": "'"}, 1200),
+        ("$3", "--numeric", {"numeric": ["x"]}, 3),
+        ("-$1,300", "--numeric", {"numeric": ["x"], "thousands": ","}, -1300),
+        ("3,5 €", "--numeric", {"numeric": ["x"], "decimal": ","}, 3.5),
+        ("12%", "--numeric", {"numeric": ["x"]}, 0.12),
+        ("(7)", "--numeric", {"numeric": ["x"]}, -7),
+        ("7-", "--numeric", {"numeric": ["x"]}, -7),
+        ("\u22124", "--numeric", {"numeric": ["x"]}, -4),
+    ],
 )
-def test_numbers_written_for_people_are_refused(infer, cell, choices):
+def test_numbers_written_for_people_wait_for_a_flag(infer, cell, flag, settings, number):
+    with pytest.raises(InputError, match=rf"line 3, column 'x'.* not a plain number.*{flag}"):
+        infer(["1", cell, cell, cell])
+    assert infer(["1", cell, cell, cell], **settings)["x"].to_pylist() == [1, number, number, number]
+
+
+@pytest.mark.parametrize(
+    ("cell", "settings"),
+    [
+        ("1,5", {"numeric": ["x"]}),
+        ("1,5", {"thousands": ","}),
+        ("0,125", {"thousands": ","}),
+        ("1.234", {"decimal": ","}),
+        ("1.5", {"decimal": ",", "thousands": ".", "numeric": ["x"]}),
+    ],
+)
+def test_a_flag_does_not_cover_for_another_style(infer, cell, settings):
     with pytest.raises(InputError, match=r"line 3, column 'x'.* not a plain number"):
-        infer(["1", cell, cell, cell], **choices)
+        infer(["1", cell, cell, cell], **settings)
+
+
+def test_numbers_with_units_do_not_turn_categorical_in_silence(infer, notes):
+    infer([f"{number} kg" for number in range(20)] * 2)
+    assert "its numbers have units, as in '0 kg'" in notes[0]
+
+
+def test_a_late_run_of_numbers_among_many_words_is_noticed(infer, notes):
+    infer([f"w{index}" for index in range(2500)] + [*range(9000)] * 2)
+    assert "'w0' among its numbers" in notes[0]
+
+
+def test_yes_and_no_are_one_level_in_any_case(infer, notes):
+    assert infer(["Yes", "yes", "NO", "Yes", "No", "No"])["x"].to_pylist() == [
+        "Yes",
+        "Yes",
+        "No",
+        "Yes",
+        "No",
+        "No",
+    ]
+    assert not notes
+
+
+def test_other_levels_that_differ_by_case_are_named_or_merged(infer, notes):
+    cells = ["oslo", "Oslo", "Oslo", "Köln", "KÖLN", "Köln"]
+    assert infer(cells)["x"].to_pylist() == cells
+    assert "'Oslo' and 'oslo'; 'Köln' and 'KÖLN'. --fold-case" in notes.pop()
+    assert infer(cells, fold_case=True)["x"].to_pylist() == ["Oslo"] * 3 + ["Köln"] * 3
+    assert not notes
+
+
+def test_an_accent_is_the_same_however_it_is_stored(infer):
+    assert infer(["caf\xe9", "cafe\u0301", "x", "x"])["x"].to_pylist() == ["café", "café", "x", "x"]
+
+
+def test_dates_are_found_and_their_order_is_never_guessed(infer):
+    first, second = datetime.datetime(2024, 2, 1), datetime.datetime(2024, 1, 2)
+    assert infer(["01/02/2024", "13/02/2024", "NA"])["x"].to_pylist()[::2] == [first, None]
+    assert infer(["01/02/2024", "02/13/2024"])["x"][0].as_py() == second
+    with pytest.raises(InputError, match="line 3, column 'x': '01/02/2024' .* --day-first or --month-first"):
+        infer(["01/01/2024", "01/02/2024"])
+    assert infer(["01/01/2024", "01/02/2024"], day_first=True)["x"][1].as_py() == first
+    with pytest.raises(InputError, match="line 4, .*'02/13/2024' is not a date with the day first"):
+        infer(["13/02/2024", "14/02/2024", "02/13/2024"])
+
+
+def test_a_word_among_dates(infer, notes):
+    cells = ["2024-01-01", "2024-01-02", "unknown", "2024-01-04"]
+    with pytest.raises(InputError, match="line 4, column 'x': 'unknown' is not a date.*--date"):
+        infer(cells)
+    assert infer(cells, date=["x"])["x"].null_count == 1
+    assert "no date in 1 of its rows" in notes[0]
+
+
+@pytest.mark.parametrize(
+    "cells", [["1.2.10", "3.1.12"], ["May", "June"], ["10.0.0.1", "10.1.1.2"], ["may 20x", "x"]]
+)
+def test_what_is_not_a_date(infer, cells):
+    assert infer(cells * 2)["x"].to_pylist() == cells * 2
 
 
 def test_an_infinite_number_is_placed(infer):
@@ -108,7 +205,10 @@ def test_an_infinite_number_is_placed(infer):
         ([*range(100, 150), *range(151, 200)], "id-like"),
         (["", " ", ""], "empty"),
         (pa.nulls(3), "empty"),
-        (pa.array([[1], [2]]), "not single values"),
+        (pa.array([[1.5], [2.5]]), "not single values"),
+        (["7", "7.0", "7"], "constant"),
+        (["a", "a ", "a"], "constant"),
+        (pa.array([True, True]), "constant"),
     ],
 )
 def test_useless_columns_are_left_out_and_named(infer, notes, cells, reason):
@@ -118,10 +218,16 @@ def test_useless_columns_are_left_out_and_named(infer, notes, cells, reason):
 
 @pytest.mark.parametrize(
     "cells",
-    [[f"u{index}" for index in [*range(500), 7]], [1, 2, 3, 3], [5, 17, 40, 90], [0.5, 1.5, 2.5, 3.5]],
+    [
+        ["a", None, "a"],
+        [f"u{index}" for index in [*range(500), 7]],
+        [1, 2, 3, 3],
+        [5, 17, 40, 90],
+        [0.5, 1.5, 2.5, 3.5],
+    ],
 )
 def test_many_levels_alone_do_not_make_an_id(infer, cells):
-    assert infer(cells)["x"].to_pylist() == cells
+    assert infer([cell or "" for cell in cells])["x"].to_pylist() == cells
 
 
 def test_a_column_that_was_asked_for_is_kept(infer):
@@ -136,23 +242,26 @@ def test_a_column_that_was_asked_for_is_kept(infer):
         (pa.array(["b", None, "a", "b"]).dictionary_encode(), ["b", None, "a", "b"]),
         (pa.array([True, None]), [True, None]),
         (pa.array([Decimal("1.50")] * 2), [1.5, 1.5]),
-        (pa.array([datetime.date(2024, 2, 29)] * 2), ["2024-02-29"] * 2),
+        (pa.array([datetime.date(2024, 2, 29)] * 2), [datetime.datetime(2024, 2, 29)] * 2),
+        (pa.array([[1, 2], None]), [[1, 2], None]),
     ],
 )
 def test_parquet_types_decide_roles(infer, column, expected):
-    assert infer(column)["x"].to_pylist() == expected
+    assert infer(column, keep_all=True)["x"].to_pylist() == expected
 
 
 def test_what_pandas_saves_in_parquet(tmp_path, notes):
     frame = pd.DataFrame({"x": pd.Categorical([7, None, 7]), "y": pd.Categorical(list("aab"))}, [40, 3, 11])
     frame.to_parquet(tmp_path / "x.parquet")
     source = read_file(tmp_path / "x.parquet", ReadOptions())
-    features = infer_features(source, source.table.column_names, notes.append)
+    features = choose_features(source, examine_all(source, source.names, {}), notes.append)
     assert features.table.to_pydict() == {"x": ["7", None, "7"], "y": ["a", "a", "b"]}
 
 
 def test_scoring_follows_saved_roles_and_matches_by_name(read):
-    table = read_features(read("extra,n,code\nx,NA,0412\ny,2,7\n"), {"code": False, " n": True})
+    table = read_features(
+        read("extra,n,code\nx,NA,0412\ny,2,7\n"), {"code": Role.CATEGORICAL, " n": Role.NUMERIC}
+    )
     assert table["code"].to_pylist() == ["0412", "7"]
     np.testing.assert_array_equal(table[" n"], [np.nan, 2])
 
@@ -160,7 +269,7 @@ def test_scoring_follows_saved_roles_and_matches_by_name(read):
 def test_scoring_names_faults(read):
     source = read('n,note\n1,"two\nlines"\n\n5B,\n')
     with pytest.raises(InputError, match="line 5, column 'n': '5B'"):
-        read_features(source, {"n": True})
-    np.testing.assert_array_equal(read_features(source, {"n": True}, lenient=["n"])["n"], [1, np.nan])
+        read_features(source, {"n": Role.NUMERIC})
+    np.testing.assert_array_equal(read_features(source, {"n": Role.NUMERIC}, lenient=["n"])["n"], [1, np.nan])
     with pytest.raises(InputError, match="no column 'age', 'sex'"):
-        read_features(source, {"age": True, "n": True, "sex": False})
+        read_features(source, {"age": Role.NUMERIC, "n": Role.NUMERIC, "sex": Role.CATEGORICAL})

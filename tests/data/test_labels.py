@@ -15,6 +15,7 @@ def column(*labels):
         (column("10", "9", "", "10.0", "NA", "-1", "+9"), [-1, 9, 10], [2, 1, -1, 2, -1, 0, 1]),
         (column("TRUE", "false", "True", "?"), [False, True], [1, 0, 1, -1]),
         (column("good", " bad ", " ", "None"), ["None", "bad", "good"], [2, 1, -1, 0]),
+        (column("Yes", "yes", "NO", "Yes", "NA"), ["NO", "Yes"], [1, 1, 0, 1, -1]),
         (column("01", "1"), ["01", "1"], [0, 1]),
         (column("0.5", "1.5"), ["0.5", "1.5"], [0, 1]),
         (column(2**53 + 1, 2**53), [2**53, 2**53 + 1], [1, 0]),
@@ -33,7 +34,16 @@ def test_labels_keep_their_type(read, notes, content, classes, targets):
 def test_a_file_to_score_follows_the_models_classes(read):
     assert read_targets(read(column("1", "0")), "y", [0.0, 1.0], {}).tolist() == [1, 0]
     assert read_targets(read(column("b.", "a")), "y", [" a", "b"], {"b.": "b"}).tolist() == [1, 0]
-    with pytest.raises(InputError, match="line 3, column 'y': the label 'c' was not seen in training"):
+    assert read_targets(read(column("GOOD", "c", "Bad")), "y", ["bad", "good"], {"c": ""}).tolist() == [
+        1,
+        -1,
+        0,
+    ]
+    assert read_targets(read(column("yes", "False")), "y", [0, 1], {}).tolist() == [1, 0]
+    assert read_targets(read(column("TRUE", "no")), "y", ["No", "Yes"], {}).tolist() == [1, 0]
+    with pytest.raises(
+        InputError, match="line 3, column 'y': the label 'c' was not seen in training.*--relabel"
+    ):
         read_targets(read(column("a", "c")), "y", ["a", "b"], {})
 
 
@@ -43,7 +53,8 @@ def test_a_file_to_score_follows_the_models_classes(read):
         (["a", "a", ""], "only the class 'a'"),
         (["", ""], "no labels"),
         (np.arange(30) + 0.5, "looks like a measurement"),
-        (range(3000), "3,000 distinct values"),
+        ([*range(3000)] * 3, "3,000 distinct values"),
+        (range(40), "40 distinct values in 40 rows"),
     ],
 )
 def test_targets_that_are_not_classes(read, notes, labels, message):
@@ -53,9 +64,13 @@ def test_targets_that_are_not_classes(read, notes, labels, message):
 
 @pytest.mark.parametrize(
     ("extra", "note"),
-    [(["NA", "NA"], "'NA' counts as a class"), (["Yes", "Yes"], "only in case"), (["ye"], "only one row")],
+    [
+        (["NA", "NA"], "'NA' counts as a class"),
+        (["Ok", "OK", "Ok", "OK"], "'Ok' and 'OK'. --fold-case"),
+        (["ye"], "only one row"),
+    ],
 )
 def test_doubtful_classes_are_pointed_out(read, notes, extra, note):
-    find_classes(read(column("yes", "no", "yes", "no", *extra)), "y", {}, notes.append)
+    find_classes(read(column("up", "down", "up", "down", *extra)), "y", {}, notes.append)
     assert len(notes) == 1
     assert note in notes[0]

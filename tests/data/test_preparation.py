@@ -5,7 +5,6 @@ import pytest
 
 from torchlin import InputError
 from torchlin.data.examples import Recipe
-from torchlin.data.options import ReadOptions
 from torchlin.data.preparation import Choices, prepare
 
 ROWS = """x,who,when,w,y
@@ -58,12 +57,12 @@ def test_too_few_rows_to_hold_any_out(prepared, notes):
 @pytest.mark.parametrize(
     ("choices", "message"),
     [
-        ({"drop": ["Who"]}, "no column 'Who', which --drop needs. Did you mean 'who'"),
+        ({"drop": ["Whom"]}, "no column 'Whom', which --drop needs. Did you mean 'who'"),
         ({"features": ["x", "y"]}, "'y' is the --target column"),
         ({"content": "x,y\n"}, "has no rows"),
         ({"weight": "y"}, "both --target and --weight"),
         ({"numeric": ["x"], "categorical": ["x"]}, "both --numeric and --categorical"),
-        ({"drop": ["x", "who", "w"]}, "no feature columns left"),
+        ({"drop": ["x", "Who", "w", "WHEN"]}, "no feature columns left"),
         ({"positive": "ugly"}, "not one of the classes, 'bad', 'good'"),
         ({"content": ROWS.replace(",3,", ",-3,"), "weight": "w"}, "line 6, column 'w': a weight must"),
         ({"content": ROWS.replace(",3,", ",,"), "weight": "w"}, "line 6, column 'w': a weight must"),
@@ -77,11 +76,15 @@ def test_choices_that_cannot_work(prepared, choices, message):
         prepared(**choices)
 
 
-def test_a_saved_recipe_reads_a_file_with_no_header_and_no_target(read, tmp_path, notes):
-    options = ReadOptions(sep=";", header=False)
-    source = read("a;5;u\nb;9;u\n", sep=";", header=False)
-    recipe = prepare(source, Recipe(options), Choices("0"), 0, 0, notes.append).recipe
-    saved = Recipe.from_metadata(json.loads(json.dumps(recipe.to_metadata())))
-    (tmp_path / "new.csv").write_text("7;v\n")
-    assert saved.read(tmp_path / "new.csv", notes.append).table.to_pydict() == {"1": ["7"], "2": ["v"]}
-    assert "taken to lack the target" in notes[-1]
+@pytest.mark.parametrize("content", ["7;v\n", "7,v,\n", "b;7;v\n", "b;7;v;\n"])
+@pytest.mark.parametrize("end", ["", ";"])
+def test_a_saved_recipe_reads_a_file_with_no_header_and_perhaps_no_target(
+    read, tmp_path, notes, content, end
+):
+    source = read(f"a;5;u{end}\nb;9;u{end}\n", header=False)
+    result = prepare(source, Recipe(), Choices("0"), 0, 0, notes.append)
+    saved = Recipe.from_metadata(json.loads(json.dumps(result.recipe.to_metadata())))
+    (tmp_path / "new.csv").write_text(content)
+    scored = saved.read(tmp_path / "new.csv", notes.append, result.inputs)
+    assert scored.table.select(["1", "2"]).to_pydict() == {"1": ["7"], "2": ["v"]}
+    assert ("taken to lack the target" in notes[-1]) == content.startswith("7")

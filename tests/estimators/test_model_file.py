@@ -96,8 +96,8 @@ def test_damage_anywhere_is_noticed(saved):
 def test_a_newer_file_asks_for_an_upgrade(saved):
     with safe_open(saved, "numpy") as file:
         metadata = file.metadata()
-    save_file(load_file(saved), saved.with_name("newer"), {**metadata, "format_version": "2"})
-    with pytest.raises(InputError, match="version 2.*Upgrade"):
+    save_file(load_file(saved), saved.with_name("newer"), {**metadata, "format_version": "99"})
+    with pytest.raises(InputError, match="version 99.*Upgrade"):
         torchlin.load(saved.with_name("newer"))
 
 

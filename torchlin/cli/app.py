@@ -3,19 +3,19 @@
 A command's module is imported only when it runs, so that `--help` waits for no heavy library.
 """
 
-import inspect
 import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from inspect import Parameter, Signature, signature
 from typing import Any, TypeVar
 
 import typer
 
 import torchlin
 from torchlin.cli import config, terminal
-from torchlin.cli.flags import EvaluateFlags, PredictFlags, TrainFlags
+from torchlin.cli.flags import EvaluateFlags, InspectFlags, PredictFlags, TrainFlags
 from torchlin.errors import TrainingError
 
 _Flags = TypeVar("_Flags")
@@ -83,9 +83,9 @@ def _command(flags: Callable[..., _Flags]) -> Callable[[Callable[[_Flags], None]
         def command(context: typer.Context, **values: Any) -> None:
             run(flags(**config.without_displaced(context, values)))
 
-        context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY, annotation=typer.Context)
-        parameters = [context, *inspect.signature(flags).parameters.values()]
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        context = Parameter("context", Parameter.POSITIONAL_ONLY, annotation=typer.Context)
+        parameters = [context, *signature(flags).parameters.values()]
+        command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         app.command(run.__name__, help=run.__doc__)(command)
 
@@ -121,3 +121,11 @@ def predict(flags: PredictFlags) -> None:
     from torchlin.cli.scoring import run_predict
 
     run_predict(flags)
+
+
+@_command(InspectFlags)
+def inspect(flags: InspectFlags) -> None:
+    """Show what each column of a file would be used as, look for leaks, and write a config to edit."""
+    from torchlin.cli.inspection import run_inspect
+
+    run_inspect(flags)

@@ -1,6 +1,6 @@
 """Options in YAML. Values go through the parser as text, so a file and a flag cannot disagree in meaning."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -29,33 +29,38 @@ class _TextLoader(yaml.SafeLoader):
     }
 
 
+def read_yaml(text: str | bytes, origin: object) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{origin} is not valid YAML: {error}") from None
+
+
 def load_defaults(context: typer.Context, path: Path | None) -> Path | None:
-    """Make the file's settings the defaults of the command's flags."""
+    """Make the file's settings the defaults of the command's flags, passing over other commands' own."""
     if path is None:
         return None
-    try:
-        with path.open("rb") as file:
-            settings = yaml.load(file, _TextLoader) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
+    settings = read_yaml(path.read_bytes(), path) or {}
     if not isinstance(settings, dict):
         raise InputError(f"{path} must hold lines such as `max_epochs: 20`.")
 
-    options = {
-        flag.removeprefix("--").replace("-", "_"): (option, flag in option.secondary_opts)
-        for option in context.command.params
-        for flag in (*option.opts, *option.secondary_opts)
-        if option.name != "config"
-    }
-    options["random_state"] = options["seed"]
+    options = _options(context.command)
+    commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
+    known = {name for command in commands for name in _options(command)}
     defaults: dict[str, str | list[str]] = {}
     for key, value in settings.items():
         name = str(key).replace("-", "_")
-        if name not in options:
+        if name not in known:
             hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, options, n=1))
             raise InputError(f"{path}: {key!r} is not an option.{hint}")
+        # Each command writes another kind of file, and one must not replace another's.
+        if name not in options or (name == "out" and context.command.name != "train"):
+            continue
         option, negated = options[name]
         if value is None and name not in _NONE_IS_A_VALUE:
+            continue
+        if name in _ONE_EACH:
+            defaults[name] = _ONE_EACH[name](value)
             continue
         text = _as_text(value)
         if negated:
@@ -63,6 +68,33 @@ def load_defaults(context: typer.Context, path: Path | None) -> Path | None:
         defaults[str(option.name)] = [text] if option.multiple else text
     context.default_map = defaults
     return path
+
+
+def _options(command: Any) -> dict[str, tuple[Any, bool]]:
+    """By each key that a file may have: the flag, and whether the key is its opposite."""
+    options = {
+        flag.removeprefix("--").replace("-", "_"): (option, flag in option.secondary_opts)
+        for option in command.params
+        for flag in (*option.opts, *option.secondary_opts)
+        if option.name != "config" and flag.startswith("--")
+    }
+    return options | ({"random_state": options["seed"]} if "seed" in options else {})
+
+
+def _crosses(value: Any) -> list[str]:
+    """`[a, b]` is one cross; `[[a, b], [c, d]]` and `["a,b", "c,d"]` are two."""
+    several = isinstance(value, list) and any(not isinstance(item, str) or "," in item for item in value)
+    return list(map(_as_text, value if several else [value])) if value else []
+
+
+def _splits(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{name}={separator or ''}" for name, separator in value.items()]
+    return list(map(str, value if isinstance(value, list) else [value]))
+
+
+# Flags that take one item at each use, and not a comma list.
+_ONE_EACH = {"cross": _crosses, "multi": _splits, "columns": lambda value: [yaml.safe_dump(value)]}
 
 
 def _as_text(value: object) -> str:
@@ -76,7 +108,7 @@ def _as_text(value: object) -> str:
 def without_displaced(context: typer.Context, values: dict[str, Any]) -> dict[str, Any]:
     """The values of a command's flags, less the file's settings that the command line makes moot."""
     origin = {name: getattr(context.get_parameter_source(name), "name", None) for name in values}
-    displaces = {**_DISPLACES, "model": ("loss",) if values["model"] == "logreg" else ()}
+    displaces = {**_DISPLACES, "model": ("loss",) if values.get("model") == "logreg" else ()}
     displaced = {
         other
         for name, others in displaces.items()
@@ -86,14 +118,25 @@ def without_displaced(context: typer.Context, values: dict[str, Any]) -> dict[st
     return {name: value for name, value in values.items() if name not in displaced}
 
 
-def save_config(settings: Mapping[str, Any], path: Path) -> None:
-    """Write the settings that are not None, in a form that works from any folder."""
-    plain = {name: _plain(value) for name, value in settings.items() if value is not None}
+def save_config(settings: Mapping[str, Any], path: Path, comments: Sequence[str] = ()) -> None:
+    """Write the settings that are not None, in a form that works from any folder. A comment is one line."""
+    plain = {name: _plain(name, value) for name, value in settings.items() if value is not None}
+    text = "".join(f"# {comment}\n" for comment in comments)
     with replacing(path) as scratch:
-        scratch.write_text(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True), encoding="utf-8")
+        scratch.write_text(
+            text + yaml.safe_dump(plain, sort_keys=False, allow_unicode=True), encoding="utf-8"
+        )
 
 
-def _plain(value: object) -> object:
+def specs_in(texts: Sequence[str] | None) -> list[Any]:
+    """The columns that every use of `--columns` declares."""
+    parsed = [read_yaml(text, "--columns") for text in texts or ()]
+    return [spec for specs in parsed for spec in (specs if isinstance(specs, list) else [specs])]
+
+
+def _plain(name: str, value: Any) -> object:
+    if name in _ONE_EACH:
+        return specs_in(value) if name == "columns" else list(value)
     if isinstance(value, Path):
         return str(value.absolute())
     if isinstance(value, list):

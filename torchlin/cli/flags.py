@@ -25,9 +25,9 @@ def _panel(title: str) -> Any:
     return option
 
 
-_data, _text, _columns = _panel("Data"), _panel("Text files"), _panel("Columns")
+_data, _text, _columns = _panel("Data"), _panel("Files"), _panel("Columns")
 _model, _solver, _output = _panel("Model"), _panel("Solver"), _panel("Output")
-_kernel, _stopping = _panel("RBF kernel"), _panel("Early stopping")
+_features, _kernel, _stopping = _panel("Features"), _panel("RBF kernel"), _panel("Early stopping")
 _LIST = "COL,..."
 
 
@@ -35,16 +35,31 @@ _LIST = "COL,..."
 class InputFlags:
     """Shared by every command."""
 
-    data: Annotated[Path | None, _data("A CSV, TSV or Parquet file.", "FILE")] = None
+    data: Annotated[
+        Path | None, _data("A text, Parquet, LIBSVM, npz, mat or xlsx file; a folder; or a pattern.", "FILE")
+    ] = None
     dataset: Annotated[
         DatasetName | None, _data("Built-in data: breast-cancer, digits, clicks or census.", "NAME")
     ] = None
     rows: Annotated[int | None, _data("The size of --dataset clicks.", "N", min=1)] = None
+    format: Annotated[str | None, _text("text, parquet, libsvm, npz, mat or xlsx.", "NAME")] = None
     sep: Annotated[str | None, _text("The separator: one character, tab or space.", "CHAR")] = None
+    quote: Annotated[str | None, _text("The quote mark, or none.", "CHAR")] = None
     header: Annotated[bool | None, _text("Without a header, columns are named 0, 1, ...")] = None
     names: Annotated[list[str] | None, _text("Column names for a file that has no header.", _LIST)] = None
     skip_rows: Annotated[int | None, _text("Lines above the table.", "N", min=0)] = None
+    header_rows: Annotated[int | None, _text("Rows in the header; the first names columns.", "N", min=1)] = (
+        None
+    )
+    skip_footer: Annotated[int | None, _text("Lines below the table.", "N", min=0)] = None
     encoding: Annotated[str | None, _text("Such as cp1252 or utf-16, if not utf-8.", "NAME")] = None
+    decimal: Annotated[str | None, _text("The decimal mark: . (default) or ,", "CHAR")] = None
+    thousands: Annotated[str | None, _text("The mark that groups digits, if any.", "CHAR")] = None
+    day_first: Annotated[
+        bool | None, _text("The order in 01/02/2024.", None, "--day-first/--month-first")
+    ] = None
+    sheet: Annotated[str | None, _text("The sheet of a workbook, if not the first.", "NAME")] = None
+    first_index: Annotated[int | None, _text("Of LIBSVM features: 0 or 1.", "N", min=0, max=1)] = None
     json: Annotated[bool, _output("Print one JSON object in place of the table.", None, "--json")] = False
 
 
@@ -53,9 +68,42 @@ class LabelFlags(InputFlags):
     """Shared by the commands that read labels."""
 
     target: Annotated[str | None, _columns("The column of labels.", "COL")] = None
+    relabel: Annotated[list[str] | None, _columns("Read one label as another.", "OLD=NEW,...")] = None
     weight: Annotated[str | None, _columns("A column that says how many times each row counts.", "COL")] = (
         None
     )
+
+
+@dataclass(kw_only=True)
+class ColumnFlags(LabelFlags):
+    """Shared by the commands that choose columns."""
+
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            help="Options in YAML; flags override them.",
+            metavar="FILE",
+            is_eager=True,
+            callback=load_defaults,
+        ),
+    ] = None
+    positive: Annotated[str | None, _columns("Which of two classes is the positive one.", "LABEL")] = None
+    features: Annotated[list[str] | None, _columns("Use exactly these columns.", _LIST)] = None
+    drop: Annotated[list[str] | None, _columns("Leave these out.", _LIST)] = None
+    categorical: Annotated[list[str] | None, _columns("Read these as categories.", _LIST)] = None
+    numeric: Annotated[list[str] | None, _columns("Read these as numbers, and words as missing.", _LIST)] = (
+        None
+    )
+    date: Annotated[list[str] | None, _columns("Read these as dates, and words as missing.", _LIST)] = None
+    group: Annotated[str | None, _columns("Keep each group on one side of a split.", "COL")] = None
+    time: Annotated[str | None, _columns("Hold out the latest rows by this column.", "COL")] = None
+    fold_case: Annotated[bool, _features("Merge levels and labels that differ only by case.")] = False
+    min_count: Annotated[int | None, _features("Pool the levels that have fewer rows.", "N", min=1)] = None
+    log: Annotated[list[str] | None, _features("Take the logarithm of these.", _LIST)] = None
+    hash: Annotated[list[str] | None, _features("Hash these into N buckets (262,144).", "COL[=N],...")] = None
+    multi: Annotated[list[str] | None, _features("Split this into several levels.", "COL=SEP")] = None
+    cross: Annotated[list[str] | None, _features("Add a cross; hashed, with N.", "COL,COL[=N]")] = None
+    columns: Annotated[list[str] | None, _features("Any column: {kind: date, name: sold}.", "YAML")] = None
 
 
 @dataclass(kw_only=True)
@@ -72,6 +120,7 @@ class EstimatorFlags:
     alpha: Annotated[float | None, _model("Strength of the penalty per row; replaces --C.", "X")] = None
     l1_ratio: Annotated[float | None, _model("The L1 share of the penalty. Default 0.", "X")] = None
     scale: Annotated[Scale | None, _model("For numbers: standard (default), minmax or none.", "NAME")] = None
+    bins: Annotated[str | None, _features("Add buckets to each number: auto, or how many.", "N")] = None
     class_weight: Annotated[str | None, _model("balanced, or a list such as no=1,yes=5.", "SPEC")] = None
     solver: Annotated[Solver | None, _solver("auto (default), sgd, adagrad or pegasos.", "NAME")] = None
     tol: Annotated[float | None, _solver("How near the optimum is near enough.", "X")] = None
@@ -92,28 +141,16 @@ class EstimatorFlags:
 
 
 @dataclass(kw_only=True)
-class TrainFlags(EstimatorFlags, LabelFlags):
+class InspectFlags(ColumnFlags):
+    file: Annotated[Path | None, typer.Argument(help="The data, as for --data.", metavar="FILE")] = None
+    out: Annotated[Path | None, _output("Where to write the config. Default: NAME.yaml.", "FILE")] = None
+
+
+@dataclass(kw_only=True)
+class TrainFlags(EstimatorFlags, ColumnFlags):
     model: Annotated[ModelName, typer.Option(help="The kind of model.")] = ModelName.logreg
-    config: Annotated[
-        Path | None,
-        typer.Option(
-            help="Options in YAML; flags override them.",
-            metavar="FILE",
-            is_eager=True,
-            callback=load_defaults,
-        ),
-    ] = None
     test: Annotated[Path | None, _data("A file to measure the fitted model on.", "FILE")] = None
     validation: Annotated[str, _data("The share of rows to hold out, or a file.", "SHARE|FILE")] = "0.2"
-    positive: Annotated[str | None, _columns("Which of two classes is the positive one.", "LABEL")] = None
-    features: Annotated[list[str] | None, _columns("Use exactly these columns.", _LIST)] = None
-    drop: Annotated[list[str] | None, _columns("Leave these out.", _LIST)] = None
-    categorical: Annotated[list[str] | None, _columns("Read these as categories.", _LIST)] = None
-    numeric: Annotated[list[str] | None, _columns("Read these as numbers, and words as missing.", _LIST)] = (
-        None
-    )
-    group: Annotated[str | None, _columns("Keep each group on one side of the split.", "COL")] = None
-    time: Annotated[str | None, _columns("Hold out the latest rows by this column.", "COL")] = None
     out: Annotated[Path | None, _output("Save a copy of the model here.", "FILE")] = None
     log_dir: Annotated[Path, _output("Each run gets a folder in here.", "DIR")] = Path("lightning_logs")
     verbose: Annotated[int, _output("0 turns the progress bar off.", "N", min=0)] = 1

@@ -1,9 +1,15 @@
 """What the flags that every command shares say about its input."""
 
-from torchlin.cli.flags import InputFlags
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+
+from torchlin.cli.flags import InputFlags, LabelFlags
 from torchlin.cli.lists import split_list
+from torchlin.data.examples import Recipe
 from torchlin.data.options import ReadOptions
-from torchlin.errors import InputError
+from torchlin.errors import CellError, InputError
 
 
 def check_input(flags: InputFlags) -> None:
@@ -14,6 +20,30 @@ def check_input(flags: InputFlags) -> None:
         raise InputError("--rows sets the size of --dataset clicks, and of nothing else.")
 
 
-def read_options(flags: InputFlags, base: ReadOptions) -> ReadOptions:
-    """`base`, with whatever the flags change."""
-    return base.overridden(flags.sep, flags.header, split_list(flags.names), flags.skip_rows, flags.encoding)
+def amended(recipe: Recipe, flags: InputFlags) -> Recipe:
+    """With whatever the flags change about how a file and its labels are read."""
+    given = {field.name: getattr(flags, field.name) for field in fields(ReadOptions)}
+    recipe = replace(recipe, options=recipe.options.overridden(**given | {"names": split_list(flags.names)}))
+    if not isinstance(flags, LabelFlags):
+        return recipe
+    aliases = dict(map(_alias, split_list(flags.relabel)))
+    return replace(recipe, target=flags.target or recipe.target, aliases=recipe.aliases | aliases)
+
+
+def _alias(item: str) -> tuple[str, str]:
+    found = re.fullmatch(r"(.*?[^<>!])=(.*)", item)  # A label may well be `<=50K`.
+    if not found:
+        raise InputError(f"--relabel takes OLD=NEW, not {item!r}.")
+    return found[1].strip(), found[2].strip()
+
+
+@contextmanager
+def naming_lines(
+    place_of: Callable[[int], str], held_out: Callable[[int], str] | None = None
+) -> Iterator[None]:
+    """Put the file and line in place of the row in an estimator's complaint about a cell."""
+    try:
+        yield
+    except CellError as error:
+        place = (held_out if held_out and error.held_out else place_of)(error.row)
+        raise InputError(f"{place}, column {error.column!r}: {error.problem}") from None

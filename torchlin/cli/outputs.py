@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from torchlin.data.paths import files_of
 from torchlin.errors import InputError
 
 
@@ -13,7 +14,7 @@ def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
     if path.exists():
         if not path.is_file():
             raise InputError(f"--out {path} is not a regular file. Give the name of a file to write.")
-        if any(other is not None and other.exists() and path.samefile(other) for other in inputs):
+        if any(path.samefile(file) for other in inputs if other is not None for file in _files(other)):
             raise InputError(f"--out {path} is one of the inputs. Choose another name.")
         if not os.access(path, os.W_OK):
             raise InputError(f"--out {path} is read-only.")
@@ -21,6 +22,14 @@ def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
         _write_something(path.resolve().parent)
     except OSError as error:
         raise InputError(f"--out {path} cannot be written: {error.strerror}.") from None
+
+
+def _files(path: Path) -> list[Path]:
+    """None if there are none: reading it will say so."""
+    try:
+        return files_of(path)
+    except InputError:
+        return []
 
 
 def make_log_dir(path: Path) -> None:

@@ -15,10 +15,8 @@ _MODELS = {"logreg": "LogisticRegression", "svm": "LinearSVM", "rbf-svm": "RBFSV
 _FLAGS = [field.name for field in fields(EstimatorFlags)]
 
 
-def make_estimator(flags: TrainFlags, classes: Sequence[Label], numeric: dict[str, bool]) -> Any:
+def make_estimator(flags: TrainFlags, classes: Sequence[Label], columns: Sequence[Any] | None) -> Any:
     """An estimator with the parameters that were given; the others keep its own defaults."""
-    from torchlin.columns import Categorical, Numeric
-
     values = {name: getattr(flags, name) for name in _FLAGS}
     given = {name: getattr(value, "value", value) for name, value in values.items() if value is not None}
     given["random_state"] = given.pop("seed")
@@ -28,8 +26,11 @@ def make_estimator(flags: TrainFlags, classes: Sequence[Label], numeric: dict[st
             raise InputError(f"--{name.replace('_', '-')} applies to --model {' and '.join(takers)} only.")
     if flags.gamma not in (None, "scale", "auto"):
         given["gamma"] = _number(given["gamma"], "--gamma takes a number, scale or auto")
-    if flags.n_components and flags.n_components.isdecimal():
-        given["n_components"] = int(flags.n_components)
+    for name in ("n_components", "bins"):
+        if given.get(name, "").isdecimal():
+            given[name] = int(given[name])
+    if flags.bins == "none":
+        given["bins"] = None
     if flags.scale == "none":
         given["scale"] = None
     if flags.clip_norm is not None:
@@ -37,7 +38,6 @@ def make_estimator(flags: TrainFlags, classes: Sequence[Label], numeric: dict[st
         given["clip_norm"] = None if off else _number(flags.clip_norm, "--clip-norm takes a number or none")
     if flags.class_weight is not None:
         given["class_weight"] = _class_weight(flags.class_weight, classes)
-    columns = [Numeric(name) if is_numeric else Categorical(name) for name, is_numeric in numeric.items()]
     kind = getattr(torchlin, _MODELS[flags.model])
     return kind(**given, columns=columns, log_dir=str(flags.log_dir), verbose=flags.verbose)
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from torchlin.cli import terminal
+from torchlin.cli.inputs import naming_lines
 from torchlin.data.examples import Examples
 from torchlin.data.labels import Label
 from torchlin.data.source import listed
@@ -21,7 +21,7 @@ def describe_classes(classes: list[Label], positive: Label | None) -> str:
     return f"{len(classes)} classes: {listed(classes)}.{ending}"
 
 
-def note_unseen(estimator: Any, features: pa.Table, where: str) -> dict[str, float]:
+def note_unseen(estimator: Any, features: Any, where: str) -> dict[str, float]:
     """Say, and return, the share of rows whose level is new to the model, for the columns that have any."""
     shares = {name: float(share) for name, share in estimator.unseen_shares(features).items() if share}
     if shares:
@@ -36,7 +36,8 @@ def measure(estimator: Any, splits: Mapping[str, Examples]) -> dict[str, Any]:
 
     metrics, unseen = {}, {}
     for split, examples in splits.items():
-        scores = np.reshape(estimator.decision_function(examples.features), (len(examples), -1))
+        with naming_lines(examples.place_of):
+            scores = np.reshape(estimator.decision_function(examples.features), (len(examples), -1))
         metrics[split] = summarise(
             examples.targets, scores, examples.weights, probabilistic=is_probabilistic(estimator)
         )

@@ -9,12 +9,11 @@ import pyarrow as pa
 import torchlin
 from torchlin.cli import report, terminal
 from torchlin.cli.flags import EvaluateFlags, PredictFlags, SavedModelFlags
-from torchlin.cli.inputs import check_input, read_options
+from torchlin.cli.inputs import amended, check_input, naming_lines
 from torchlin.cli.lists import split_list
 from torchlin.cli.outputs import check_output
 from torchlin.data.builtin import dataset_files, load_test_set
-from torchlin.data.examples import Recipe
-from torchlin.data.features import read_features
+from torchlin.data.examples import Inputs, Recipe
 from torchlin.data.labels import Label
 from torchlin.data.preparation import choose_positive
 from torchlin.data.source import Source, listed
@@ -23,11 +22,11 @@ from torchlin.errors import InputError
 
 
 def run_evaluate(flags: EvaluateFlags) -> None:
-    estimator, recipe, source = _open(flags, flags.target)
+    estimator, recipe, source = _open(flags)
     if flags.weight:
         source.require([flags.weight], "--weight")
         recipe = replace(recipe, weight=flags.weight)
-    examples = recipe.examples(source, _roles(estimator), estimator.classes_.tolist(), terminal.note)
+    examples = recipe.examples(source, _inputs(estimator), terminal.note)
     measured = report.measure(estimator, {"test": examples})
     report.show({**_about(flags, estimator, recipe, len(examples)), **measured}, as_json=flags.json)
 
@@ -38,44 +37,47 @@ def run_predict(flags: PredictFlags) -> None:
     estimator, recipe, source = _open(flags)
     keep = split_list(flags.keep)
     source.require(keep, "--keep")
-    features = read_features(source, _roles(estimator), recipe.lenient)
-    predicted = _predictions(estimator, features, recipe.positive)
+    features = recipe.features(source, _inputs(estimator))
+    with naming_lines(source.place_of):
+        predicted = _predictions(estimator, features, recipe.positive)
     if clashes := [name for name in keep if name in predicted]:
         raise InputError(f"Cannot keep {listed(clashes)}: the output has its own column of that name.")
-    unseen = report.note_unseen(estimator, features, "the") if len(features) else {}
+    unseen = report.note_unseen(estimator, features, "the") if source.rows else {}
     write_table(pa.table({name: source[name] for name in keep} | predicted), flags.out)
     report.show(
-        {**_about(flags, estimator, recipe, len(features)), "out": str(flags.out), "unseen": unseen},
-        f"Rows written to {flags.out}: {len(features):,}",
+        {**_about(flags, estimator, recipe, source.rows), "out": str(flags.out), "unseen": unseen},
+        f"Rows written to {flags.out}: {source.rows:,}",
         as_json=flags.json,
     )
 
 
-def _open(flags: SavedModelFlags, target: str | None = None) -> tuple[Any, Recipe, Source]:
+def _open(flags: SavedModelFlags) -> tuple[Any, Recipe, Source]:
     """The model, what it remembers as the flags amend it, and the rows to score."""
     check_input(flags)
     if flags.data is None and flags.dataset is None:
         raise InputError("Give the rows to score with --data FILE or --dataset NAME.")
     estimator = torchlin.load(flags.model)
-    recipe = Recipe.from_metadata(estimator.metadata_)
-    recipe = replace(recipe, options=read_options(flags, recipe.options), target=target or recipe.target)
+    recipe = amended(Recipe.from_metadata(estimator.metadata_), flags)
     if recipe.positive is None:
         recipe = replace(recipe, positive=choose_positive(estimator.classes_.tolist(), None))
     if flags.data:
-        source = recipe.read(flags.data, terminal.note)
+        source = recipe.read(flags.data, terminal.note, _inputs(estimator))
         if not source.typed and recipe.options.skip_rows and flags.skip_rows is None:
             terminal.note(f"Reading with --skip-rows {recipe.options.skip_rows}, as in training.")
         return estimator, recipe, source
     usual, source = load_test_set(str(flags.dataset), flags.rows, terminal.note)
-    return estimator, replace(recipe, target=recipe.target or usual.target, aliases=usual.aliases), source
+    return (
+        estimator,
+        replace(recipe, target=recipe.target or usual.target, aliases=usual.aliases | recipe.aliases),
+        source,
+    )
 
 
-def _roles(estimator: Any) -> dict[str, bool]:
-    """Whether each column must hold numbers. One column may serve several of the model's features."""
-    if not estimator.columns_:  # fitted on a sparse matrix
-        return {str(position): True for position in range(estimator.n_features_in_)}
-    numeric = {column.name for column in estimator.columns_ if column.numeric}
-    return {column.name: column.name in numeric for column in estimator.columns_}
+def _inputs(estimator: Any) -> Inputs:
+    encoder = estimator.encoder_
+    return Inputs(
+        encoder.roles, estimator.classes_.tolist(), None if encoder.input_names else encoder.input_width
+    )
 
 
 def _about(flags: SavedModelFlags, estimator: Any, recipe: Recipe, rows: int) -> dict[str, Any]:
@@ -83,9 +85,9 @@ def _about(flags: SavedModelFlags, estimator: Any, recipe: Recipe, rows: int) ->
     return {"model": str(flags.model), "rows": rows, "classes": classes, "positive": recipe.positive}
 
 
-def _predictions(estimator: Any, features: pa.Table, positive: Label | None) -> dict[str, Any]:
+def _predictions(estimator: Any, features: Any, positive: Label | None) -> dict[str, Any]:
     classes = estimator.classes_.tolist()
-    if len(features):
+    if features.shape[0]:
         scores = estimator.decision_function(features)
     else:  # an estimator refuses an empty table, but a day with no rows to score is no error
         scores = np.empty((0,) if len(classes) == 2 else (0, len(classes)), np.float32)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
 from rich import box
@@ -36,20 +36,37 @@ def as_json(report: Mapping[str, Any]) -> None:
 def metrics_table(metrics: Mapping[str, Mapping[str, float | None]], rows: Mapping[str, int]) -> None:
     """One line for each set of rows."""
     keys = next(iter(metrics.values()))
-    table = Table("", "Rows", *(_TITLES[key] for key in keys), box=box.SIMPLE_HEAD)
-    for column in table.columns[1:]:
-        column.justify = "right"
-    for split, values in metrics.items():
-        cells = ("undefined" if value is None else f"{value:.4f}" for value in values.values())
-        table.add_row(split, f"{rows[split]:,}", *cells)
-    Console(file=sys.stdout).print(table)
+    lines = [
+        [
+            split,
+            f"{rows[split]:,}",
+            *("undefined" if value is None else f"{value:.4f}" for value in own.values()),
+        ]
+        for split, own in metrics.items()
+    ]
+    table(["", "Rows", *(_TITLES[key] for key in keys)], lines)
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns are aligned left. No cell is cut short to fit a file or a pipe."""
+    drawn = Table(box=box.SIMPLE_HEAD)
+    for position, title in enumerate(titles):
+        drawn.add_column(
+            _text(sys.stdout, title), justify="left" if position < left else "right", overflow="fold"
+        )
+    for row in rows:
+        drawn.add_row(*(_text(sys.stdout, cell) for cell in row))
+    Console(file=sys.stdout, width=None if sys.stdout.isatty() else 1000).print(drawn)
 
 
 def _print(stream: TextIO, message: str, style: str = "") -> None:
+    Console(file=stream).print(_text(stream, message, style), soft_wrap=True)
+
+
+def _text(stream: TextIO, message: str, style: str = "") -> Text:
     # Text from a file may hold control codes, or letters that this terminal cannot encode.
     shown = "".join(
         letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in message
     )
     encoding = stream.encoding or "utf-8"
-    shown = shown.encode(encoding, "backslashreplace").decode(encoding)
-    Console(file=stream).print(Text(shown, style), soft_wrap=True)
+    return Text(shown.encode(encoding, "backslashreplace").decode(encoding), style)

@@ -11,16 +11,13 @@ import numpy as np
 from torchlin.cli import report, terminal
 from torchlin.cli.config import save_config
 from torchlin.cli.flags import DatasetName, TrainFlags
-from torchlin.cli.inputs import check_input, read_options
-from torchlin.cli.lists import split_list
+from torchlin.cli.inputs import check_input, naming_lines
+from torchlin.cli.loading import describe, load
 from torchlin.cli.outputs import check_output, make_log_dir
 from torchlin.cli.parameters import defaults_used, make_estimator
-from torchlin.data.builtin import Dataset, dataset_files, load_dataset
-from torchlin.data.examples import Examples, Recipe
+from torchlin.data.builtin import dataset_files
+from torchlin.data.examples import Examples
 from torchlin.data.labels import Label
-from torchlin.data.options import ReadOptions
-from torchlin.data.preparation import Choices, Prepared, prepare
-from torchlin.data.reading import read_file
 from torchlin.errors import InputError
 
 # Repeating a run should neither replace its model nor change how results are printed.
@@ -38,16 +35,13 @@ def run_train(flags: TrainFlags) -> None:
         )
     make_log_dir(flags.log_dir)
 
-    prepared, splits = _read_splits(flags, fraction, validation_file)
+    loaded = load(flags, flags.seed, fraction, validation_file, flags.test)
+    prepared, splits = loaded.prepared, loaded.splits
     for flag, given in (("--early-stopping", flags.early_stopping), ("--probability", flags.probability)):
         if given and "validation" not in splits and (flags.group or flags.time):
             raise InputError(f"With --group or --time, {flag} needs validation rows. See --validation.")
-    n_numeric = sum(prepared.numeric.values())
-    terminal.note(
-        f"Training on {len(prepared.train):,} rows, with {n_numeric:,} numeric and "
-        f"{len(prepared.numeric) - n_numeric:,} categorical columns."
-    )
-    estimator = make_estimator(flags, prepared.classes, prepared.numeric)
+    terminal.note(f"Training on {describe(loaded)}.")
+    estimator = make_estimator(flags, prepared.classes, loaded.columns)
     seconds = _fit(estimator, splits, prepared.classes)
     estimator.metadata_.update(prepared.recipe.to_metadata())
     measured = report.measure(estimator, splits)
@@ -66,9 +60,7 @@ def run_train(flags: TrainFlags) -> None:
             "backend": estimator.backend_,
             "device": str(estimator.device_),
             "rows": len(prepared.train),
-            "features": {
-                name: "numeric" if kind else "categorical" for name, kind in prepared.numeric.items()
-            },
+            "features": prepared.inputs.roles,
             "classes": prepared.classes,
             "positive": prepared.recipe.positive,
             **measured,
@@ -92,48 +84,6 @@ def _validation(flags: TrainFlags) -> tuple[float, Path | None]:
     return fraction, None
 
 
-def _read_splits(
-    flags: TrainFlags, fraction: float, validation_file: Path | None
-) -> tuple[Prepared, dict[str, Examples]]:
-    """Read every file before training, so that a fault in the last costs no time. The raw text is let go."""
-    if flags.data is None:
-        dataset = load_dataset(str(flags.dataset), flags.rows, terminal.note)
-    else:
-        options = read_options(flags, ReadOptions())
-        dataset = Dataset(Recipe(options), read_file(flags.data, options))
-    recipe = replace(dataset.recipe, options=read_options(flags, dataset.recipe.options))
-    prepared = prepare(dataset.train, recipe, _choices(flags, dataset), fraction, flags.seed, terminal.note)
-
-    splits = {"train": prepared.train}
-    if prepared.validation is not None:
-        splits["validation"] = prepared.validation
-    for split, path, built_in in (("validation", validation_file, None), ("test", flags.test, dataset.test)):
-        if source := prepared.recipe.read(path, terminal.note) if path else built_in:
-            splits[split] = prepared.recipe.examples(
-                source, prepared.numeric, prepared.classes, terminal.note
-            )
-    return prepared, splits
-
-
-def _choices(flags: TrainFlags, dataset: Dataset) -> Choices:
-    target = flags.target or dataset.recipe.target
-    if target is None:
-        raise InputError(f"Name the column of labels with --target. {dataset.train.describe_columns()}")
-    features = split_list(flags.features)
-    usual_positive = dataset.recipe.positive if target == dataset.recipe.target else None
-    return Choices(
-        target=target,
-        positive=flags.positive or (None if usual_positive is None else str(usual_positive)),
-        features=features,
-        drop=[*split_list(flags.drop), *(() if features else dataset.drop)],
-        categorical=split_list(flags.categorical),
-        numeric=split_list(flags.numeric),
-        weight=flags.weight,
-        group=flags.group,
-        time=flags.time,
-    )
-
-
 def _fit(estimator: Any, splits: dict[str, Examples], classes: list[Label]) -> float:
     """Fit, and return the seconds that it took."""
     from sklearn.exceptions import ConvergenceWarning
@@ -144,7 +94,8 @@ def _fit(estimator: Any, splits: dict[str, Examples], classes: list[Label]) -> f
 
     validation = arguments(splits["validation"]) if "validation" in splits else None
     start = time.perf_counter()
-    with warnings.catch_warnings():
+    places = [splits[split].place_of for split in ("train", "validation") if split in splits]
+    with warnings.catch_warnings(), naming_lines(*places):
         warnings.simplefilter("always", ConvergenceWarning)
         estimator.fit(*arguments(splits["train"]), validation=validation)
     return time.perf_counter() - start

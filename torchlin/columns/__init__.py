@@ -1,8 +1,23 @@
 """Column specifications, and the encoder that turns a table into a `Batch`."""
 
 from torchlin.columns.base import Column
-from torchlin.columns.categorical import Categorical, Hashed
+from torchlin.columns.bucketized import Bucketized
+from torchlin.columns.categorical import Categorical, Hashed, Identity
+from torchlin.columns.crossed import Crossed
+from torchlin.columns.date import Date
 from torchlin.columns.encoder import Encoder
+from torchlin.columns.multi_valued import MultiValued
 from torchlin.columns.numeric import Numeric
 
-__all__ = ["Categorical", "Column", "Encoder", "Hashed", "Numeric"]
+__all__ = [
+    "Bucketized",
+    "Categorical",
+    "Column",
+    "Crossed",
+    "Date",
+    "Encoder",
+    "Hashed",
+    "Identity",
+    "MultiValued",
+    "Numeric",
+]

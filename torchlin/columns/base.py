@@ -1,16 +1,30 @@
 """What every kind of column does."""
 
+import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from scipy import sparse
 from torch import Tensor
 
+from torchlin.card import weighted_counts
+from torchlin.columns.lanes import Values
+from torchlin.columns.levels import TEXT
 from torchlin.columns.moments import Moments, moments
-from torchlin.columns.packing import CodeLane, NumberLane
+from torchlin.columns.packing import CodeLane, NumberLane, count_indices
 from torchlin.columns.table import Table
+from torchlin.errors import InputError
+from torchlin.roles import Role
+
+MAX_BUCKETS = 2**27
 
 
 @dataclass
@@ -28,6 +42,21 @@ class Sample:
         columns = [self.table.numbers(name) for name in self.numeric_names]
         return dict(zip(self.numeric_names, moments(columns, self.weights), strict=True))
 
+    def totals(self, indices: Values, size: int) -> np.ndarray:
+        """The weight of the rows that have each index from -1 to `size - 1`."""
+        if self.weights is None:
+            return count_indices(indices, size)
+        shifted = (
+            indices + 1
+            if isinstance(indices, Tensor)
+            else torch.from_numpy(np.add(indices, 1, dtype=np.int32))
+        )
+        return weighted_counts(shifted, self.weights, size + 1).cpu().numpy()
+
+    def repeated(self, table: Table, owners: np.ndarray) -> "Sample":
+        """For a table whose row `i` comes from this one's row `owners[i]`."""
+        return Sample(table, None if self.weights is None else self.weights[owners], self.scale, [])
+
 
 class Unit(NamedTuple):
     """A number is `(input - shift) * factor`. In training its size was at most `peak`."""
@@ -38,14 +67,16 @@ class Unit(NamedTuple):
 
 
 class Column(ABC):
-    """A recipe for turning one input column into features. Fitting returns a fitted copy.
+    """A recipe for turning input columns into features. Fitting returns a fitted copy.
 
-    A column gives numbers, or one code a row among `size` levels of its own.
+    A column gives numbers, and levels from 0 to `size - 1`: one for each row and code lane, or a bag of any
+    number of them. It keeps each argument of its constructor in an attribute of that name.
     """
 
     kinds: ClassVar[dict[str, type["Column"]]] = {}
-    #: Whether the input must be numbers.
-    numeric: ClassVar[bool] = False
+    role: ClassVar[Role] = Role.CATEGORICAL
+    #: Whether it reads CUDA tensors where they lie.
+    works_on_card: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         Column.kinds.setdefault(cls.__name__, cls)
@@ -53,25 +84,60 @@ class Column(ABC):
     def __init__(self, name: str | int) -> None:
         self.name = str(name)
 
-    @property
-    def size(self) -> int:
-        """How many rows of the embedding table the column owns."""
-        return 0
+    def __repr__(self) -> str:
+        defaults, ((_, first), *others) = arguments_of(type(self)), self.options().items()
+        given = [f"{name}={value!r}" for name, value in others if value != defaults[name].default]
+        return f"{type(self).__name__}({', '.join([repr(first), *given])})"
 
-    @property
-    def knows_every_level(self) -> bool:
-        """Whether every training row is sure to get a level."""
-        return True
+    def options(self) -> dict[str, Any]:
+        """The arguments that it was made with."""
+        return {name: getattr(self, name) for name in arguments_of(type(self))}
+
+    def inputs(self) -> list[tuple[str, Role]]:
+        """The input columns that it reads, and how."""
+        return [(self.name, self.role)]
 
     @abstractmethod
     def fit(self, sample: Sample) -> Self: ...
+
+    @property
+    def size(self) -> int:
+        """How many rows of the embedding table the column owns."""
+        return sum(self.lane_sizes)
+
+    @property
+    def lane_sizes(self) -> list[int]:
+        """How many levels each code lane has. The lanes' levels follow one another."""
+        return []
+
+    @property
+    def knows_every_level(self) -> bool:
+        """Whether every training row is sure to get a level in each lane."""
+        return True
+
+    @property
+    def is_bag(self) -> bool:
+        return False
 
     def number_lanes(self, table: Table) -> list[NumberLane]:
         return []
 
     def code_lanes(self, table: Table) -> list[CodeLane]:
-        """Their lookups give a level from 0 to `size - 1`, or -1 for one that is not known."""
+        """Their lookups give a level, counted from the lane's first, or -1 for one that is not known."""
         return []
+
+    def bag(self, table: Table) -> sparse.csr_array:
+        """If `is_bag`: (rows, size), the value of each level in each row."""
+        raise NotImplementedError
+
+    @property
+    def crossed_lanes(self) -> int:
+        """How many of its first lanes a cross takes."""
+        return len(self.lane_sizes)
+
+    def unseen_share(self, table: Table) -> float | None:
+        """The share of rows with a level that adds nothing for being unknown; None if that cannot happen."""
+        return None
 
     def units(self) -> list[Unit]:
         """One for each of the column's numbers."""
@@ -80,17 +146,67 @@ class Column(ABC):
     def number_names(self) -> list[str]:
         return []
 
-    def level_names(self) -> np.ndarray:
-        return np.empty(0, object)
+    def level_names(self) -> pa.Array:
+        return pa.array([], TEXT)
 
-    @abstractmethod
     def state(self) -> dict[str, Any]:
         """What `restore` needs, as JSON values and 1-D arrays."""
+        return {"kind": type(self).__name__, **self.options(), **self._learned()}
+
+    def _learned(self) -> dict[str, Any]:
+        """The part of `state` that fitting found."""
+        return {}
+
+    def _recall(self, state: Mapping[str, Any]) -> None:  # noqa: B027
+        """The inverse of `_learned`."""
 
     @classmethod
-    @abstractmethod
-    def restore(cls, state: dict[str, Any]) -> Self: ...
+    def _options_in(cls, state: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: state[name] for name in arguments_of(cls) if name in state}
+
+    @staticmethod
+    def restore(state: Mapping[str, Any]) -> "Column":
+        """An argument that the state lacks has its default, so new ones do not outdate saved models."""
+        kind = Column.kinds[state["kind"]]
+        column = kind(**kind._options_in(state))
+        column._recall(state)
+        return column
 
     @property
     def missing_name(self) -> str:
         return f"{self.name} is missing"
+
+    def _whole(self, option: str, value: Any, least: int, most: int) -> int:
+        if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+            raise InputError(
+                f"{option} of {self.name!r} must be a whole number from {least} to {most:,}, not {value!r}."
+            )
+        return int(value)
+
+    def _flag(self, option: str, value: Any) -> bool:
+        if not isinstance(value, bool | np.bool_):
+            raise InputError(f"{option} of {self.name!r} must be True or False, not {value!r}.")
+        return bool(value)
+
+
+@cache
+def arguments_of(kind: type[Column]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(kind).parameters
+
+
+def roles_of(columns: Iterable[Column]) -> dict[str, Role]:
+    """How to read each input of these columns, so that all that use it can."""
+    roles: dict[str, Role] = {}
+    for name, role in (pair for column in columns for pair in column.inputs()):
+        both = {role, roles.get(name, role)}
+        # Levels can be made from numbers, and anything from text.
+        mixed = Role.NUMERIC if both == {Role.NUMERIC, Role.CATEGORICAL} else Role.CATEGORICAL
+        roles[name] = role if len(both) == 1 else mixed
+    return roles
+
+
+def names_from(prefix: str, texts: pa.Array | np.ndarray | list[str], *last: str) -> pa.Array:
+    """Level names: each text behind the prefix, and then any `last` ones."""
+    texts = (texts if isinstance(texts, pa.Array) else pa.array(texts)).cast(TEXT)
+    names = pc.binary_join_element_wise(pa.scalar(prefix, TEXT), texts, pa.scalar("", TEXT))
+    return pa.concat_arrays([names, pa.array(last, TEXT)])

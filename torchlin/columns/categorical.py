@@ -1,150 +1,239 @@
-"""Columns whose values are levels, each with a weight of its own."""
+"""Columns that give each row one level, with a weight of its own."""
 
-from collections.abc import Iterable
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
 from copy import copy
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+import torch
+from torch import Tensor
 
-from torchlin.columns.base import Column, Sample
-from torchlin.columns.lanes import Values
-from torchlin.columns.levels import TEXT, buffers_of, levels_of, texts_from, to_arrow
+from torchlin.columns.base import MAX_BUCKETS, Column, Sample, names_from
+from torchlin.columns.levels import Levels, buffers_of, levels_of, texts_from, to_arrow
 from torchlin.columns.murmur import murmur3
-from torchlin.columns.packing import CodeLane
+from torchlin.columns.packing import CodeLane, count_indices
 from torchlin.columns.table import Table
-from torchlin.errors import InputError
-
-MAX_BUCKETS = 2**27
-
-
-def _prefixed(prefix: str, texts: pa.Array, last: str | None) -> np.ndarray:
-    names = pc.binary_join_element_wise(pa.scalar(prefix, TEXT), texts.cast(TEXT), pa.scalar("", TEXT))
-    return np.append(names.to_numpy(zero_copy_only=False), np.array([last] if last else [], object))
+from torchlin.columns.vocabulary import Vocabulary
+from torchlin.errors import CellError, InputError
+from torchlin.roles import Role
+from torchlin.spelling.folding import commonest_spellings, folded, meanings
 
 
-def _lane(indices: Values, positions: np.ndarray, missing: int) -> list[CodeLane]:
-    return [CodeLane(indices, np.concatenate([[missing], positions], dtype=np.int32))]
+def commonest_first(counts: np.ndarray) -> np.ndarray:
+    """The positions of the counts above zero. Common levels side by side share cache lines."""
+    rarity = ~np.minimum(np.ceil(counts), 0xFFFF).astype(np.uint16)  # 16-bit keys get NumPy's radix sort.
+    return np.argsort(rarity, kind="stable")[: np.count_nonzero(counts)]
 
 
-class Categorical(Column):
+class SingleLevel(Column):
+    """A column with one code lane."""
+
+    @abstractmethod
+    def lane(self, table: Table) -> CodeLane: ...
+
+    def code_lanes(self, table: Table) -> list[CodeLane]:
+        return [self.lane(table)]
+
+    def unseen_share(self, table: Table) -> float:
+        indices, lookup = self.lane(table)
+        return float(count_indices(indices, len(lookup) - 1)[lookup < 0].sum() / table.rows)
+
+
+class Categorical(SingleLevel):
     """A column with one weight for each level.
 
     Levels are compared as text, in which 7, 7.0 and "7" are one. If training had missing values
-    (None, NaN, null or ""), they are one more level. Any other level adds nothing to the score.
+    (None, NaN, null or ""), they are one more level. An unseen spelling that differs from exactly one
+    level only by case or padding is that level. Any other level adds nothing to the score, unless
+    there are buckets for it.
 
     Args:
         name: the input column.
         vocabulary: the levels, in order. By default those seen in training, commonest first.
+        oov_buckets: how many weights the levels outside the vocabulary share, by their hash.
+        min_count: a level with less weight in training stays outside the vocabulary.
+        max_levels: so do all but this many of the commonest. With either, there is at least one bucket.
+        fold_case: whether spellings that differ only by case are one level in training too.
     """
 
-    _texts: pa.Array
+    _known: Vocabulary
     _has_missing: bool
 
-    def __init__(self, name: str | int, vocabulary: Iterable[Any] | None = None) -> None:
+    def __init__(
+        self,
+        name: str | int,
+        vocabulary: Iterable[Any] | None = None,
+        *,
+        oov_buckets: int = 0,
+        min_count: int = 1,
+        max_levels: int | None = None,
+        fold_case: bool = False,
+    ) -> None:
         super().__init__(name)
         if isinstance(vocabulary, str | bytes):
             raise InputError(f"The vocabulary of {self.name!r} must be a list of levels, not one string.")
         self.vocabulary = None if vocabulary is None else list(vocabulary)
+        self.oov_buckets = self._whole("oov_buckets", oov_buckets, 0, MAX_BUCKETS)
+        self.min_count = self._whole("min_count", min_count, 1, 2**31)
+        self.max_levels = None if max_levels is None else self._whole("max_levels", max_levels, 1, 2**30)
+        self.fold_case = self._flag("fold_case", fold_case)
         if self.vocabulary is not None:
-            self._texts = levels_of(to_arrow(self.vocabulary)).texts
-            if len(self._texts) < max(len(self.vocabulary), 1):
+            self._known = Vocabulary(levels_of(to_arrow(self.vocabulary)).texts)
+            if len(self._known) < max(len(self.vocabulary), 1):
                 raise InputError(
                     f"The vocabulary of {self.name!r} must list distinct levels, and no missing value."
                 )
-
-    def __repr__(self) -> str:
-        given = "" if self.vocabulary is None else f", vocabulary={self.vocabulary!r}"
-        return f"Categorical({self.name!r}{given})"
+            if self._pools:
+                raise InputError(f"{self.name!r} takes a vocabulary, or min_count and max_levels; not both.")
 
     @property
-    def size(self) -> int:
-        return len(self._texts) + self._has_missing
+    def _pools(self) -> bool:
+        return self.min_count > 1 or self.max_levels is not None
+
+    @property
+    def _buckets(self) -> int:
+        return max(self.oov_buckets, self._pools)
+
+    @property
+    def lane_sizes(self) -> list[int]:
+        return [len(self._known) + self._has_missing + self._buckets]
 
     @property
     def knows_every_level(self) -> bool:
-        return self.vocabulary is None
+        return self.vocabulary is None and not self.fold_case
 
     def fit(self, sample: Sample) -> Self:
         levels, fitted = sample.table.levels(self.name), copy(self)
         counts = levels.counts()
         fitted._has_missing = bool(counts[0])
-        if self.vocabulary is None:
-            # Common levels side by side share cache lines. 16-bit keys get NumPy's radix sort.
-            rarity = ~np.minimum(counts[1:], 0xFFFF).astype(np.uint16)
-            order = np.argsort(rarity, kind="stable")[: np.count_nonzero(counts[1:])]
-            fitted._texts = levels.texts.take(order)
-            positions = np.full(len(levels.texts), -1, np.int32)
-            positions[order] = np.arange(len(order), dtype=np.int32)
-            levels.learned = (fitted._texts, positions)
+        if self.vocabulary is not None:
+            return fitted
+        if self._pools or self.fold_case:
+            order = self._chosen(levels, sample.totals(levels.indices, len(levels.texts))[1:])
+            fitted._known = Vocabulary(levels.texts.take(order))
+            return fitted
+        order = commonest_first(counts[1:])
+        fitted._known = Vocabulary(levels.texts.take(order))
+        positions = np.full(len(levels.texts), -1, np.int32)
+        positions[order] = np.arange(len(order), dtype=np.int32)
+        levels.learned = (fitted._known, positions)
         return fitted
 
-    def code_lanes(self, table: Table) -> list[CodeLane]:
-        levels = table.levels(self.name)
-        return _lane(
-            levels.indices, levels.positions_in(self._texts), len(self._texts) if self._has_missing else -1
+    def _chosen(self, levels: Levels, totals: np.ndarray) -> np.ndarray:
+        if self.fold_case:
+            totals = np.bincount(commonest_spellings(meanings(levels.texts), totals), totals, len(totals))
+        kept = np.flatnonzero(totals >= self.min_count if self.min_count > 1 else totals > 0)
+        return kept[np.argsort(-totals[kept].astype(np.float64), kind="stable")][: self.max_levels]
+
+    def lane(self, table: Table) -> CodeLane:
+        levels, known = table.levels(self.name), self._known
+        learned = levels.learned
+        positions = learned[1] if learned and learned[0] is known else known.find(levels.texts)
+        if self._buckets and len(unseen := np.flatnonzero(positions < 0)):
+            positions = positions.copy()
+            buckets = _buckets(levels.texts.take(unseen), self._buckets, self.fold_case)
+            positions[unseen] = len(known) + self._has_missing + buckets
+        return CodeLane.of(levels.indices, positions, len(known) if self._has_missing else -1)
+
+    def level_names(self) -> pa.Array:
+        names = names_from(f"{self.name}=", self._known.texts, *[self.missing_name] * self._has_missing)
+        others = np.arange(self._buckets) if self._buckets != 1 else [""]
+        return pa.concat_arrays(
+            [names, names_from(f"{self.name} is other{'#' * (self._buckets > 1)}", others)]
         )
 
-    def level_names(self) -> np.ndarray:
-        return _prefixed(f"{self.name}=", self._texts, self.missing_name if self._has_missing else None)
-
-    def state(self) -> dict[str, Any]:
-        offsets, data = buffers_of(self._texts)
-        given = self.vocabulary is not None
+    def _learned(self) -> dict[str, Any]:
+        offsets, data = buffers_of(self._known.texts)
         return {
-            "name": self.name,
-            "given": given,
+            "vocabulary": None,  # It may be long, so it is saved once, as arrays.
+            "given": self.vocabulary is not None,
             "has_missing": self._has_missing,
             "offsets": offsets,
             "utf8": data,
         }
 
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> Self:
-        column = cls(state["name"])
-        column._texts, column._has_missing = texts_from(state["offsets"], state["utf8"]), state["has_missing"]
+    def _recall(self, state: Mapping[str, Any]) -> None:
+        self._known = Vocabulary(texts_from(state["offsets"], state["utf8"]))
+        self._has_missing = state["has_missing"]
         if state["given"]:
-            column.vocabulary = column._texts.to_pylist()
-        return column
+            self.vocabulary = self._known.texts.to_pylist()
 
 
-class Hashed(Column):
+def _buckets(texts: pa.Array, count: int, fold_case: bool) -> np.ndarray:
+    return (murmur3(folded(texts) if fold_case else texts) % count).astype(np.int32)
+
+
+class Hashed(SingleLevel):
     """A categorical column that keeps no vocabulary: levels share a fixed number of weights.
 
     A level's bucket is the unsigned 32-bit MurmurHash3 (seed 0) of its UTF-8 text, modulo
     `buckets`. Missing values have one more weight to themselves.
+
+    Args:
+        fold_case: whether to hash the text in lower case.
     """
 
-    def __init__(self, name: str | int, buckets: int) -> None:
+    def __init__(self, name: str | int, buckets: int, *, fold_case: bool = False) -> None:
         super().__init__(name)
-        if not isinstance(buckets, Integral) or not 1 <= buckets <= MAX_BUCKETS:
-            raise InputError(
-                f"buckets of {self.name!r} must be a whole number from 1 to {MAX_BUCKETS:,}, not {buckets!r}."
-            )
-        self.buckets: int = int(buckets)
-
-    def __repr__(self) -> str:
-        return f"Hashed({self.name!r}, buckets={self.buckets})"
+        self.buckets = self._whole("buckets", buckets, 1, MAX_BUCKETS)
+        self.fold_case = self._flag("fold_case", fold_case)
 
     @property
-    def size(self) -> int:
-        return self.buckets + 1
+    def lane_sizes(self) -> list[int]:
+        return [self.buckets + 1]
 
     def fit(self, sample: Sample) -> Self:
         return copy(self)
 
-    def code_lanes(self, table: Table) -> list[CodeLane]:
+    def lane(self, table: Table) -> CodeLane:
         levels = table.levels(self.name)
-        return _lane(levels.indices, (murmur3(levels.texts) % self.buckets).astype(np.int32), self.buckets)
+        return CodeLane.of(levels.indices, _buckets(levels.texts, self.buckets, self.fold_case), self.buckets)
 
-    def level_names(self) -> np.ndarray:
-        return _prefixed(f"{self.name}#", pa.array(np.arange(self.buckets)), self.missing_name)
+    def level_names(self) -> pa.Array:
+        return names_from(f"{self.name}#", np.arange(self.buckets), self.missing_name)
 
-    def state(self) -> dict[str, Any]:
-        return {"name": self.name, "buckets": self.buckets}
 
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> Self:
-        return cls(state["name"], state["buckets"])
+class Identity(SingleLevel):
+    """Whole numbers that are already the levels' own numbers. Missing values have one more weight.
+
+    Args:
+        buckets: how many levels there are, from 0 to `buckets - 1`.
+        default: the level of any other number. Without it, such a number is an error.
+    """
+
+    role = Role.NUMERIC
+
+    def __init__(self, name: str | int, buckets: int, *, default: int | None = None) -> None:
+        super().__init__(name)
+        self.buckets = self._whole("buckets", buckets, 1, MAX_BUCKETS)
+        self.default = None if default is None else self._whole("default", default, 0, self.buckets - 1)
+
+    @property
+    def lane_sizes(self) -> list[int]:
+        return [self.buckets + 1]
+
+    def fit(self, sample: Sample) -> Self:
+        return copy(self)
+
+    def lane(self, table: Table) -> CodeLane:
+        values = table.numbers(self.name)
+        on_card = isinstance(values, Tensor)
+        values = values.double() if on_card else values.astype(np.float64)
+        missing = values != values
+        strays = ~(((values >= 0) & (values < self.buckets) & (values.round() == values)) | missing)
+        if self.default is None and strays.any():
+            row = int((strays * 1).argmax())
+            raise CellError(
+                self.name,
+                table.row_number(row),
+                f"{float(values[row]):.17g} is not a level from 0 to {self.buckets - 1}. Raise buckets, or "
+                "give a default.",
+            )
+        where: Any = torch.where if on_card else np.where
+        levels = where(missing, self.buckets, where(strays, self.default or 0, values))
+        return CodeLane.direct(levels.int() if on_card else levels.astype(np.int32), self.size)
+
+    def level_names(self) -> pa.Array:
+        return names_from(f"{self.name}=", np.arange(self.buckets), self.missing_name)

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
+from functools import reduce
+from itertools import accumulate, chain, pairwise
+from operator import add
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import torch
+from scipy import sparse
 from torch import Tensor
 
-from torchlin.batch import UNKNOWN, Batch
+from torchlin.batch import UNKNOWN, Batch, Ragged
 from torchlin.card import HOST, empty
-from torchlin.columns.base import Column, Sample
-from torchlin.columns.categorical import Categorical
+from torchlin.columns.base import Column, Sample, roles_of
+from torchlin.columns.defaults import KINDS, added_buckets
 from torchlin.columns.numeric import SCALES, Numeric, check_lane
-from torchlin.columns.packing import CodeLane, count_indices, pack_codes, pack_numbers
-from torchlin.columns.ragged import ragged_of
+from torchlin.columns.packing import CodeLane, pack_codes, pack_numbers
+from torchlin.columns.ragged import ragged_from, ragged_of
 from torchlin.columns.table import Table, as_table
 from torchlin.errors import InputError
 from torchlin.jit import thread_count
@@ -26,14 +30,18 @@ T = TypeVar("T")
 
 
 def _each(action: Callable[[Column], T], columns: Sequence[Column], rows: int) -> list[T]:
-    """Apply `action` to each column. Categorical ones go to threads, as Arrow lets go of the GIL."""
-    slow = [column for column in columns if not column.numeric]
+    """Apply `action` to each column. Those with levels go to threads, as Arrow lets go of the GIL."""
+    slow = [column for column in columns if not isinstance(column, Numeric)]
     threads = thread_count(rows * len(slow) // 10)
     if threads == 1:
         return list(map(action, columns))
     with ThreadPoolExecutor(threads) as pool:
         done = pool.map(action, slow)
-        return [action(column) if column.numeric else next(done) for column in columns]
+        return [action(column) if isinstance(column, Numeric) else next(done) for column in columns]
+
+
+def _readable(table: Table, columns: Sequence[Column]) -> Table:
+    return table if all(column.works_on_card for column in columns) else table.on_host()
 
 
 def _by_row(values: Any, name: str, table: Table, dtype: torch.dtype, device: torch.device) -> Tensor | None:
@@ -50,29 +58,38 @@ class Encoder:
 
     Args:
         columns: the features. By default every input column: text, boolean and category ones as
-            `Categorical`, the rest as `Numeric`. A sparse matrix is taken as it is.
+            `Categorical`, dates as `Date`, lists as `MultiValued` and the rest as `Numeric`. A sparse matrix
+            is taken as it is.
         scale: "standard", "minmax" or None.
+        bins: "auto" or a number, to add a `Bucketized` column for each `Numeric` one.
 
     Attributes:
         columns_: the fitted columns; none if the input was sparse.
+        roles: how each input column that they need is read.
         numbers: the width of `Batch.numbers`.
         levels: how many levels the codes point to. They run from 1; 0 is an unknown level.
     """
 
-    def __init__(self, columns: Sequence[Column] | None = None, scale: str | None = "standard") -> None:
-        self.columns = columns
-        self.scale = scale
+    def __init__(
+        self, columns: Sequence[Column] | None = None, scale: str | None = "standard", bins: Any = None
+    ) -> None:
+        self.columns, self.scale, self.bins = columns, scale, bins
 
     def fit(self, data: Any, sample_weight: Any = None) -> Self:
         """Learn from the training rows. A row of weight 2 counts as two rows."""
         table = as_table(data)
         if self.scale not in SCALES:
             raise InputError(f"scale must be one of {SCALES}, not {self.scale!r}.")
+        columns = self._specified(table)
+        table = _readable(table, columns)
         weights = _by_row(sample_weight, "sample_weight", table, torch.float64, table.device)
         if weights is not None and not weights.all():
             table, weights = table.take(weights.nonzero()[:, 0]), weights[weights != 0]
-        columns = self._specified(table)
-        sample = Sample(table, weights, self.scale, [column.name for column in columns if column.numeric])
+        sample = Sample(table, weights, self.scale, [c.name for c in columns if isinstance(c, Numeric)])
+        if self.bins is not None:
+            if not columns:
+                raise InputError("bins needs numeric columns, and a sparse matrix is taken as it is.")
+            columns = [*columns, *added_buckets(columns, self.bins, sample)]
         fitted = _each(lambda column: column.fit(sample), columns, table.rows)
         return self._settle(fitted, table.width, table.names if table.named else None)
 
@@ -81,7 +98,7 @@ class Encoder:
             return []
         if self.columns is None:
             table.require(table.names)
-            return [(Categorical if table.is_categorical(name) else Numeric)(name) for name in table.names]
+            return [KINDS[table.role(name)](name) for name in table.names]
         if not (
             isinstance(self.columns, Sequence)
             and self.columns
@@ -90,12 +107,13 @@ class Encoder:
             raise InputError(
                 f"columns must be a list such as [Numeric('age'), Categorical('sex')], not {self.columns!r}."
             )
-        table.require([column.name for column in self.columns])
+        table.require(list(roles_of(self.columns)))
         return self.columns
 
     def _settle(self, columns: list[Column], input_width: int, input_names: list[str] | None) -> Self:
         self.columns_, self.input_width, self.input_names = columns, input_width, input_names
         self._starts = list(accumulate((column.size for column in columns), initial=UNKNOWN + 1))
+        self.roles = roles_of(columns)
         self.numbers = sum(len(column.units()) for column in columns)
         self.levels = self._starts[-1] - self._starts[0] if columns else input_width
         if self.levels > MAX_LEVELS:
@@ -105,8 +123,28 @@ class Encoder:
     @property
     def spans(self) -> list[range]:
         """The codes of each column of `Batch.codes`."""
+        return [span for _, span in self._lanes()]
+
+    @property
+    def bag_spans(self) -> list[range]:
+        """The codes of each multi-valued column, or of a sparse matrix, in `Batch.ragged`."""
+        if not self.columns_:
+            return [range(UNKNOWN + 1, UNKNOWN + 1 + self.levels)]
+        return [range(a, a + c.size) for a, c in zip(self._starts, self.columns_, strict=False) if c.is_bag]
+
+    def _lanes(self) -> list[tuple[Column, range]]:
         return [
-            range(a, a + c.size) for a, c in zip(self._starts, self.columns_, strict=False) if not c.numeric
+            (column, range(*bounds))
+            for start, column in zip(self._starts, self.columns_, strict=False)
+            for bounds in pairwise(accumulate(column.lane_sizes, initial=start))
+        ]
+
+    def full_spans(self, batch: Batch) -> list[range]:
+        """Those of `spans` in which every one of these rows, the training rows, has a level."""
+        return [
+            span
+            for index, (column, span) in enumerate(self._lanes())
+            if column.knows_every_level or not (batch.codes[:, index] == UNKNOWN).any()
         ]
 
     def encode(
@@ -127,6 +165,7 @@ class Encoder:
         """
         table = self._matched(as_table(data))
         target = table.device if device is None else torch.device(device)
+        table = _readable(table, self.columns_)
         # Tensors are packed on their own card. The host packs for any.
         where = target if table.device == HOST else table.device
         places = None if places is None else places.to(where)
@@ -135,8 +174,9 @@ class Encoder:
         if not pack_numbers([lane for _, lane in lanes], places, numbers):
             for name, lane in lanes:
                 check_lane(name, lane, table)
-        codes = empty((table.rows, len(self.spans)), torch.int32, where)
-        pack_codes(self._code_lanes(table), places, codes)
+        code_lanes = self._code_lanes(table)
+        codes = empty((table.rows, len(code_lanes)), torch.int32, where)
+        pack_codes(code_lanes, places, codes)
 
         def placed(values: Any, name: str, dtype: torch.dtype) -> Tensor | None:
             tensor = _by_row(values, name, table, dtype, where)
@@ -145,18 +185,29 @@ class Encoder:
             return torch.empty_like(tensor).index_put_((places,), tensor)
 
         by_row = placed(targets, "targets", torch.int32), placed(weights, "weights", torch.float32)
-        return Batch(numbers, codes, None if self.columns_ else ragged_of(table, places), *by_row).to(target)
+        return Batch(numbers, codes, self._ragged(table, places), *by_row).to(target)
 
     def _code_lanes(self, table: Table) -> list[CodeLane]:
         found = _each(lambda column: column.code_lanes(table), self.columns_, table.rows)
         return [
-            CodeLane(indices, np.where(lookup < 0, UNKNOWN, lookup + start))
-            for start, lanes in zip(self._starts, found, strict=False)
-            for indices, lookup in lanes
+            CodeLane(indices, np.where(lookup < 0, UNKNOWN, lookup + span.start))
+            for span, (indices, lookup) in zip(self.spans, chain(*found), strict=True)
         ]
 
+    def _ragged(self, table: Table, places: Tensor | None) -> Ragged | None:
+        if not self.columns_:
+            return ragged_of(table, places)
+        bags = _each(lambda column: column.bag(table), [c for c in self.columns_ if c.is_bag], table.rows)
+        placed = [
+            sparse.csr_array(
+                (bag.data, bag.indices + (span.start - UNKNOWN - 1), bag.indptr), (table.rows, self.levels)
+            )
+            for bag, span in zip(bags, self.bag_spans, strict=True)
+        ]
+        return ragged_from(reduce(add, placed), places) if placed else None
+
     def _matched(self, table: Table) -> Table:
-        needed = [column.name for column in self.columns_]
+        needed = list(self.roles)
         # A frame may carry an unnamed model's own names, "0", "1", ..., in any order.
         if table.named and (self.input_names is not None or (needed and set(needed) <= set(table.names))):
             table.require(needed)
@@ -170,21 +221,17 @@ class Encoder:
 
     def unseen_shares(self, data: Any) -> dict[str, float]:
         """For each categorical column, the share of rows whose level the model does not know."""
-        table = self._matched(as_table(data))
-        names = [column.name for column in self.columns_ if not column.numeric]
-        return {
-            name: float(count_indices(indices, len(lookup) - 1)[lookup == UNKNOWN].sum() / table.rows)
-            for name, (indices, lookup) in zip(names, self._code_lanes(table), strict=True)
-        }
+        table = _readable(self._matched(as_table(data)), self.columns_)
+        shares = _each(lambda column: column.unseen_share(table), self.columns_, table.rows)
+        return {c.name: share for c, share in zip(self.columns_, shares, strict=True) if share is not None}
 
     def feature_names(self) -> np.ndarray:
         """A name for each number, then for each level."""
         if not self.columns_:
             return np.arange(self.levels).astype(str).astype(object)
         numbers = [name for column in self.columns_ for name in column.number_names()]
-        return np.concatenate(
-            [np.array(numbers, object), *(column.level_names() for column in self.columns_)]
-        )
+        names = [pa.array(numbers, pa.large_string()), *(column.level_names() for column in self.columns_)]
+        return pa.concat_arrays(names).to_numpy(zero_copy_only=False)
 
     def units(self) -> np.ndarray:
         """(3, numbers): each number's shift, factor and peak; see `Unit`."""
@@ -192,10 +239,10 @@ class Encoder:
 
     def state(self) -> dict[str, Any]:
         """What `restore` needs, as JSON values and 1-D arrays."""
-        columns = [{"kind": type(column).__name__, **column.state()} for column in self.columns_]
+        columns = [column.state() for column in self.columns_]
         return {"columns": columns, "input_width": self.input_width, "input_names": self.input_names}
 
     @classmethod
     def restore(cls, state: dict[str, Any], scale: str | None) -> Self:
-        columns = [Column.kinds[column["kind"]].restore(column) for column in state["columns"]]
+        columns = [Column.restore(column) for column in state["columns"]]
         return cls(columns or None, scale)._settle(columns, state["input_width"], state["input_names"])

@@ -17,8 +17,6 @@ from torchlin.columns.lanes import Values
 from torchlin.columns.packing import count_indices
 
 TEXT = pa.large_string()
-_NO, _YES = ["False", "0", "false", "FALSE"], ["True", "1", "true", "TRUE"]
-_FLAGS = [{"False", "True"}, {"False"}, {"True"}, {"0", "1"}]
 # Columns are read in threads, and a sort on a card takes several times its column's memory.
 _sorting = threading.Lock()
 
@@ -30,31 +28,12 @@ class Levels:
     #: Distinct, and never null or empty.
     texts: pa.Array
     # A vocabulary learned from these very levels leaves its answer here, to save hashing them again.
-    learned: tuple[pa.Array, np.ndarray] | None = None
+    learned: tuple[object, np.ndarray] | None = None
     counted: np.ndarray | None = None
 
     def counts(self) -> np.ndarray:
         """How many rows are missing, and then how many have each text."""
         return count_indices(self.indices, len(self.texts)) if self.counted is None else self.counted
-
-    def positions_in(self, vocabulary: pa.Array) -> np.ndarray:
-        """Where each text is in `vocabulary`, or -1."""
-        if self.learned and self.learned[0] is vocabulary:
-            return self.learned[1]
-        if len(vocabulary) <= 2 and set(vocabulary.to_pylist()) in _FLAGS:
-            # A flag is the same flag when it comes as 0 and 1, or as text.
-            known = vocabulary.to_pylist()
-            meant = [next((i for i, text in enumerate(known) if text in group), -1) for group in (_NO, _YES)]
-            return np.repeat([*meant, -1], [4, 4, 1])[
-                pc.index_in(self.texts, pa.array(_NO + _YES, TEXT)).fill_null(8)
-            ]
-        if len(self.texts) >= len(vocabulary):
-            return pc.index_in(self.texts, vocabulary).fill_null(-1).to_numpy()
-        # Hash the shorter list: building the table costs more than looking up in it.
-        found = pc.index_in(vocabulary, self.texts).fill_null(-1).to_numpy()
-        known, positions = np.flatnonzero(found >= 0), np.full(len(self.texts), -1, np.int32)
-        positions[found[known]] = known
-        return positions
 
 
 def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
@@ -101,7 +80,7 @@ def as_text(values: pa.Array) -> tuple[pa.Array, bool]:
     return texts, texts is original
 
 
-def _single(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+def single(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(values, pa.Array):
         return values
     return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
@@ -136,7 +115,7 @@ def levels_of(column: np.ndarray | Tensor | pd.Categorical | pa.Array | pa.Chunk
     if isinstance(column, pd.Categorical):
         indices, values, distinct = (
             column.codes,
-            _single(to_arrow(column.categories)),
+            single(to_arrow(column.categories)),
             column.categories.dtype != object,
         )
     else:
@@ -144,7 +123,7 @@ def levels_of(column: np.ndarray | Tensor | pd.Categorical | pa.Array | pa.Chunk
         if pa.types.is_null(arrow.type):
             arrow = arrow.cast(TEXT)
         distinct = not pa.types.is_dictionary(arrow.type)
-        encoded = _single(arrow.dictionary_encode() if distinct else arrow)
+        encoded = single(arrow.dictionary_encode() if distinct else arrow)
         indices, values = _indices(encoded), encoded.dictionary
     texts, still_distinct = as_text(values)
     if texts.null_count or not (distinct and still_distinct):

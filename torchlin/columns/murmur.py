@@ -37,3 +37,10 @@ def murmur3(texts: pa.Array) -> np.ndarray:
     out = np.empty(len(texts), np.uint32)
     _hash(*buffers_of(texts), out)
     return out
+
+
+def murmur3_of_words(words: np.ndarray) -> np.ndarray:
+    """The unsigned hash of each row of a matrix, as little-endian 32-bit words."""
+    out, data = np.empty(len(words), np.uint32), np.ascontiguousarray(words, "<u4").view(np.uint8).ravel()
+    _hash(np.arange(len(words) + 1) * (4 * words.shape[1]), data, out)
+    return out

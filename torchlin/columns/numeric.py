@@ -1,13 +1,20 @@
 """Columns of numbers."""
 
 import math
+from collections.abc import Mapping
 from copy import copy
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+from torch import Tensor
+
 from torchlin.columns.base import Column, Sample, Unit
+from torchlin.columns.lanes import Values
+from torchlin.columns.moments import Moments, moments
 from torchlin.columns.packing import NumberLane
 from torchlin.columns.table import Table
 from torchlin.errors import InputError
+from torchlin.roles import Role
 
 SCALES = ("standard", "minmax", None)
 
@@ -30,16 +37,35 @@ class Numeric(Column):
     """A column of numbers, scaled as the model's `scale` says unless it holds only 0 and 1.
 
     A missing number takes the training mean. If training had any, it also sets an indicator.
+
+    Args:
+        log: whether to take `sign(x) * log(1 + |x|)` first, which tames counts and amounts.
     """
 
-    numeric = True
+    role = Role.NUMERIC
     _fitted: _Fitted
 
-    def __repr__(self) -> str:
-        return f"Numeric({self.name!r})"
+    def __init__(self, name: str | int, *, log: bool = False) -> None:
+        super().__init__(name)
+        self.log = self._flag("log", log)
+
+    def _values(self, table: Table) -> Values:
+        values = table.numbers(self.name)
+        if not self.log:
+            return values
+        if isinstance(values, Tensor):
+            return values.double().abs().log1p_().copysign_(values)
+        return np.copysign(np.log1p(np.abs(values, dtype=np.float64)), values)
+
+    def _moments(self, sample: Sample) -> Moments:
+        return (
+            moments([self._values(sample.table)], sample.weights)[0]
+            if self.log
+            else sample.moments[self.name]
+        )
 
     def fit(self, sample: Sample) -> Self:
-        mean, variance, low, high, has_missing = sample.moments[self.name]
+        mean, variance, low, high, has_missing = self._moments(sample)
         deviation = math.sqrt(variance)
         if math.isinf(low) or math.isinf(high):
             check_lane(self.name, NumberLane(sample.table.numbers(self.name), 0, 0, 0), sample.table)
@@ -65,7 +91,7 @@ class Numeric(Column):
         return fitted
 
     def number_lanes(self, table: Table) -> list[NumberLane]:
-        values, (mean, shift, factor, _, has_missing) = table.numbers(self.name), self._fitted
+        values, (mean, shift, factor, _, has_missing) = self._values(table), self._fitted
         lanes = [NumberLane(values, shift, factor, (mean - shift) * factor), NumberLane(values, 0, 0, 1)]
         return lanes[: 1 + has_missing]
 
@@ -74,16 +100,15 @@ class Numeric(Column):
         return [Unit(shift, factor, peak), Unit(0.0, 1.0, 1.0)][: 1 + has_missing]
 
     def number_names(self) -> list[str]:
-        return [self.name, self.missing_name][: 1 + self._fitted.has_missing]
+        return [f"log({self.name})" if self.log else self.name, self.missing_name][
+            : 1 + self._fitted.has_missing
+        ]
 
-    def state(self) -> dict[str, Any]:
-        return {"name": self.name, **self._fitted._asdict()}
+    def _learned(self) -> dict[str, Any]:
+        return self._fitted._asdict()
 
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> Self:
-        column = cls(state["name"])
-        column._fitted = _Fitted(*(state[field] for field in _Fitted._fields))
-        return column
+    def _recall(self, state: Mapping[str, Any]) -> None:
+        self._fitted = _Fitted(*(state[field] for field in _Fitted._fields))
 
 
 def check_lane(name: str, lane: NumberLane, table: Table) -> None:

@@ -44,6 +44,25 @@ class CodeLane(NamedTuple):
     indices: Values
     lookup: np.ndarray
 
+    @classmethod
+    def of(cls, indices: Values, levels: np.ndarray, missing: int) -> "CodeLane":
+        """From the level of each index, and that of a missing value."""
+        return cls(indices, np.concatenate([[missing], levels], dtype=np.int32))
+
+    @classmethod
+    def direct(cls, levels: Values, size: int) -> "CodeLane":
+        """From each row's own level: below `size`, or -1 if it is not known."""
+        if size > 4 * len(levels) and not isinstance(
+            levels, Tensor
+        ):  # Few rows must not pay for many levels.
+            found, indices = np.unique(levels, return_inverse=True)
+            return cls.of(indices, found, -1)
+        return cls(levels, np.arange(-1, size, dtype=np.int32))
+
+    def levels(self) -> np.ndarray:
+        """Each row's level, on the host."""
+        return np.roll(self.lookup, -1)[self.indices]
+
 
 @inlined
 def _place(out: np.ndarray, places: np.ndarray, row: int) -> int:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from torchlin.batch import UNKNOWN, Ragged
@@ -39,6 +40,11 @@ def ragged_of(table: Table, places: Tensor | None) -> Ragged:
         ragged = Ragged(offsets, columns.int() + (UNKNOWN + 1), values)
         return ragged if places is None else ragged.take(_sources(places))
     _check(table, matrix.indptr, matrix.indices, matrix.data)
+    return ragged_from(matrix, places)
+
+
+def ragged_from(matrix: sparse.csr_array, places: Tensor | None) -> Ragged:
+    """From a (rows, levels) matrix on the host, which is left as it is."""
     if places is not None:
         matrix = matrix[_sources(places).cpu().numpy()]
     # A reordered matrix is our own, and can be changed in place.

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from torchlin.card import HOST, download, works_in_place
 from torchlin.columns.lanes import Values, readable
-from torchlin.columns.levels import Levels, levels_of, to_arrow
+from torchlin.columns.levels import Levels, levels_of, single, to_arrow
 from torchlin.errors import InputError
+from torchlin.roles import Role, is_number, is_text, role_of_type
 
 MAX_ROWS = 2**31 - 1
 _CARD_TYPES = {
@@ -33,14 +34,6 @@ def _from_pandas(series: pd.Series) -> Any:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
         return series.to_numpy()
     return to_arrow(series)
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def to_numpy(tensor: Tensor) -> Any:
@@ -93,6 +86,7 @@ class Table:
         self.matrix: Any = None
         self.named = True
         self._chosen: Values = None
+        self._origins: np.ndarray | None = None
         self._columns: dict[str, Any] = {}
         self._levels: dict[str, Levels] = {}
         self._fetch: Callable[[int], Any]
@@ -213,7 +207,14 @@ class Table:
         return table
 
     def row_number(self, row: int) -> int:
-        return row if self._chosen is None else int(self._chosen[row])
+        numbers = self._origins if self._chosen is None else self._chosen
+        return row if numbers is None else int(numbers[row])
+
+    def of_entries(self, name: str, entries: pa.Array, owners: np.ndarray) -> "Table":
+        """A table of one column, whose errors give the row of this table that owns an entry."""
+        table = Table(pa.table({name: entries}))
+        table._origins = owners if self._chosen is None else self._chosen[owners]
+        return table
 
     def require(self, names: Sequence[str]) -> None:
         """Refuse a table that lacks one of these columns, or has it twice."""
@@ -226,7 +227,8 @@ class Table:
                 if counts[name] > 1:
                     raise InputError(f"X has {counts[name]} columns named {name!r}; give each its own name.")
 
-    def _column(self, name: str) -> Any:
+    def column(self, name: str) -> Any:
+        """A NumPy array of numbers, a tensor on a card, a `pd.Categorical` or an Arrow array."""
         if name not in self._columns:
             try:
                 column = self._fetch(self._positions[name])
@@ -237,27 +239,37 @@ class Table:
             self._columns[name] = column if self._chosen is None else column.take(self._chosen)
         return self._columns[name]
 
-    def is_categorical(self, name: str) -> bool:
-        column = self._column(name)
+    def arrow(self, name: str) -> pa.Array:
+        """A column on the host as one Arrow array, with any dictionary spelled out."""
+        column = self.column(name)
+        column = single(
+            to_arrow(np.asarray(column)) if isinstance(column, np.ndarray | pd.Categorical) else column
+        )
+        return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+    def role(self, name: str) -> Role:
+        """What the column's type makes of it."""
+        column = self.column(name)
         if isinstance(column, np.ndarray | Tensor):
-            return self.named and column.dtype == (torch.bool if isinstance(column, Tensor) else bool)
-        if isinstance(column, pd.Categorical):
-            return True
+            flag = self.named and column.dtype == (torch.bool if isinstance(column, Tensor) else bool)
+            return Role.CATEGORICAL if flag else Role.NUMERIC
         return (
-            _is_text(column.type) or pa.types.is_boolean(column.type) or pa.types.is_dictionary(column.type)
+            Role.CATEGORICAL
+            if isinstance(column, pd.Categorical)
+            else role_of_type(column.type) or Role.NUMERIC
         )
 
     def levels(self, name: str) -> Levels:
         if name not in self._levels:
             try:
-                self._levels[name] = levels_of(self._column(name))
+                self._levels[name] = levels_of(self.column(name))
             except pa.ArrowException as error:
                 raise InputError(f"Column {name!r} cannot be read as categories: {error}") from None
         return self._levels[name]
 
     def numbers(self, name: str) -> Values:
         """The column as numbers, with NaN where they are missing. Often a view of the input."""
-        column = self._column(name)
+        column = self.column(name)
         if isinstance(column, Tensor):
             return column.view(torch.uint8) if column.dtype == torch.bool else column
         if isinstance(column, pd.Categorical):
@@ -268,13 +280,13 @@ class Table:
             return readable(column)
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
-        if _is_text(column.type):
+        if is_text(column.type):
             return self._parsed(name, column.to_pandas())
-        if not (_is_number(column.type) or column.type in (pa.bool_(), pa.null())):
+        if not (is_number(column.type) or column.type in (pa.bool_(), pa.null())):
             raise InputError(
                 f"Column {name!r} holds {column.type} values. Convert it to numbers or text, or leave it out."
             )
-        if pa.types.is_decimal(column.type) or not _is_number(column.type):
+        if pa.types.is_decimal(column.type) or not is_number(column.type):
             column = column.cast(pa.float64())
         return readable(column.to_numpy(zero_copy_only=False))
 

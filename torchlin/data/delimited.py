@@ -4,172 +4,206 @@ pyarrow does the reading. It cannot say on which line something is, so the stand
 supplies the header and, once something is known or suspected to be wrong, the line.
 """
 
-import codecs
-import csv
-import io
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from torchlin.data.options import ReadOptions
-from torchlin.data.source import Source, listed, refuse_repeats, separator_advice
+from torchlin.data import text_file
+from torchlin.data.dialect import Dialect, find_dialect
+from torchlin.data.header import SPARE, Header, fields
+from torchlin.data.options import Expected, ReadOptions
+from torchlin.data.paths import separator_for
+from torchlin.data.source import Source, listed
+from torchlin.data.text_file import Record, TextFile
 from torchlin.errors import InputError
+from torchlin.spelling.folding import Spellings
 
-BLOCK_BYTES = 16 << 20  # also the longest row that is sure to be read
-_UNDECODED = re.compile("[\udc80-\udcff\0]")
-
-
-def separator_for(path: Path) -> str:
-    """The separator that a file's name implies."""
-    return "\t" if {".tsv", ".tab"} & {suffix.lower() for suffix in path.suffixes[-2:]} else ","
+_TOTAL = re.compile(r"(grand )?(totals?|sum)\W*", re.IGNORECASE)
 
 
-class _Record(NamedTuple):
-    first_line: int
-    last_line: int
-    cells: list[str]
+def _dialect_of(file: TextFile, sample: list[str], options: ReadOptions, expected: Expected) -> Dialect:
+    usual = separator_for(file.path)
+    # A file of one column has no separator to find, but its cells may well hold spaces or commas.
+    alone = len(expected.columns) == 1
+    if (
+        alone
+        and options.has_header
+        and sample
+        and Spellings([sample[0].strip()]).find(expected.columns[0]) == 0
+    ):
+        options = replace(options, sep=options.sep or usual)
+    return find_dialect(sample, options, usual, spaces=options.has_header or not alone)
 
 
 class DelimitedFile:
-    """A text file with its options. `optional` names a column that a file with no header may leave out."""
+    """A text file with its options. A `dialect` is given only for text that we wrote ourselves."""
 
-    def __init__(self, path: Path, options: ReadOptions, optional: str | None = None) -> None:
-        self._path = path
-        self._options = options
-        self._sep = options.sep or separator_for(path)
-        self._utf8 = codecs.lookup(options.encoding).name in ("utf-8", "utf-8-sig")
-        with closing(self._records(options.skip_rows)) as records:
-            first = next((record for record in records if record.cells), None)
-            if first is None:
-                raise InputError(f"{path} has no rows.")
-            self._has_rows = not options.header or next(records, None) is not None
-        self._first = first
-        self._lines_before_rows = first.last_line if options.header else options.skip_rows
-        self._names = self._column_names(optional)
+    def __init__(
+        self, file: TextFile, options: ReadOptions, expected: Expected, dialect: Dialect | None = None
+    ) -> None:
+        skipped = options.skip_rows or 0
+        sample = file.sample(skipped)
+        if not sample:
+            raise InputError(f"{file.path} has no rows.")
+        dialect = dialect or _dialect_of(file, sample, options, expected)
+        if (dialect.padded and (dialect.sep == " " or file.holds(dialect.quote))) or options.skip_footer:
+            file = file.rewritten(dialect, skipped, options.skip_footer or 0)
+        self._file, self._dialect, self._options = file, dialect, options
+        with closing(file.records(dialect, skipped)) as records:
+            top = list(islice((record for record in records if not record.is_blank_line), len(sample)))
+        self._header = Header(file, top, options, expected)
+        self._names, self._has_rows = self._header.names, top[-1].last_line > self._header.lines
+        # Looking for quotes takes a tenth of the time that it saves to know that there are none.
+        self._quoted = bool(dialect.quote) and file.holds(dialect.quote, self._header.lines)
         # With a single column, an empty line is how a missing value is written.
         self._skips_empty_lines = len(self._names) > 1
+        self._kept: np.ndarray | None = None
 
     def read(self) -> Source:
         """Every column as text, so that no guess from one block of the file can change a value."""
         schema = pa.schema([(name, pa.string()) for name in self._names])
         try:
-            table = self._parse(schema) if self._has_rows else schema.empty_table()
+            table = self._parse(schema)
         except (pa.ArrowInvalid, UnicodeError):
             self._check_rows(strict=False)
             self._check_rows(strict=True)
-            raise
-        if self._ends_inside_quotes() or any(map(self._swallowed_rows, table.columns)):
+            if self._has_rows:
+                raise
+            table = schema.empty_table()
+        if self._quoted and (self._ends_inside_quotes() or any(map(self._swallowed_rows, table.columns))):
             self._check_rows(strict=True)
-        return Source(str(self._path), table, self._line_of)
+        notes, path = [], self._file.path
+        if titles := self._header.titles:
+            shown = listed([self._dialect.sep.join(titles[0].cells).strip(self._dialect.sep)])
+            notes.append(
+                f"{path}: the table starts at {self._file.unit} {self._header.first.first_line}, below "
+                f"{shown}."
+            )
+        if len(empty := _empty_rows(table)):
+            self._kept = np.delete(np.arange(len(table)), empty)
+            table = table.take(self._kept)
+            notes.append(f"{path}: left out {len(empty):,} row(s) with nothing but separators.")
+        if SPARE in self._names:
+            if len(filled := np.flatnonzero(~_blank(table[SPARE]))):
+                raise InputError(f"{self._locate(filled[0])} has a value in a last field that has no name.")
+            table = table.drop_columns(SPARE)
+        options = self._options
+        if not options.has_header and table.num_columns <= 2:  # Too little to find the separator in again.
+            options = replace(options, sep=self._dialect.sep)
+        source = Source(
+            str(path),
+            table,
+            options,
+            False,
+            self._locate,
+            self._header.advice,
+            header_line=self._header.lines,
+            notes=notes,
+        )
+        self._refuse_totals(source)
+        return source
 
     def _parse(self, schema: pa.Schema) -> pa.Table:
-        return pyarrow.csv.read_csv(
-            self._path,
-            pyarrow.csv.ReadOptions(
-                column_names=self._names,
-                skip_rows=self._lines_before_rows,
-                encoding="utf8" if self._utf8 else self._options.encoding,
-                block_size=BLOCK_BYTES,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._sep, newlines_in_values=True, ignore_empty_lines=self._skips_empty_lines
-            ),
-            pyarrow.csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True),
-        )
+        sep, quote, escape, _ = self._dialect
+        with self._file.open() as stream:
+            return pyarrow.csv.read_csv(
+                stream,
+                pyarrow.csv.ReadOptions(
+                    column_names=self._names,
+                    skip_rows=self._header.lines,
+                    encoding=self._file.encoding,
+                    block_size=text_file.BLOCK_BYTES,
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=sep,
+                    quote_char=self._quoted and quote,
+                    escape_char=escape or False,
+                    newlines_in_values=self._quoted,
+                    ignore_empty_lines=self._skips_empty_lines,
+                    invalid_row_handler=lambda row: "error" if row.text.strip(f" \t\x1a{sep}") else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True),
+            )
 
-    def _column_names(self, optional: str | None) -> list[str]:
-        cells, place = self._first.cells, f"{self._path}, line {self._first.first_line}"
-        if (names := self._options.names) is not None:
-            refuse_repeats(names, "--names")
-            if len(cells) == len(names) - 1 and not self._options.header:
-                names = [name for name in names if name != optional]
-            if len(cells) != len(names):
-                raise InputError(
-                    f"{place} has {_fields(len(cells))}, but there are {len(names)} column names: "
-                    f"{listed(names)}.{self._advice()}"
+    def _refuse_totals(self, source: Source) -> None:
+        """A row of sums would pass for a row like any other."""
+        if self._options.skip_footer is not None or source.rows < 3:
+            return
+        for name, column in zip(source.names, source.table.columns, strict=True):
+            text = column[-1].as_py()
+            if text and _TOTAL.fullmatch(text.strip()) and pc.index(column, text).as_py() == source.rows - 1:
+                problem = (
+                    f"{text!r} suggests a row of totals. Pass --skip-footer 1, or 0 if it is a real row."
                 )
-            return names
-        if not self._options.header:
-            return [str(position) for position in range(len(cells))]
-        names = [cell.strip() or f"unnamed_{position}" for position, cell in enumerate(cells)]
-        refuse_repeats(names, place, " Rename one, or pass --no-header if this line is not a header.")
-        return names
+                raise source.fault(name, source.rows - 1, problem)
 
-    def _advice(self) -> str:
-        """What to try when the first line does not fit the rest."""
-        cell, *others = self._first.cells
-        about_sep = "" if others else separator_advice(cell)
-        return (
-            f" If there are N lines above the table, pass --skip-rows N.{about_sep or ' Else check --sep.'}"
-        )
+    def _rows(self, strict: bool = False) -> Iterator[Record]:
+        """The records that pyarrow makes rows of, or trips over."""
+        for record in self._file.records(self._dialect, self._header.lines, strict):
+            if len(record.cells) == len(self._names) or record.filled or not self._skips_empty_lines:
+                yield record
 
-    def _records(self, skipped: int, strict: bool = False) -> Generator[_Record, None, None]:
-        csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
-        encoding = "utf-8-sig" if self._utf8 else self._options.encoding
-        with io.TextIOWrapper(pa.input_stream(self._path), encoding, "surrogateescape", newline="") as text:
-            reader = csv.reader(islice(text, skipped, None), delimiter=self._sep, strict=strict)
-            line = skipped + 1
-            try:
-                for cells in reader:
-                    if _UNDECODED.search("".join(cells)):
-                        raise UnicodeError
-                    yield _Record(line, skipped + reader.line_num, cells)
-                    line = skipped + reader.line_num + 1
-            except csv.Error as error:
-                raise InputError(
-                    f"{self._path}, line {line}: a quote is not closed properly, or the file is cut off "
-                    f"({error})."
-                ) from None
-            except UnicodeError:
-                raise InputError(
-                    f"{self._path}, line {line} is not {self._options.encoding} text. Pass --encoding "
-                    "(Windows programs often write cp1252 or utf-16), or give a CSV or Parquet file."
-                ) from None
-
-    def _rows(self, strict: bool = False) -> Iterator[_Record]:
-        records = self._records(self._lines_before_rows, strict)
-        return (record for record in records if record.cells or not self._skips_empty_lines)
-
-    def _line_of(self, row: int) -> int:
-        return next(islice(self._rows(), row, None)).first_line
+    def _locate(self, row: int) -> str:
+        row = row if self._kept is None else int(self._kept[row])
+        return self._file.place(next(islice(self._rows(), row, None)).first_line)
 
     def _check_rows(self, strict: bool) -> None:
         """Raise at the first line that is broken."""
         for row, record in enumerate(self._rows(strict)):
             if record.cells and len(record.cells) != len(self._names):
                 early = row == 0 or len(self._names) == 1
-                text = listed([self._sep.join(record.cells)])
+                advice = (
+                    "If there are N lines above the table, pass --skip-rows N. Else check --sep and --quote."
+                    if early
+                    else "Mend that line; or if it is among N lines below the table, pass --skip-footer N."
+                )
                 raise InputError(
-                    f"{self._path}, line {record.first_line} has {_fields(len(record.cells))} where line "
-                    f"{self._first.first_line} has {len(self._names)}: {text}."
-                    + (self._advice() if early else " Mend or remove that line.")
+                    f"{self._file.place(record.first_line)} has {fields(len(record.cells))} where line "
+                    f"{self._header.first.first_line} has {len(self._names)}: "
+                    f"{listed([self._dialect.sep.join(record.cells)])}. {advice}"
                 )
 
     # pyarrow accepts a quote that is never closed, and takes all that follows it for one cell. These two
     # quick tests tell whether the file is worth a slow, strict look.
 
     def _ends_inside_quotes(self) -> bool:
-        with pa.input_stream(self._path) as stream:
-            if not stream.seekable():  # compressed, so the codec notices a file that is cut off
+        with self._file.open() as stream:
+            if isinstance(stream, pa.PythonFile) or not stream.seekable():  # Its codec notices a cut.
                 return False
             stream.seek(max(0, stream.size() - (1 << 16)))
-            return bool(stream.read().rstrip(b"\r\n\0").rpartition(b"\n")[2].count(b'"') % 2)
+            last = stream.read().rstrip(b"\r\n\0").rpartition(b"\n")[2]
+            return bool(last.count(self._dialect.quote.encode()) % 2)
 
     def _swallowed_rows(self, column: pa.ChunkedArray) -> bool:
         letters = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in column.chunks)
         if not any(block.min(initial=255) <= ord("\r") for block in letters):
             return False
-        wide = pc.greater_equal(pc.count_substring(column, self._sep), len(self._names) - 1)
+        wide = pc.greater_equal(pc.count_substring(column, self._dialect.sep), len(self._names) - 1)
         return bool(pc.any(pc.match_substring_regex(column.filter(wide), "[\r\n]")).as_py())
 
 
-def _fields(count: int) -> str:
-    return "1 field" if count == 1 else f"{count} fields"
+def _blank(column: pa.ChunkedArray) -> np.ndarray:
+    return np.asarray(pc.utf8_is_space(column).fill_null(True))
+
+
+def _empty_rows(table: pa.Table) -> np.ndarray:
+    """The rows of bare separators; none where a real row could look like that.
+
+    It could if there are only two columns, or if each column has blanks in other rows too.
+    """
+    rows = np.flatnonzero(_blank(table.column(0))) if table.num_columns > 2 else np.empty(0, int)
+    for column in table.columns[1:]:
+        if len(rows):
+            rows = rows[_blank(column.take(rows))]
+    return (
+        rows
+        if len(rows) and any(_blank(column).sum() == len(rows) < len(table) for column in table.columns)
+        else rows[:0]
+    )

@@ -1,29 +1,36 @@
 """Labelled rows, and the recipe by which a model reads more of them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from torchlin.data.cells import read_numbers
+from torchlin.data.cells import Levels, read_numbers
 from torchlin.data.features import read_features
-from torchlin.data.labels import Label, read_targets
-from torchlin.data.options import ReadOptions
+from torchlin.data.labels import ClassIndex, Label, read_targets
+from torchlin.data.options import Expected, ReadOptions
 from torchlin.data.reading import read_file
 from torchlin.data.source import Notify, Source
 from torchlin.errors import InputError
+from torchlin.roles import Role
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Features, class indices (n,) and optional weights (n,). An index of -1 marks a row with no label."""
+    """Features, class indices (n,) and optional weights (n,). An index of -1 marks a row with no label.
 
-    features: pa.Table
+    Attributes:
+        features: An Arrow table or a sparse matrix.
+        place_of: From a row to its file and line.
+    """
+
+    features: Any
     targets: np.ndarray
     weights: np.ndarray | None
+    place_of: Callable[[int], str]
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -31,9 +38,19 @@ class Examples:
     def where(self, mask: np.ndarray) -> Self:
         if mask.all():
             return self
-        rows = np.flatnonzero(mask)
+        rows, place_of = np.flatnonzero(mask), self.place_of
+        features = self.features.filter(mask) if isinstance(self.features, pa.Table) else self.features[rows]
         weights = None if self.weights is None else self.weights[rows]
-        return type(self)(self.features.take(rows), self.targets[rows], weights)
+        return type(self)(features, self.targets[rows], weights, lambda row: place_of(int(rows[row])))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a model takes: columns with roles. With a `width` it takes a matrix, and may have no roles."""
+
+    roles: Mapping[str, Role]
+    classes: Sequence[Label]
+    width: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,8 +59,10 @@ class Recipe:
 
     Attributes:
         positive: The class that a single score points toward.
-        lenient: Numeric columns in which a word is a missing number.
+        lenient: Columns in which a word is a missing number or date.
         aliases: Other spellings of labels.
+        day_first: The order of day and month in each column that showed one.
+        width: How many columns the file's matrix had, if it had one.
     """
 
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -52,9 +71,12 @@ class Recipe:
     positive: Label | None = None
     lenient: list[str] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)
+    day_first: dict[str, bool] = field(default_factory=dict)
+    width: int | None = None
 
     def to_metadata(self) -> dict[str, Any]:
-        return {"recipe": asdict(self)}
+        """Without what says nothing about the next file: it may be of another format, and end in rows."""
+        return {"recipe": asdict(replace(self, options=replace(self.options, format=None, skip_footer=None)))}
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, Any]) -> Self:
@@ -65,34 +87,59 @@ class Recipe:
         except TypeError:
             raise InputError("The model's file options are damaged, or from a newer torchlin.") from None
 
-    def read(self, path: Path, notify: Notify) -> Source:
-        """Read another file as the training file was read."""
-        source = read_file(path, self.options, optional=self.target)
-        if not source.typed and len(self.options.names or ()) > source.table.num_columns:
-            notify(f"{path} is one column short, so it is taken to lack the target, {self.target!r}.")
+    def read(self, path: Path, notify: Notify, inputs: Inputs | None = None) -> Source:
+        """Read a file to train on; or given a model's `inputs`, one to score, as in training."""
+        width = self.width or (inputs.width if inputs else None)
+        source = read_file(
+            path, self.options, Expected(self.target, list(inputs.roles) if inputs else (), width)
+        )
+        if inputs and not source.typed and not self.options.has_header and self.options.names:
+            source = self._without_absent_target(source, inputs.classes)
+            if len(self.options.names) > len(source.names):
+                notify(f"{path} is one column short, so it is taken to lack the target, {self.target!r}.")
+        for note in source.notes:
+            notify(note)
         return source
 
-    def examples(
-        self, source: Source, numeric: Mapping[str, bool], classes: Sequence[Label], notify: Notify
-    ) -> Examples:
+    def _without_absent_target(self, source: Source, classes: Sequence[Label]) -> Source:
+        """A separator at the end of each row makes up the count of a file that lacks its target."""
+        if self.target not in source.names[:-1] or source.table.columns[-1].null_count < source.rows:
+            return source
+        index, labels = ClassIndex(classes), Levels.of(source, self.target).texts[:1000].to_pylist()
+        if all(index.find(self.aliases.get(label, label)) >= 0 for label in labels):
+            return source
+        names = [name for name in source.names if name != self.target]
+        return replace(source, table=source.table.drop_columns(source.names[-1]).rename_columns(names))
+
+    def features(self, source: Source, inputs: Inputs) -> Any:
+        """What the model is to be given."""
+        if source.matrix is not None:
+            if inputs.width is None:
+                raise InputError(f"{source.name} holds a sparse matrix, but the model takes named columns.")
+            return source.matrix
+        roles = inputs.roles or dict.fromkeys(map(str, range(inputs.width or 0)), Role.NUMERIC)
+        return read_features(source, roles, self.lenient, self.day_first)
+
+    def examples(self, source: Source, inputs: Inputs, notify: Notify) -> Examples:
         """The labelled rows of a file to evaluate on."""
-        examples = self.label(source, read_features(source, numeric, self.lenient), classes, notify)
+        examples = self.label(source, self.features(source, inputs), inputs.classes, notify)
         return examples.where(examples.targets >= 0)
 
-    def label(self, source: Source, features: pa.Table, classes: Sequence[Label], notify: Notify) -> Examples:
+    def label(self, source: Source, features: Any, classes: Sequence[Label], notify: Notify) -> Examples:
         """Give each row of `features`, which were read from `source`, its target and weight."""
-        if self.target is None:
+        target = self.target or source.usual_target
+        if target is None:
             raise InputError("This model does not know its target column. Name it with --target.")
-        source.require([self.target], "--target")
-        targets = read_targets(source, self.target, classes, self.aliases)
+        source.require([target], "--target")
+        targets = read_targets(source, target, classes, self.aliases)
         labelled = targets >= 0
         if not labelled.any():
-            raise InputError(f"{source.name} has no rows with a label in column {self.target!r}.")
+            raise InputError(f"{source.name} has no rows with a label in column {target!r}.")
         if not labelled.all():
             notify(
                 f"{source.name}: left out {(~labelled).sum():,} of {len(targets):,} rows for having no label."
             )
-        return Examples(features, targets, self._weights(source, labelled, notify))
+        return Examples(features, targets, self._weights(source, labelled, notify), source.place_of)
 
     def _weights(self, source: Source, labelled: np.ndarray, notify: Notify) -> np.ndarray | None:
         if self.weight is None:

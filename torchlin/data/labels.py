@@ -10,29 +10,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.data import cells
+from torchlin.data.cases import case_variants, merge_cases
 from torchlin.data.cells import Levels
 from torchlin.data.source import Notify, Source, listed
 from torchlin.errors import InputError
+from torchlin.spelling.folding import FLAG_WORDS, Spellings
 
 Label: TypeAlias = bool | int | float | str
 
 MOST_CLASSES = 2000
-_MOST_FRACTIONAL_CLASSES = 20
+# Up to this many classes may be fractions, or have a single row each.
+_FEW_CLASSES = 20
 _BOOLEAN = "(?i:true|false)"
 
 
-def find_classes(source: Source, name: str, aliases: Mapping[str, str], notify: Notify) -> list[Label]:
+def find_classes(
+    source: Source, name: str, aliases: Mapping[str, str], notify: Notify, fold_case: bool = False
+) -> list[Label]:
     """The sorted classes of a target column: integers or booleans if all are written so, or else text."""
-    levels = Levels.of(source, name)
-    place = f"{source.name}, column {name!r}"
-    fractional = levels.is_number & ~levels.matching(r"[+-]?\d{1,18}(\.0*)?|[+-]?\d(\.\d*)?[eE]\+?0?\d")
-    if len(levels.texts) > MOST_CLASSES or fractional.sum() > _MOST_FRACTIONAL_CLASSES:
-        raise InputError(
-            f"{place} has {len(levels.texts):,} distinct values, so it looks like a measurement or an id. "
-            f"A target holds classes, at most {MOST_CLASSES:,} of them."
-        )
-    texts = [aliases.get(text, text) for text in levels.texts.to_pylist()]
-    stated = ~levels.matching(cells.NO_VALUE)
+    levels, place = _labels(source, name, aliases), f"{source.name}, column {name!r}"
+    _refuse_measurements(levels, place)
+    levels = merge_cases(levels, fold_case)
+    texts, stated = levels.texts.to_pylist(), ~levels.matching(cells.NO_VALUE)
     keys = [_key(text) for text, is_stated in zip(texts, stated, strict=True) if is_stated]
     kind = source[name].type
     declared_text = source.typed and "string" in str(kind)
@@ -41,8 +40,10 @@ def find_classes(source: Source, name: str, aliases: Mapping[str, str], notify: 
         classes = [*sorted({bool(key) for key in keys})]
     elif not declared_text and all(map(_is_whole, keys)) and not levels.matching(cells.ZERO_PADDED).any():
         classes = [*sorted({int(key) for key in keys})]
+    elif (levels.matching(f"(?i:{'|'.join(FLAG_WORDS)})") == stated).all():
+        classes = [*sorted(levels.texts.filter(pa.array(stated)).to_pylist())]
     else:
-        classes = [*sorted(set(texts))]
+        classes = [*sorted(texts)]
         _point_out_doubtful(levels, stated, place, notify)
     if len(classes) < 2:
         found = f"only the class {listed(classes)}" if classes else "no labels"
@@ -50,35 +51,61 @@ def find_classes(source: Source, name: str, aliases: Mapping[str, str], notify: 
     return classes
 
 
+def _labels(source: Source, name: str, aliases: Mapping[str, str]) -> Levels:
+    levels = Levels.of(source, name)
+    if not aliases:
+        return levels
+    kind = levels.texts.type
+    positions = pc.index_in(levels.texts, pa.array(list(aliases), kind))
+    texts = pc.coalesce(pa.array(list(aliases.values()), kind).take(positions), levels.texts)
+    return levels.respelled(pc.if_else(pc.equal(texts, ""), None, texts))
+
+
+def _refuse_measurements(levels: Levels, place: str) -> None:
+    count = len(levels.texts)
+    if count <= MOST_CLASSES:
+        whole = levels.matching(r"[+-]?\d{1,18}(\.0*)?|[+-]?\d(\.\d*)?[eE]\+?0?\d")
+        fractional = (levels.is_number | levels.is_formatted_number) & ~whole
+        if fractional.sum() <= _FEW_CLASSES and count <= max(_FEW_CLASSES, levels.filled / 2):
+            return
+    raise InputError(
+        f"{place} has {count:,} distinct values in {levels.filled:,} rows, so it looks like a measurement or "
+        f"an id. A target holds classes, at most {MOST_CLASSES:,} of them."
+    )
+
+
 def read_targets(
     source: Source, name: str, classes: Sequence[Label], aliases: Mapping[str, str]
 ) -> np.ndarray:
     """Each row's index in `classes`, or -1 where it has no label."""
-    levels = Levels.of(source, name)
-    index = ClassIndex(classes)
+    levels, index = _labels(source, name, aliases), ClassIndex(classes)
     # Past this many, some label is sure to be unknown, and the first of those is all that is needed.
     texts = levels.texts[: 4 * len(classes) + MOST_CLASSES].to_pylist()
     indices = np.full(len(levels.texts), -1)
-    indices[: len(texts)] = [index.find(aliases.get(text, text)) for text in texts]
+    indices[: len(texts)] = [index.find(text) for text in texts]
     unknown = (indices < 0) & ~levels.matching(cells.NO_VALUE)
     if unknown.any():
         row, text = levels.first(unknown)
-        raise source.fault(
-            name, row, f"the label {text} was not seen in training. The classes are {listed(classes)}."
+        problem = (
+            f"the label {text} was not seen in training. The classes are {listed(classes)}. Pass --relabel "
+            "OLD=NEW to read it as one of them, or OLD= to leave its rows out."
         )
+        raise source.fault(name, row, problem + cells.second_header_advice(source, row))
     return levels.per_row(indices, -1)
 
 
 class ClassIndex:
-    """Finds a class from its spelling: `1.0` is the class 1, and `TRUE` the class True."""
+    """Finds a class from its spelling: `1.0` is the class 1, `TRUE` or `yes` the class True, `BAD` "bad"."""
 
     def __init__(self, classes: Sequence[Label]) -> None:
-        self._by_text = {str(label).strip(): index for index, label in enumerate(classes)}
-        self._by_key = {_key(text): index for text, index in self._by_text.items()}
+        texts = [str(label).strip() for label in classes]
+        self._spellings = Spellings(texts)
+        self._by_key = {_key(text): index for index, text in enumerate(texts)}
 
     def find(self, text: str) -> int:
         """The index of the class, or -1."""
-        return self._by_text.get(text, self._by_key.get(_key(text), -1))
+        found = self._spellings.find(text)
+        return found if found >= 0 else self._by_key.get(_key(FLAG_WORDS.get(text.lower(), text)), -1)
 
 
 def _key(text: str) -> bool | Decimal | str:
@@ -99,7 +126,7 @@ def _point_out_doubtful(levels: Levels, stated: np.ndarray, place: str, notify: 
         notify(
             f"{place}: {levels.first(~stated)[1]} counts as a class. Only a blank is a missing text label."
         )
-    if len(pc.unique(pc.utf8_lower(levels.texts))) < len(levels.texts):
-        notify(f"{place}: labels that differ only in case count as different classes.")
+    if variants := case_variants(levels):
+        notify(f"{place} {variants}")
     if lone := levels.texts.filter(pa.array(levels.counts == 1)).to_pylist():
         notify(f"{place}: only one row has the label {listed(lone)}.")

@@ -1,34 +1,69 @@
-"""How a text file is laid out."""
+"""How a file is laid out, and what its reader hopes to find in it."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from torchlin.errors import InputError
 
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+FORMATS = ("text", "parquet", "libsvm", "npz", "mat", "xlsx")
+_CHARACTERS = {
+    "tab": "\t",
+    "\\t": "\t",
+    "space": " ",
+    "comma": ",",
+    "semicolon": ";",
+    "pipe": "|",
+    "none": "",
+}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Options for delimited text. A model keeps them, so that files to score are read the same way.
+    """What the user has said about a file; None leaves it to the file. Each field has the name of its flag.
+
+    A model keeps these, so that files to score are read the same way.
 
     Attributes:
-        sep: The separator; None means a tab for `.tsv` and `.tab` files and a comma for the rest.
-        header: Whether the first row holds column names.
+        header: Whether the first row holds column names. None is True, unless that row looks like data.
         names: Column names, in place of the header or of `0`, `1`, ...
         skip_rows: Lines to pass over before the header or the first row.
+        header_rows: How many rows the header takes up. The first gives the names.
+        quote: The quote mark; "" for none.
+        thousands: The mark that groups digits; "" for none.
+        first_index: The number of a LIBSVM file's first feature.
     """
 
+    format: str | None = None
     sep: str | None = None
-    header: bool = True
+    quote: str | None = None
+    header: bool | None = None
     names: list[str] | None = None
-    skip_rows: int = 0
+    skip_rows: int | None = None
+    header_rows: int = 1
+    skip_footer: int | None = None
     encoding: str = "utf-8"
+    decimal: str = "."
+    thousands: str = ""
+    day_first: bool | None = None
+    sheet: str | None = None
+    first_index: int | None = None
 
     def __post_init__(self) -> None:
-        if self.sep is not None and (len(self.sep) != 1 or not self.sep.isascii() or self.sep in '"\r\n'):
+        if self.sep is not None and (len(self.sep) != 1 or not self.sep.isascii() or self.sep in '"\r\n\0'):
             raise InputError(f"--sep must be one character, or the word tab or space, not {self.sep!r}.")
+        for flag, value, allowed in (
+            ("format", self.format, (None, *FORMATS)),
+            ("quote", self.quote, (None, '"', "'", "")),
+            ("decimal", self.decimal, (".", ",")),
+            ("thousands", self.thousands, (",", ".", "'", " ", "")),
+        ):
+            if value not in allowed:
+                choices = " or ".join(repr(choice or "none") for choice in allowed if choice is not None)
+                raise InputError(f"--{flag} must be {choices}, not {value!r}.")
+        if self.decimal == self.thousands:
+            raise InputError(f"--decimal and --thousands cannot both be {self.decimal!r}. Give both flags.")
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except LookupError:
@@ -36,20 +71,37 @@ class ReadOptions:
                 f"--encoding {self.encoding!r} is unknown. Common ones are utf-8, cp1252 and utf-16."
             ) from None
 
-    def overridden(
-        self,
-        sep: str | None = None,
-        header: bool | None = None,
-        names: list[str] | None = None,
-        skip_rows: int | None = None,
-        encoding: str | None = None,
-    ) -> Self:
+    @property
+    def has_header(self) -> bool:
+        return self.header is not False
+
+    def overridden(self, **flags: Any) -> Self:
         """These options with the given ones changed. Names imply no header, and a header displaces names."""
-        return replace(
-            self,
-            sep=self.sep if sep is None else _SEPARATOR_NAMES.get(sep, sep),
-            header=(self.header and not names) if header is None else header,
-            names=names or (None if header else self.names),
-            skip_rows=self.skip_rows if skip_rows is None else skip_rows,
-            encoding=encoding or self.encoding,
-        )
+        given = {name: value for name, value in flags.items() if value is not None and value != []}
+        for name in {"sep", "quote", "decimal", "thousands"} & set(given):
+            given[name] = _CHARACTERS.get(given[name], given[name])
+        if "names" in given:
+            given.setdefault("header", False)
+        elif given.get("header"):
+            given["names"] = None
+        if given.get("decimal") == self.thousands:
+            given.setdefault("thousands", "")
+        return replace(self, **given)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a file is needed for. That tells a header from a title, and rows from columns.
+
+    Attributes:
+        columns: The inputs of the model that is to score the file; none in training.
+        width: How many columns the matrix of its training file had.
+    """
+
+    target: str | None = None
+    columns: Sequence[str] = ()
+    width: int | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.columns, *([self.target] if self.target else [])]

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from torchlin.data.options import ReadOptions
 from torchlin.errors import InputError
+from torchlin.spelling.folding import Spellings
+
+MAX_COLUMNS = 100_000
 
 Notify: TypeAlias = Callable[[str], None]
 """Receives a sentence about something that was decided on the user's behalf."""
@@ -17,70 +21,104 @@ Notify: TypeAlias = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Source:
-    """Raw columns.
+    """Raw columns. A name finds its column in any case, if it fits only one.
 
     Attributes:
         name: The file or data set, for messages.
-        line_of: For a text file, finds the line on which a row starts. It is slow, so only errors call it.
+        options: As they were given, and with what later files must share.
+        typed: Whether the columns came with types. A text file's are all strings, whatever they hold.
+        locate: Finds the file and line of a row. It may be slow, so only errors call it.
+        advise: Given a column that is absent, names the flag that would bring it out, if there is one.
+        matrix: The features, if the file holds a sparse matrix. The table then has only the labels.
+        width: How many columns the file's matrix has, sparse or not.
+        header_line: In a text file that has a header, its last line.
+        notes: What the reader left out.
     """
 
     name: str
     table: pa.Table
-    line_of: Callable[[int], int] | None = None
+    options: ReadOptions = field(default_factory=ReadOptions)
+    typed: bool = True
+    locate: Callable[[int], str] | None = None
+    advise: Callable[[str], str] | None = None
+    matrix: Any = None
+    width: int | None = None
+    header_line: int = 0
+    notes: Sequence[str] = ()
 
     @property
-    def typed(self) -> bool:
-        """Whether the columns came with types. A text file's are all strings, whatever they hold."""
-        return self.line_of is None
+    def rows(self) -> int:
+        return int(self.table.num_rows if self.matrix is None else self.matrix.shape[0])
+
+    @property
+    def usual_target(self) -> str | None:
+        """A sparse matrix with a single column beside it needs no --target."""
+        return self.names[0] if self.matrix is not None and len(self.names) == 1 else None
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self.table.column_names)}
+    def names(self) -> list[str]:
+        return list(self.table.column_names)
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.names)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._positions or name.strip() in self._positions
+        return self._spellings.find(name) >= 0
 
     def __getitem__(self, name: str) -> pa.ChunkedArray:
-        # Headers are trimmed here, but a model fitted on a frame may know a name with its padding.
-        return self.table.column(self._positions[name if name in self._positions else name.strip()])
+        if (position := self._spellings.find(name)) < 0:
+            raise KeyError(name)
+        return self.table.column(position)
 
-    def require(self, names: Iterable[str], wanted_by: str) -> None:
-        """Raise an error that lists the absent columns, if there are any."""
-        absent = [name for name in names if name not in self]
+    def require(self, names: Iterable[str], wanted_by: str) -> list[str]:
+        """The file's own spelling of each name; or an error that lists the absent columns."""
+        positions = {name: self._spellings.find(name) for name in names}
+        # A column that one name has exactly cannot also stand for another: `Age` is then not `age`.
+        taken = Counter(positions.values())
+        absent = [
+            name
+            for name, position in positions.items()
+            if position < 0 or (taken[position] > 1 and self.names[position] != name)
+        ]
         if not absent:
-            return
-        folded = {name.casefold(): name for name in self.table.column_names}
+            return [self.names[position] for position in positions.values()]
+        folded = {name.casefold(): name for name in self.names[:5000]}
         close = get_close_matches(absent[0].casefold(), folded, n=1, cutoff=0.8)
-        hint = f"Did you mean {folded[close[0]]!r}?" if close else self.describe_columns()
+        hint = (self.advise and self.advise(absent[0])) or (
+            f"Did you mean {folded[close[0]]!r}?" if close else self.describe_columns()
+        )
         raise InputError(f"{self.name} has no column {listed(absent, 30)}, which {wanted_by} needs. {hint}")
 
     def describe_columns(self) -> str:
         """The names, and for a text file the flags that would change them."""
-        names = self.table.column_names
-        if self.typed:
-            return f"The columns are {listed(names)}."
-        advice = (len(names) == 1 and separator_advice(names[0])) or (
-            " If that is wrong, see --sep, --skip-rows, --header, --no-header and --names."
-        )
-        return f"The columns are {listed(names)}.{advice}"
+        advice = "" if self.typed else " If that is wrong, see --sep, --skip-rows, --no-header and --names."
+        return f"The columns are {listed(self.names)}.{advice}"
+
+    @property
+    def place_of(self) -> Callable[[int], str]:
+        """From a row, counted from 0, to its file and line. It holds on to none of the table."""
+        name = self.name
+        return self.locate or (lambda row: f"{name}, row {row + 1}")
 
     def fault(self, name: str, row: int, problem: str) -> InputError:
-        """An error about one cell; `row` counts from 0."""
-        place = f"row {row + 1}" if self.line_of is None else f"line {self.line_of(int(row))}"
-        return InputError(f"{self.name}, {place}, column {name!r}: {problem}")
+        """An error about one cell."""
+        return InputError(f"{self.place_of(int(row))}, column {name!r}: {problem}")
 
 
-def refuse_repeats(names: Sequence[str], place: str, advice: str = "") -> None:
-    """Raise if two columns share a name, since columns are matched by name."""
+def check_names(names: Sequence[str], place: str, advice: str = "") -> None:
+    """Raise if there are too many columns, or if two share a name, since columns are matched by name."""
+    check_width(len(names), place)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{place}: more than one column is named {listed(repeated)}.{advice}")
 
 
-def separator_advice(cell: str) -> str:
-    """For a line that was read as a single cell, a sentence that names the separator it seems to have."""
-    likely = max(";\t|,", key=cell.count)
-    flag = "tab" if likely == "\t" else repr(likely)
-    return f" If the separator is {flag}, pass --sep {flag}." if likely in cell else ""
+def check_width(count: int, place: str) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{place} has {count:,} columns; the limit is {MAX_COLUMNS:,}. A wider table must be sparse, as "
+            "in a LIBSVM file."
+        )
 
 
 def listed(values: Sequence[object], most: int = 12) -> str:

@@ -10,11 +10,12 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from torchlin.atomic import replacing
-from torchlin.data.cells import DECIMAL, is_numeric, is_scalar
-from torchlin.data.delimited import separator_for
-from torchlin.data.reading import PARQUET_SUFFIXES
+from torchlin.data.cells import DECIMAL, is_scalar
+from torchlin.data.paths import separator_for
 from torchlin.errors import InputError
+from torchlin.roles import is_number
 
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _TEXT_SUFFIXES = tuple(kind + codec for kind in (".csv", ".tsv") for codec in ("", ".gz", ".bz2", ".zst"))
 
 
@@ -46,7 +47,7 @@ def _write_text(table: pa.Table, stream: pa.NativeFile, sep: str) -> None:
             raise InputError(
                 f"Column {name!r} holds {column.type}, which text cannot. Write a .parquet file."
             )
-        if not is_numeric(column.type):
+        if not is_number(column.type):
             column = _defused(column.cast(pa.large_string()))
             quoted = quoted or pc.any(pc.match_substring_regex(column, '[",;\t\r\n]')).as_py()
         columns.append(column)

@@ -19,7 +19,7 @@ from torchlin.batch import Batch
 from torchlin.card import full_precision
 from torchlin.columns import Column, Encoder
 from torchlin.columns.table import Table, as_table, to_numpy
-from torchlin.errors import InputError
+from torchlin.errors import CellError, InputError
 from torchlin.estimators import model_file
 from torchlin.estimators.placement import Placement, first_that_fits, for_scoring
 from torchlin.formulas.losses import predicted_classes
@@ -53,6 +53,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         l1_ratio: the penalty is `(1 - l1_ratio) * |w|^2 / 2 + l1_ratio * |w|_1`.
         columns: the features, from `torchlin.columns`. By default every column, by its type.
         scale: "standard", "minmax" or None, for numeric columns. The penalty applies after it.
+        bins: "auto" or a number, to give each numeric column buckets as well; see `Bucketized`.
         class_weight: "balanced", or a dict from label to weight.
         solver: "auto", "sgd", "adagrad" or "pegasos".
         tol: for "auto", the gap `objective / optimum - 1` to reach: by default 1e-4, 1e-3 for hinge,
@@ -106,6 +107,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         l1_ratio: float = 0.0,
         columns: Sequence[Column] | None = None,
         scale: str | None = "standard",
+        bins: int | str | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
         solver: str = "auto",
         tol: float | None = None,
@@ -183,6 +185,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         def score(placement: Placement, table: Table) -> np.ndarray:
             try:
                 batch = self.encoder_.encode(table.fresh(), device=placement.device)
+            except CellError:
+                raise
             except InputError as error:
                 raise InputError(
                     str(error).replace("but the model is", f"but {type(self).__name__} is")

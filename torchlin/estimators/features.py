@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from torchlin.batch import UNKNOWN, Batch
+from torchlin.batch import Batch
 from torchlin.columns import Encoder
 from torchlin.estimators.placement import Placement
 from torchlin.kernels import Backend, Mapped, Streamed, choose_backend
@@ -66,13 +66,7 @@ class Columns:
     def fields(self, data: Batch) -> dict[str, Any]:
         """Of a `Problem` over these encoded rows."""
         encoder = self._encoder
-        columns = [column for column in encoder.columns_ if not column.numeric]
-        spans = [
-            span
-            for index, (column, span) in enumerate(zip(columns, encoder.spans, strict=True))
-            if column.knows_every_level or not (data.codes[:, index] == UNKNOWN).any()
-        ]
-        shape = {"peaks": encoder.units()[2], "levels": encoder.levels, "spans": spans}
+        shape = {"peaks": encoder.units()[2], "levels": encoder.levels, "spans": encoder.full_spans(data)}
         return {"data": self.rows(data), "backend": self._placed(self._backend), **shape}
 
     def default_tol(self) -> float | None:

@@ -14,7 +14,7 @@ from torchlin.columns import Encoder
 from torchlin.columns.labelled import Labelled
 from torchlin.columns.packing import dealt_places
 from torchlin.columns.table import Table, as_table
-from torchlin.errors import InputError
+from torchlin.errors import CellError, InputError
 from torchlin.estimators.features import Columns, KernelFeatures, component_count
 from torchlin.estimators.parameters import checked_settings, class_factors
 from torchlin.estimators.placement import Placement, first_that_fits, for_training
@@ -25,6 +25,7 @@ from torchlin.training.trainer import fit_quietly
 
 # L2 and L1 beyond this leave every weight at zero in float32, and would only overflow.
 _STRONGEST = 1e25
+_MOST_WEIGHTS = 2**30
 
 
 def _split(rows: Labelled, fraction: float, seed: int) -> tuple[Labelled, Labelled]:
@@ -43,6 +44,15 @@ def _split(rows: Labelled, fraction: float, seed: int) -> tuple[Labelled, Labell
     if not train.class_totals().all():
         raise InputError(f"validation_fraction={fraction} leaves a class with no training rows.")
     return train, validation
+
+
+def _check_size(encoder: Encoder, classes: int) -> None:
+    if classes > 2 and (weights := (encoder.numbers + encoder.levels) * classes) > _MOST_WEIGHTS:
+        raise InputError(
+            f"{classes:,} classes and these columns make {weights:,} weights; the limit is "
+            f"{_MOST_WEIGHTS:,}. "
+            "Use fewer buckets, or pool rare levels."
+        )
 
 
 def fit(
@@ -107,7 +117,9 @@ def _fit_at(
 
             callbacks.append(stack.enter_context(ProgressBar()))
 
-        encoder = Encoder(parameters["columns"], parameters["scale"]).fit(rows.table, rows.weights)
+        encoder = Encoder(parameters["columns"], parameters["scale"], parameters["bins"])
+        encoder.fit(rows.table, rows.weights)
+        _check_size(encoder, len(totals))
         auto = settings.solver == "auto"
         places = dealt_places(len(rows.targets), np.random.default_rng(settings.seed), home) if auto else None
         data = rows.encode(encoder, factors / unit, places, home)
@@ -120,9 +132,15 @@ def _fit_at(
             l2=strength * (1 - l1_ratio),
             l1=strength * l1_ratio,
         )
-        watched = (
-            None if held_out is None else features.rows(held_out.encode(encoder, factors / unit, None, home))
-        )
+        try:
+            watched = (
+                None
+                if held_out is None
+                else features.rows(held_out.encode(encoder, factors / unit, None, home))
+            )
+        except CellError as error:
+            error.held_out = validation is not None
+            raise
         classes = rows.classes
         del rows, held_out, places, data  # Their copies of the input would otherwise last through training.
 

@@ -17,8 +17,9 @@ from safetensors.numpy import save
 from torchlin.atomic import replacing
 from torchlin.errors import InputError
 
-#: Raise this when the layout changes, and teach `read` to bring older layouts up to date.
-FORMAT_VERSION = 1
+#: Raise this when the layout changes, and teach `read` to bring older layouts up to date. Format 2 only adds
+#: keys to format 1, and where one is absent its default holds.
+FORMAT_VERSION = 2
 
 
 def _checksum(description: str, arrays: Mapping[str, np.ndarray]) -> str:
@@ -70,7 +71,11 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{path} has format version {version}, from a newer torchlin; this one reads up to version "
             f"{FORMAT_VERSION}. Upgrade torchlin."
         )
-    if version != str(FORMAT_VERSION) or metadata.get("sha256") != _checksum(description, arrays):
+    if (
+        not version.isdecimal()
+        or not int(version)
+        or metadata.get("sha256") != _checksum(description, arrays)
+    ):
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
 
     def with_arrays(value: dict[str, Any]) -> Any:

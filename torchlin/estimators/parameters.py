@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from torchlin.columns.bucketized import MAX_BINS
 from torchlin.columns.numeric import SCALES
 from torchlin.errors import InputError
 from torchlin.kernels import BACKENDS
@@ -60,6 +61,12 @@ _RULES: dict[str, Rule] = {
     "alpha": _or_none(_SIZE),
     "l1_ratio": _number(lambda value: 0 <= value <= 1, "a number from 0 to 1"),
     "scale": _one_of(*SCALES),
+    "bins": _or_none(
+        _either(
+            _number(lambda value: 2 <= value <= MAX_BINS, f"a whole number from 2 to {MAX_BINS:,}", Integral),
+            _one_of("auto"),
+        )
+    ),
     "class_weight": _or_none(
         (
             lambda value: isinstance(value, Mapping) or _one_of("balanced")[0](value),

@@ -1,7 +1,8 @@
 """Plain `torch.nn` modules, for your own training loop or network."""
 
+from torchlin.nn.embedding import ColumnEmbedding
 from torchlin.nn.feature_maps import FeatureMap, Nystroem, RandomFourier
 from torchlin.nn.linear import Linear
 from torchlin.nn.objective import Objective
 
-__all__ = ["FeatureMap", "Linear", "Nystroem", "Objective", "RandomFourier"]
+__all__ = ["ColumnEmbedding", "FeatureMap", "Linear", "Nystroem", "Objective", "RandomFourier"]

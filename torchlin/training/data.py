@@ -42,7 +42,7 @@ class TableDataModule(LightningDataModule):
 
     Args:
         X, y, sample_weight, validation: as for an estimator's `fit`.
-        columns, scale: as for an estimator.
+        columns, scale, bins: as for an estimator.
 
     Attributes:
         encoder: encodes further tables in the same way.
@@ -59,6 +59,7 @@ class TableDataModule(LightningDataModule):
         validation: tuple[Any, ...] | None = None,
         columns: Sequence[Column] | None = None,
         scale: str | None = "standard",
+        bins: int | str | None = None,
         batch_size: int = 1024,
         shuffle: bool = True,
         random_state: int = 0,
@@ -69,7 +70,7 @@ class TableDataModule(LightningDataModule):
         rows = Labelled.of(X, y, sample_weight)
         rows.require_two_classes()
         self.classes = rows.classes
-        self.encoder = Encoder(columns, scale).fit(rows.table, rows.weights)
+        self.encoder = Encoder(columns, scale, bins).fit(rows.table, rows.weights)
         self.train = rows.encode(self.encoder)
         self.validation = (
             None if validation is None else Labelled.held_out(validation, self.classes).encode(self.encoder)

@@ -1,0 +1,114 @@
+"""From the flags about columns to the columns of an estimator."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torchlin.cli.config import specs_in
+from torchlin.cli.flags import ColumnFlags
+from torchlin.cli.lists import split_list
+from torchlin.columns import Bucketized, Categorical, Column, Crossed, Date, Hashed, MultiValued, Numeric
+from torchlin.columns.base import roles_of
+from torchlin.columns.defaults import KINDS
+from torchlin.columns.specs import from_spec
+from torchlin.data.preparation import Prepared
+from torchlin.data.source import Source
+from torchlin.errors import InputError
+from torchlin.roles import Role
+
+_BUCKETS = 2**18
+_CROSSED_BINS = 10
+
+
+def _sized(item: str) -> tuple[str, int | None]:
+    """`city=1000` as its name and its number of buckets."""
+    found = re.fullmatch(r"(.+?)\s*=\s*(\d+)", item)
+    return (found[1], int(found[2])) if found else (item, None)
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The columns that flags ask for, under the file's own spelling of each name.
+
+    Attributes:
+        single: Columns that take the place of what would be inferred for their inputs.
+        crosses: Columns that are added. A part that is only a name waits for its role to be known.
+    """
+
+    flags: ColumnFlags
+    single: list[Column]
+    crosses: list[Crossed]
+
+    @classmethod
+    def of(cls, flags: ColumnFlags, source: Source) -> "Declared":
+        def named(flag: str) -> Callable[[str], str]:
+            return lambda name: source.require([name], flag)[0]
+
+        columns = [from_spec(spec, named("--columns")) for spec in specs_in(flags.columns)]
+        columns += [Numeric(named("--log")(name), log=True) for name in split_list(flags.log)]
+        for name, buckets in map(_sized, split_list(flags.hash)):
+            size = _BUCKETS if buckets is None else buckets
+            columns.append(Hashed(named("--hash")(name), size, fold_case=flags.fold_case))
+        for item in flags.multi or ():
+            name, _, separator = (item, "", "") if item in source else item.partition("=")
+            name = named("--multi")(name)
+            # --hash says how the entries of a list become levels.
+            hashed = [column for column in columns if isinstance(column, Hashed) and column.name == name]
+            columns = [column for column in columns if column not in hashed]
+            inner = hashed[0] if hashed else _categorical(name, flags)
+            columns.append(MultiValued(inner, separator=" " if separator == "space" else separator or None))
+        for item in flags.cross or ():
+            names, buckets = _sized(item)
+            if len(parts := list(map(named("--cross"), split_list([names])))) < 2:
+                raise InputError(
+                    f"--cross takes two or more columns, as in --cross city,device; not {item!r}."
+                )
+            columns.append(Crossed(parts, buckets, min_count=1 if buckets else flags.min_count or 1))
+        crosses = [column for column in columns if isinstance(column, Crossed)]
+        return cls(flags, [column for column in columns if column not in crosses], crosses)
+
+    def roles(self) -> dict[str, Role | None]:
+        """Of their inputs, with None where any will do."""
+        parts = [part for cross in self.crosses for part in cross.parts]
+        bare = dict.fromkeys(part for part in parts if isinstance(part, str))
+        return bare | roles_of([*self.single, *(part for part in parts if isinstance(part, Column))])
+
+    def columns(self, prepared: Prepared) -> list[Column] | None:
+        """In the order of the file, and then the crosses. None for a sparse matrix."""
+        roles, taken = prepared.inputs.roles, roles_of(self.single)
+        inferred = [self._inferred(name, roles[name]) for name in prepared.plain if name not in taken]
+        order = {name: position for position, name in enumerate(roles)}
+        crosses = [
+            Crossed(
+                [
+                    self._part(part, roles[part], cross) if isinstance(part, str) else part
+                    for part in cross.parts
+                ],
+                cross.buckets,
+                min_count=cross.min_count,
+            )
+            for cross in self.crosses
+        ]
+        return [*sorted([*inferred, *self.single], key=lambda column: order[column.name]), *crosses] or None
+
+    def _inferred(self, name: str, role: Role) -> Column:
+        if role == Role.MULTI_VALUED:
+            return MultiValued(_categorical(name, self.flags))
+        return _categorical(name, self.flags) if role == Role.CATEGORICAL else KINDS[role](name)
+
+    def _part(self, name: str, role: Role, cross: Crossed) -> str | Column:
+        """What a name stands for in a cross: the column declared for it, or else the usual for its role."""
+        own: Sequence[Column] = [c for c in self.single if c.name == name and not isinstance(c, Numeric)]
+        if own:
+            return own[0]
+        if role == Role.NUMERIC:
+            return Bucketized(name, bins=_CROSSED_BINS)
+        if role == Role.DATE:
+            return Date(name, ["weekday"], trend=False)
+        if cross.buckets and role == Role.CATEGORICAL and not self.flags.fold_case:
+            return name
+        return self._inferred(name, role)
+
+
+def _categorical(name: str, flags: ColumnFlags) -> Categorical:
+    return Categorical(name, min_count=flags.min_count or 1, fold_case=flags.fold_case)

@@ -1,0 +1,223 @@
+"""Combinations of the levels of several columns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from torchlin.columns.base import MAX_BUCKETS, Column, Sample, names_from
+from torchlin.columns.categorical import Categorical, Hashed, commonest_first
+from torchlin.columns.levels import TEXT
+from torchlin.columns.multi_valued import MultiValued
+from torchlin.columns.murmur import murmur3_of_words
+from torchlin.columns.packing import CodeLane
+from torchlin.columns.table import Table
+from torchlin.errors import CellError, InputError
+from torchlin.roles import Role
+
+#: The most combinations that the multi-valued parts of a cross may give one row.
+MAX_COMBINATIONS = 100_000
+
+
+class _Combinations(NamedTuple):
+    #: For each factor, the level that it has in each combination, or -1.
+    levels: list[np.ndarray]
+    #: The row that each belongs to and its value; None if each row has one, of value 1.
+    owners: np.ndarray | None
+    values: np.ndarray | None
+
+    def known(self) -> np.ndarray:
+        return np.logical_and.reduce([levels >= 0 for levels in self.levels])
+
+
+class Crossed(Column):
+    """One weight for each combination of levels: the product of its parts' one-hot expansions.
+
+    A combination that training did not see, or with a part that is unknown, adds nothing to the score.
+
+    Args:
+        parts: input columns by name, whose values are taken as levels, or columns of any kind but `Numeric`.
+        buckets: if given, no combinations are kept, and they share this many weights by their hash.
+        min_count: combinations with less weight in training share one weight, with the unseen ones.
+    """
+
+    works_on_card = False
+    _keys: np.ndarray
+
+    def __init__(
+        self, parts: Sequence[str | int | Column], buckets: int | None = None, *, min_count: int = 1
+    ) -> None:
+        if isinstance(parts, str) or not isinstance(parts, Sequence) or not parts:
+            raise InputError(f"Crossed takes a list such as ['education', 'occupation'], not {parts!r}.")
+        self.parts = [part if isinstance(part, Column) else str(part) for part in parts]
+        super().__init__(" x ".join(part if isinstance(part, str) else part.name for part in self.parts))
+        self.buckets = None if buckets is None else self._whole("buckets", buckets, 1, MAX_BUCKETS)
+        self.min_count = self._whole("min_count", min_count, 1, 2**31)
+        if self.buckets and self.min_count > 1:
+            raise InputError(f"{self.name!r} takes buckets or min_count, not both.")
+
+    def inputs(self) -> list[tuple[str, Role]]:
+        return [pair for part in self._columns for pair in part.inputs()]
+
+    @property
+    def _columns(self) -> list[Column]:
+        return [self._named(part) if isinstance(part, str) else part for part in self.parts]
+
+    def _named(self, name: str) -> Column:
+        return Hashed(name, MAX_BUCKETS) if self.buckets else Categorical(name)
+
+    def _factors(self) -> list[tuple[Column, int, int]]:
+        """For each bag or lane that is crossed: its column, its first level there, and its size."""
+        return [
+            (part, start, size)
+            for part in self._columns
+            for sizes in [[part.size] if part.is_bag else part.lane_sizes[: part.crossed_lanes]]
+            for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)
+        ]
+
+    def fit(self, sample: Sample) -> Self:
+        fitted = copy(self)
+        vars(fitted).pop("_sorted", None)
+        fitted.parts = []
+        for given, part in zip(self.parts, self._columns, strict=True):
+            if isinstance(given, str) and sample.table.role(given) == Role.MULTI_VALUED:
+                part = MultiValued(part)
+            fitted.parts.append(
+                part := part.fit(Sample(sample.table, sample.weights, sample.scale, [part.name]))
+            )
+            if not (part.is_bag or part.lane_sizes):
+                raise InputError(f"{part!r} has no levels to cross. For a number, use Bucketized.")
+        if self.buckets:
+            return fitted
+        if math.prod(size for _, _, size in fitted._factors()) >= 2**63:
+            raise InputError(
+                f"{self.name!r} has over 2**63 possible combinations. Give buckets, to hash them."
+            )
+        combinations = fitted._combinations(sample.table)
+        indices, keys = fitted._distinct(combinations)
+        rows = sample if combinations.owners is None else sample.repeated(sample.table, combinations.owners)
+        totals = rows.totals(indices, len(keys))[1:] * (keys >= 0)
+        fitted._keys = keys[commonest_first(totals * (totals >= self.min_count) if self._pools else totals)]
+        return fitted
+
+    @property
+    def _pools(self) -> bool:
+        return self.min_count > 1
+
+    @property
+    def size(self) -> int:
+        return self.buckets or len(self._keys) + self._pools
+
+    @property
+    def is_bag(self) -> bool:
+        return any(part.is_bag for part in self._columns)
+
+    @property
+    def lane_sizes(self) -> list[int]:
+        return [] if self.is_bag else [self.size]
+
+    @property
+    def knows_every_level(self) -> bool:
+        return all(part.knows_every_level for part in self._columns)
+
+    def _combinations(self, table: Table) -> _Combinations:
+        columns = self._columns
+        bags = {id(part): part.bag(table) for part in columns if part.is_bag}
+        owners = values = None
+        picks: dict[int, np.ndarray] = {}
+        if bags:
+            self._check_counts(table, list(bags.values()))
+            owners, values = np.arange(table.rows), np.ones(table.rows, np.float32)
+            for key, bag in bags.items():
+                counts = np.diff(bag.indptr)[owners]
+                sources = np.repeat(np.arange(len(owners)), counts)
+                entries = np.arange(len(sources)) + (bag.indptr[owners] - counts.cumsum() + counts)[sources]
+                picks = {**{other: own[sources] for other, own in picks.items()}, key: bag.indices[entries]}
+                owners, values = owners[sources], values[sources] * bag.data[entries]
+        levels = []
+        for part in columns:
+            lanes = [lane.levels() for lane in part.code_lanes(table)[: part.crossed_lanes]]
+            levels += (
+                [picks[id(part)]]
+                if part.is_bag
+                else [own if owners is None else own[owners] for own in lanes]
+            )
+        return _Combinations(levels, owners, values)
+
+    def _check_counts(self, table: Table, bags: list[sparse.csr_array]) -> None:
+        counts = np.prod([np.diff(bag.indptr) for bag in bags], axis=0, dtype=np.float64)
+        if len(bags) > 1 and counts.max() > MAX_COMBINATIONS:
+            problem = f"the lists make {counts.max():,.0f} combinations; the limit is {MAX_COMBINATIONS:,}."
+            raise CellError(self.name, table.row_number(int(counts.argmax())), problem)
+
+    def _distinct(self, combinations: _Combinations) -> tuple[np.ndarray, np.ndarray]:
+        """Each combination's place among the distinct keys, and these. A key has a digit for each factor."""
+        keys = np.zeros(len(combinations.levels[0]), np.int64)
+        for levels, (_, _, size) in zip(combinations.levels, self._factors(), strict=True):
+            keys *= size
+            keys += levels
+        keys[~combinations.known()] = -1
+        encoded = pa.array(keys).dictionary_encode()
+        return encoded.indices.to_numpy(), encoded.dictionary.to_numpy()
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self._keys)
+        return np.append(self._keys[order], 2**63 - 1), np.append(order, -1)
+
+    def _lane(self, combinations: _Combinations) -> CodeLane:
+        if self.buckets:
+            buckets = (murmur3_of_words(np.column_stack(combinations.levels)) % self.buckets).astype(np.int32)
+            buckets[~combinations.known()] = -1
+            return CodeLane.direct(buckets, self.buckets)
+        (indices, keys), (known, levels) = self._distinct(combinations), self._sorted
+        order, places = np.argsort(keys), np.empty(len(keys), np.intp)
+        places[order] = np.searchsorted(known, keys[order])  # In order, the searches stay in cache.
+        other = len(self._keys) if self._pools else -1
+        return CodeLane.of(indices, np.where(known[places] == keys, levels[places], other), -1)
+
+    def code_lanes(self, table: Table) -> list[CodeLane]:
+        return [] if self.is_bag else [self._lane(self._combinations(table))]
+
+    def bag(self, table: Table) -> sparse.csr_array:
+        _, owners, values = combinations = self._combinations(table)
+        assert owners is not None and values is not None
+        levels = self._lane(combinations).levels()
+        known = levels >= 0
+        return sparse.csr_array((values[known], (owners[known], levels[known])), (table.rows, self.size))
+
+    def unseen_share(self, table: Table) -> float:
+        combinations = self._combinations(table)
+        unseen = self._lane(combinations).levels() < 0
+        rows = unseen.sum() if combinations.owners is None else len(np.unique(combinations.owners[unseen]))
+        return float(rows / table.rows)
+
+    def level_names(self) -> pa.Array:
+        if self.buckets:
+            return names_from(f"{self.name}#", np.arange(self.buckets))
+        keys, names = self._keys, list[pa.Array]()
+        for part, start, size in reversed(self._factors()):
+            keys, levels = np.divmod(keys, size)
+            names.insert(0, part.level_names().take(start + levels))
+        joined = pc.binary_join_element_wise(*names, pa.scalar(" & ", TEXT))
+        return names_from("", joined, *[f"{self.name} is other"] * self._pools)
+
+    def _learned(self) -> dict[str, Any]:
+        return {
+            "parts": [part.state() for part in self._columns],
+            "keys": None if self.buckets else self._keys,
+        }
+
+    def _recall(self, state: Mapping[str, Any]) -> None:
+        self._keys = state["keys"]
+
+    @classmethod
+    def _options_in(cls, state: Mapping[str, Any]) -> dict[str, Any]:
+        return {**super()._options_in(state), "parts": [Column.restore(part) for part in state["parts"]]}

@@ -1,0 +1,172 @@
+"""Dates and times, as a trend and as places in the calendar."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchlin.columns.base import Column, Sample, Unit, names_from
+from torchlin.columns.numeric import Numeric
+from torchlin.columns.packing import CodeLane, NumberLane
+from torchlin.columns.table import Table
+from torchlin.errors import CellError, InputError
+from torchlin.roles import Role, role_of_type
+from torchlin.spelling.dates import INSTANT, parse_dates
+
+# Arrow's function for each part, the number that it starts from, and the names of its levels.
+PARTS: dict[str, tuple[str, int, Sequence[object]]] = {
+    "quarter": ("quarter", 1, range(1, 5)),
+    "month": ("month", 1, range(1, 13)),
+    "week": ("iso_week", 1, range(1, 54)),
+    "day": ("day", 1, range(1, 32)),
+    "weekday": ("day_of_week", 0, ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")),
+    "hour": ("hour", 0, range(24)),
+}
+_USUAL_PARTS = ("month", "weekday", "hour")
+
+
+class Date(Column):
+    """A date or time: a number for the trend, and a weight for each month, weekday and so on.
+
+    The input is a date or timestamp column, or text. A time with no zone is taken to be in UTC.
+
+    Args:
+        parts: some of "quarter", "month", "week", "day", "weekday" and "hour". By default those of month,
+            weekday and hour that vary in training.
+        trend: whether to give the days since 1970 as a number, which is scaled like any other.
+        timezone: the zone whose calendar gives the parts, such as "Europe/Oslo". By default UTC.
+        day_first: the order in text such as 01/02/2024. By default the dates themselves must show it.
+        format: for text in a rare spelling, as for `strptime`.
+    """
+
+    role = Role.DATE
+    works_on_card = False
+    _parts: list[str]
+    _trend: Column | None
+    _day_first: bool | None
+    _has_missing: bool
+
+    def __init__(
+        self,
+        name: str | int,
+        parts: Sequence[str] | None = None,
+        *,
+        trend: bool = True,
+        timezone: str | None = None,
+        day_first: bool | None = None,
+        format: str | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.parts = (
+            None if parts is None else list(dict.fromkeys([parts] if isinstance(parts, str) else parts))
+        )
+        self.trend = self._flag("trend", trend)
+        self.day_first = None if day_first is None else self._flag("day_first", day_first)
+        self.timezone, self.format = timezone, format
+        if not set(self.parts or ()) <= set(PARTS) or (self.parts == [] and not trend):
+            raise InputError(f"parts of {self.name!r} must be some of {list(PARTS)}, not {parts!r}.")
+        try:
+            ZoneInfo(timezone or "UTC")
+        except (KeyError, ValueError, TypeError, OSError):
+            raise InputError(
+                f"timezone of {self.name!r} must be such as 'Europe/Oslo', not {timezone!r}."
+            ) from None
+
+    def inputs(self) -> list[tuple[str, Role]]:
+        spelled_out = self.format is not None or getattr(self, "_day_first", self.day_first) is not None
+        return [(self.name, Role.CATEGORICAL if spelled_out else Role.DATE)]
+
+    def _instants(self, table: Table, day_first: bool | None) -> tuple[np.ndarray, bool | None]:
+        """Each row's time in UTC, and the order of day and month if text has shown it."""
+        column = table.column(self.name)
+        if isinstance(column, pa.Array | pa.ChunkedArray) and role_of_type(column.type) == Role.DATE:
+            return column.to_numpy(zero_copy_only=False).astype(INSTANT, copy=False), day_first
+        levels = table.levels(self.name)
+        if levels.learned and levels.learned[0] is self:
+            return levels.learned[1], day_first
+        texts = pc.utf8_trim_whitespace(levels.texts)
+        used = (levels.counts()[1:] > 0) & pc.not_equal(texts, "").to_numpy(zero_copy_only=False)
+        dates = parse_dates(pc.if_else(used, texts, None), day_first, self.format)
+        order = "" if dates.day_first is None else f" with day_first={dates.day_first}"
+        for bad, problem in (
+            (np.isnat(dates.instants) & used, f"is not a date{order}. Correct it, or give its format."),
+            (dates.ambiguous, "may have the day or the month first. Give day_first=True or False."),
+        ):
+            if bad.any():
+                row = int(np.append(bad, False)[levels.indices].argmax())
+                raise CellError(
+                    self.name, table.row_number(row), f"{texts[levels.indices[row]].as_py()!r} {problem}"
+                )
+        instants = np.append(dates.instants, np.array("NaT", INSTANT))[levels.indices]
+        levels.learned = (self, instants)
+        return instants, dates.day_first
+
+    def _days(self, instants: np.ndarray) -> Table:
+        return Table(pa.table({self.name: (instants - np.datetime64(0, "us")) / np.timedelta64(1, "D")}))
+
+    def _part(self, instants: np.ndarray, part: str) -> np.ndarray:
+        """Each row's level of the part, or -1."""
+        function, first, _ = PARTS[part]
+        times = pa.array(instants).cast(pa.timestamp("us", self.timezone))
+        return pc.call_function(function, [times]).fill_null(first - 1).to_numpy().astype(np.int8) - first
+
+    def fit(self, sample: Sample) -> Self:
+        fitted = copy(self)
+        instants, fitted._day_first = fitted._instants(sample.table, self.day_first)
+        present = instants[~np.isnat(instants)]
+        fitted._has_missing = len(present) < len(instants)
+        usual = (part for part in _USUAL_PARTS if len(present) and np.ptp(self._part(present, part)))
+        fitted._parts = list(usual) if self.parts is None else self.parts
+        days = Sample(self._days(instants), sample.weights, sample.scale, [self.name])
+        fitted._trend = Numeric(self.name).fit(days) if self.trend else None
+        return fitted
+
+    @property
+    def lane_sizes(self) -> list[int]:
+        return [len(PARTS[part][2]) + self._has_missing for part in self._parts]
+
+    def number_lanes(self, table: Table) -> list[NumberLane]:
+        if self._trend is None:
+            return []
+        return self._trend.number_lanes(self._days(self._instants(table, self._day_first)[0]))
+
+    def code_lanes(self, table: Table) -> list[CodeLane]:
+        instants = self._instants(table, self._day_first)[0]
+        return [
+            CodeLane.of(self._part(instants, part), np.arange(count), count if self._has_missing else -1)
+            for part in self._parts
+            for count in [len(PARTS[part][2])]
+        ]
+
+    def units(self) -> list[Unit]:
+        return self._trend.units() if self._trend else []
+
+    def number_names(self) -> list[str]:
+        return self._trend.number_names() if self._trend else []
+
+    def level_names(self) -> pa.Array:
+        names = [
+            names_from(
+                f"{lane}=", list(map(str, PARTS[part][2])), *[f"{lane} is missing"] * self._has_missing
+            )
+            for part in self._parts
+            for lane in [f"{self.name}.{part}"]
+        ]
+        return pa.concat_arrays([super().level_names(), *names])
+
+    def _learned(self) -> dict[str, Any]:
+        return {
+            "fitted_parts": self._parts,
+            "fitted_trend": self._trend and self._trend.state(),
+            "fitted_day_first": self._day_first,
+            "has_missing": self._has_missing,
+        }
+
+    def _recall(self, state: Mapping[str, Any]) -> None:
+        self._parts, self._day_first = state["fitted_parts"], state["fitted_day_first"]
+        self._trend = state["fitted_trend"] and Column.restore(state["fitted_trend"])
+        self._has_missing = state["has_missing"]

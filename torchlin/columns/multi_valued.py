@@ -1,0 +1,167 @@
+"""Columns that give each row any number of levels."""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from torchlin.columns.base import Column, Sample
+from torchlin.columns.categorical import Categorical, SingleLevel
+from torchlin.columns.levels import TEXT
+from torchlin.columns.numeric import LARGEST_UNSCALED
+from torchlin.columns.table import Table
+from torchlin.errors import CellError, InputError
+from torchlin.roles import Role, is_list, is_text
+
+COMBINERS = ("sum", "mean", "sqrtn")
+
+
+class _Entries(NamedTuple):
+    #: A table with a row for each entry that is not missing; None if there are none.
+    table: Table | None
+    #: The row that each belongs to, ascending, and its weight.
+    owners: np.ndarray
+    weights: np.ndarray
+
+
+class MultiValued(Column):
+    """A column of lists, or of text with a separator. A row's score combines the weights of its levels.
+
+    Missing and unknown entries are dropped first, and a row with no entries left adds nothing.
+
+    Args:
+        column: the input column's name; or a `Categorical`, `Hashed` or `Identity` column of that name,
+            which then turns entries into levels.
+        separator: what stands between the entries of a text. Padding around an entry is ignored.
+        weights: another input column, of the same form, with a number for each entry.
+        combiner: "sum"; "mean", which divides by the sum of the entries' weights; or "sqrtn", which divides
+            by the root of the sum of their squares.
+    """
+
+    role = Role.MULTI_VALUED
+    works_on_card = False
+
+    def __init__(
+        self,
+        column: str | int | Column,
+        *,
+        separator: str | None = None,
+        weights: str | int | None = None,
+        combiner: str = "sum",
+    ) -> None:
+        inner = column if isinstance(column, Column) else Categorical(column)
+        super().__init__(inner.name)
+        if not isinstance(inner, SingleLevel):
+            raise InputError(
+                f"MultiValued takes a name, or a Categorical, Hashed or Identity; not {inner!r}."
+            )
+        if combiner not in COMBINERS:
+            raise InputError(f"combiner of {self.name!r} must be one of {COMBINERS}, not {combiner!r}.")
+        if separator is not None and not (isinstance(separator, str) and separator):
+            raise InputError(f"separator of {self.name!r} must be a text such as '|', not {separator!r}.")
+        self.column: SingleLevel = inner
+        self.separator, self.combiner = separator, combiner
+        self.weights = None if weights is None else str(weights)
+
+    def inputs(self) -> list[tuple[str, Role]]:
+        return [(name, self.role) for name in (self.name, self.weights) if name is not None]
+
+    def _flattened(self, table: Table, name: str) -> tuple[pa.Array, np.ndarray]:
+        """All entries, with nulls for blank ones, and how many each row has."""
+        cells = table.arrow(name)
+        if is_text(cells.type) and self.separator is not None:
+            texts = pc.utf8_trim_whitespace(cells.cast(TEXT))
+            lists = pc.split_pattern(pc.if_else(pc.equal(texts, ""), None, texts), self.separator)
+            entries = pc.utf8_trim_whitespace(lists.flatten())
+            entries = pc.if_else(pc.equal(entries, ""), None, entries)
+        elif is_list(cells.type):
+            lists, entries = cells, cells.flatten()
+        elif is_text(cells.type) and cells.null_count < len(cells):
+            raise InputError(f"Column {name!r} holds text, so MultiValued needs its separator, such as '|'.")
+        else:  # Where no row has two entries, a reader may well have made plain numbers of them.
+            return cells.drop_null(), cells.is_valid().to_numpy(zero_copy_only=False).astype(np.int64)
+        return entries, pc.list_value_length(lists).fill_null(0).to_numpy()
+
+    def _entries(self, table: Table) -> _Entries:
+        entries, lengths = self._flattened(table, self.name)
+        owners = np.repeat(np.arange(table.rows, dtype=np.int32), lengths)
+        present = ~entries.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+        weights = np.ones(len(entries))
+        if self.weights is not None:
+            weights = self._weights(table, self.weights, lengths, owners, present)
+        if not present.all():
+            entries, owners, weights = entries.filter(present), owners[present], weights[present]
+        return _Entries(
+            table.of_entries(self.name, entries, owners) if len(entries) else None, owners, weights
+        )
+
+    def _weights(
+        self, table: Table, name: str, lengths: np.ndarray, owners: np.ndarray, present: np.ndarray
+    ) -> np.ndarray:
+        numbers, counts = self._flattened(table, name)
+        if (uneven := counts != lengths).any():
+            row = int(uneven.argmax())
+            problem = f"there are {counts[row]} weights for the {lengths[row]} entries of {self.name!r}."
+            raise CellError(name, table.row_number(row), problem)
+        weights = table.of_entries(name, numbers, owners).numbers(name) if len(numbers) else np.empty(0)
+        weights = weights.astype(np.float64)
+        if (bad := present & ~(np.abs(weights) <= LARGEST_UNSCALED)).any():
+            problem = f"each entry needs a weight of at most {LARGEST_UNSCALED:g} in size."
+            raise CellError(name, table.row_number(owners[bad.argmax()]), problem)
+        return weights
+
+    def fit(self, sample: Sample) -> Self:
+        fitted, (table, owners, _) = copy(self), self._entries(sample.table)
+        if table is None:
+            owners = np.zeros(1, np.int32)
+            table = sample.table.of_entries(self.name, pa.nulls(1), owners)
+        fitted.column = self.column.fit(sample.repeated(table, owners))
+        return fitted
+
+    @property
+    def size(self) -> int:
+        return self.column.size
+
+    @property
+    def is_bag(self) -> bool:
+        return True
+
+    def _levels(self, entries: _Entries) -> tuple[np.ndarray, np.ndarray]:
+        """Each entry's level, or -1; and which entries are not missing."""
+        if entries.table is None:
+            return np.empty(0, np.int32), np.empty(0, bool)
+        lane = self.column.lane(entries.table)
+        return lane.levels(), lane.indices >= 0
+
+    def bag(self, table: Table) -> sparse.csr_array:
+        _, owners, weights = entries = self._entries(table)
+        levels, present = self._levels(entries)
+        if not (known := present & (levels >= 0)).all():
+            levels, owners, weights = levels[known], owners[known], weights[known]
+        if self.combiner != "sum":
+            squares = self.combiner == "sqrtn"
+            totals = np.bincount(owners, weights**2 if squares else weights, table.rows)
+            totals = np.sqrt(totals) if squares else totals
+            weights = weights / np.where(totals == 0, np.inf, totals)[owners]
+        offsets = np.append(0, np.bincount(owners, minlength=table.rows).cumsum())
+        matrix = sparse.csr_array((weights.astype(np.float32), levels, offsets), (table.rows, self.size))
+        matrix.sum_duplicates()
+        return matrix
+
+    def unseen_share(self, table: Table) -> float:
+        levels, present = self._levels(entries := self._entries(table))
+        return len(np.unique(entries.owners[present & (levels < 0)])) / table.rows
+
+    def level_names(self) -> pa.Array:
+        return self.column.level_names()
+
+    def _learned(self) -> dict[str, Any]:
+        return {"column": self.column.state()}
+
+    @classmethod
+    def _options_in(cls, state: Mapping[str, Any]) -> dict[str, Any]:
+        return {**super()._options_in(state), "column": Column.restore(state["column"])}

@@ -1,0 +1,92 @@
+"""Looking texts up in a list of levels, in a time that does not depend on the list's length."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchlin.columns.levels import TEXT, buffers_of
+from torchlin.columns.murmur import murmur3
+from torchlin.jit import kernel
+from torchlin.spelling.folding import meanings, unshared
+
+# Arrow builds a table at every call, which for this few texts costs less than loading compiled code.
+_FEW = 2000
+_DIGITS = {"true": "1", "false": "0"}
+
+
+@kernel
+def _insert(hashes: np.ndarray, slots: np.ndarray) -> None:
+    mask = len(slots) - 1
+    for position in range(len(hashes)):
+        slot = hashes[position] & mask
+        while slots[slot] >= 0:
+            slot = (slot + 1) & mask
+        slots[slot] = position
+
+
+@kernel
+def _probe(known: tuple, slots: np.ndarray, sought: tuple, hashes: np.ndarray, out: np.ndarray) -> None:
+    (bounds, letters), (offsets, data), mask = known, sought, len(slots) - 1
+    for i in range(len(out)):
+        slot, start, length = hashes[i] & mask, offsets[i], offsets[i + 1] - offsets[i]
+        while slots[slot] >= 0:
+            other, same = bounds[slots[slot]], 0
+            if bounds[slots[slot] + 1] - other == length:
+                while same < length and letters[other + same] == data[start + same]:
+                    same += 1
+                if same == length:
+                    break
+            slot = (slot + 1) & mask
+        out[i] = slots[slot]
+
+
+class Vocabulary:
+    """Distinct texts, in order. What lookups need is built at the first of them."""
+
+    def __init__(self, texts: pa.Array) -> None:
+        self.texts = texts
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __reduce__(self) -> tuple[type, tuple[pa.Array]]:
+        return type(self), (self.texts,)
+
+    def find(self, texts: pa.Array) -> np.ndarray:
+        """Each text's position, or that of the only level with its meaning, or -1."""
+        positions = self._exact(texts)
+        if len(unseen := np.flatnonzero(positions < 0)) and len(self):
+            keys, places = self._meant
+            positions[unseen] = places[keys._exact(meanings(texts.take(unseen)))]
+        return positions
+
+    def _exact(self, texts: pa.Array) -> np.ndarray:
+        if len(self) <= _FEW:
+            return pc.index_in(texts, self.texts).fill_null(-1).to_numpy(zero_copy_only=False, writable=True)
+        positions = np.empty(len(texts), np.int32)
+        _probe(*self._table, buffers_of(texts), murmur3(texts), positions)
+        return positions
+
+    @cached_property
+    def _table(self) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+        slots = np.full(2 << len(self).bit_length(), -1, np.int32)
+        _insert(murmur3(self.texts), slots)
+        return buffers_of(self.texts), slots
+
+    @cached_property
+    def _meant(self) -> tuple["Vocabulary", np.ndarray]:
+        """The meanings that one level has to itself, and those levels' positions followed by -1."""
+        keys = meanings(self.texts)
+        if len(self) > 2 and keys.equals(self.texts):
+            return self, np.append(np.arange(len(self), dtype=np.int32), np.int32(-1))
+        places = unshared(keys)
+        keys = keys.take(places)
+        # A flag is the same flag when it comes as 0 and 1, or as words.
+        if len(self) <= 2:
+            known = keys.to_pylist()
+            others = {digit: word for word, digit in _DIGITS.items()} if set(known) == {"0", "1"} else _DIGITS
+            if set(known) <= set(others):
+                keys, places = pa.array(known + [others[key] for key in known], TEXT), np.tile(places, 2)
+        return Vocabulary(keys), np.append(places, -1)

@@ -1,0 +1,142 @@
+"""Where the table starts in a text file or sheet, and what its columns are called."""
+
+import re
+from collections import Counter
+
+from torchlin.data.cells import DECIMAL, NO_VALUE
+from torchlin.data.options import Expected, ReadOptions
+from torchlin.data.source import check_names, check_width, listed
+from torchlin.data.text_file import Record, TextFile
+from torchlin.errors import InputError
+from torchlin.spelling.folding import Spellings
+
+#: The name of a field that a separator at the end of each row makes.
+SPARE = "\0spare"
+_NUMBER_OR_BLANK = re.compile(rf"\s*({DECIMAL}|{NO_VALUE})?\s*")
+_MOST_TITLES = 50
+
+
+def fields(count: int) -> str:
+    return "1 field" if count == 1 else f"{count} fields"
+
+
+class Header:
+    """What the first records show.
+
+    Attributes:
+        first: the header, or the first row if there is none.
+        titles: the records above it that have any text.
+        lines: how many lines come before the rows.
+        names: one for each field of a row.
+    """
+
+    def __init__(self, file: TextFile, top: list[Record], options: ReadOptions, expected: Expected) -> None:
+        self._file, self._options, self._expected = file, options, expected
+        self._top = top = [record for record in top if not record.is_blank_line]
+        if not top:
+            raise InputError(f"{file.path} has no rows.")
+        widths = Counter(len(record.cells) for record in reversed(top))
+        self._width = widths.most_common(1)[0][0] if len(top) > 4 else len(top[-1].cells)
+        check_width(self._width, str(file.path))
+        start = 0 if options.skip_rows is not None else self._past_titles()
+        self.first, self.titles = top[start], [record for record in top[:start] if record.filled]
+        self._rows = top[start + (options.header_rows if options.has_header else 0) :]
+        if options.has_header:
+            self.lines = top[min(start + options.header_rows, len(top)) - 1].last_line
+        else:
+            self.lines = self.first.first_line - 1 if start else options.skip_rows or 0
+        self.names = self._names()
+
+    def _past_titles(self) -> int:
+        top, width = self._top[:_MOST_TITLES], self._width
+        if not self._options.has_header:  # A row must never be taken for a title, so little is.
+            rows = (i for i, record in enumerate(top) if len(record.cells) > 1 or _is_number(record.cells[0]))
+            return next(rows, 0) if width > 1 else 0
+        used = max(record.filled for record in top)
+        near = [i for i, record in enumerate(top) if len(record.cells) >= max(width - 1, min(width, 2))]
+        near = [i for i in near if len(top[i].cells) <= width + 1]
+        full = [i for i in near if 2 * top[i].filled > used]
+        last = next((i for i in full if len(top[i].cells) == width), len(top))
+        named = [i for i in near if i <= last and self._holds(top[i], self._expected.names)]
+        worded = [i for i in full[:1] if 2 * sum(map(_is_number, top[i].cells)) <= len(top[i].cells)]
+        return next(iter([i for i in named if i in full] or named or worded or near), 0)
+
+    @staticmethod
+    def _holds(record: Record, names: list[str]) -> bool:
+        spellings = Spellings(list(dict.fromkeys(cell.strip() for cell in record.cells)))
+        return any(spellings.find(name) >= 0 for name in names[-20:])
+
+    def _names(self) -> list[str]:
+        options, cells, place = self._options, self.first.cells, self._file.place(self.first.first_line)
+        rows = [record.cells for record in self._rows if record.filled]
+        width = len(rows[0]) if rows else len(cells)
+        spare = bool(rows) and not any(row[-1].strip() for row in rows)
+        if options.names is not None:
+            check_names(names := options.names, "--names")
+            if len(cells) == len(names) - 1 and self._expected.columns and not options.has_header:
+                names = [name for name in names if name != self._expected.target]
+            if len(cells) != len(names) and not (spare and len(cells) == len(names) + 1):
+                raise InputError(
+                    f"{place} has {fields(len(cells))}, but there are {len(names)} column names: "
+                    f"{listed(names)}. If there are N lines above the table, pass --skip-rows N. Else check "
+                    "--sep."
+                )
+        elif not options.has_header:
+            names = [str(position) for position in range(len(cells))]
+        else:
+            cells = cells[:-1] if len(cells) == width + 1 and not cells[-1].strip() else cells
+            names = [cell.strip() or f"unnamed_{position}" for position, cell in enumerate(cells)]
+            wanted = self._expected.columns and self._holds(self.first, list(self._expected.columns))
+            if options.header is None and not wanted and self._looks_like_data():
+                raise InputError(f"{self._no_header()} If it is the header, pass --header.")
+            check_names(names, place, " Rename one, or pass --no-header if this line is not a header.")
+        return [*names, SPARE] if spare and width == len(names) + 1 else names
+
+    def _looks_like_data(self) -> bool:
+        """Whether the supposed header is like the rows below it, and in the target column above all."""
+        cells = [cell.strip() for cell in self.first.cells]
+        rows = [record.cells for record in self._rows if len(record.cells) == len(cells)]
+        counted = [cell for cell in cells if cell and _is_number(cell)]
+        in_order = len(counted) > 1 and any(
+            counted == [str(first + step) for step in range(len(counted))] for first in (0, 1)
+        )
+        if not rows or len(cells) < 2 or (in_order and len(counted) >= len(cells) - 2):
+            return False
+        alike = []
+        for cell, column in zip(cells, zip(*rows, strict=True), strict=True):
+            numeric = all(map(_is_number, column)) and any(map(str.strip, column))
+            if numeric and not _is_number(cell):
+                return False
+            alike.append(bool(cell) and (numeric or cell in map(str.strip, column)))
+        target = self._expected.target
+        return (
+            alike[cells.index(target)] and sum(alike) > 1 if target in cells else 2 * sum(alike) > len(cells)
+        )
+
+    def _no_header(self) -> str:
+        return (
+            f"{self._file.place(self.first.first_line)} looks like a row of data: "
+            f"{listed(self.first.cells, 4)}. "
+            "If the file has no header, pass --no-header, and the columns are named 0, 1, ...; or give "
+            "--names."
+        )
+
+    def advice(self, absent: str) -> str:
+        """What to pass if a column was not found, where the top of the file shows it."""
+        if not self._options.has_header:
+            return "Without a header, the columns are named 0, 1, ... or as --names says."
+        for record in self._top[:_MOST_TITLES]:
+            if record is not self.first and len(record.cells) > 1 and self._holds(record, [absent]):
+                line = record.first_line
+                return (
+                    f"That name is on {self._file.unit} {line}. If that is the header, pass --skip-rows "
+                    f"{line - 1}."
+                )
+        if sum(map(_is_number, self.first.cells)) > self.first.cells.count("") or absent.isdecimal():
+            return self._no_header()
+        return ""
+
+
+def _is_number(cell: str) -> bool:
+    """Or the absence of one."""
+    return _NUMBER_OR_BLANK.fullmatch(cell) is not None

@@ -1,0 +1,125 @@
+"""Delimited text as bytes for the parser, and as numbered records for the header and for messages."""
+
+import codecs
+import csv
+import io
+import mmap
+import re
+from collections.abc import Generator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from torchlin.data.dialect import Dialect
+from torchlin.data.paths import is_packed, open_bytes
+from torchlin.errors import InputError
+
+BLOCK_BYTES = 16 << 20  # also the longest row that is sure to be read
+_SAMPLE_LINES, _SAMPLE_LETTERS = 100, 200_000
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class Record(NamedTuple):
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+    @property
+    def is_blank_line(self) -> bool:
+        return len(self.cells) < 2 and not self.filled
+
+
+class TextFile:
+    """A file, or else `content` that stands in for it.
+
+    Attributes:
+        unit: what messages call a line.
+    """
+
+    unit = "line"
+
+    def __init__(self, path: Path, encoding: str, content: bytes | None = None) -> None:
+        self.path, self._content, self._given = path, content, encoding
+        self.encoding = "utf8" if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") else encoding
+
+    def place(self, line: int) -> str:
+        return f"{self.path}, {self.unit} {line}"
+
+    def open(self) -> pa.NativeFile:
+        return open_bytes(self.path) if self._content is None else pa.BufferReader(self._content)
+
+    def lines(self, skipped: int = 0) -> Generator[str, None, None]:
+        encoding = "utf-8-sig" if self.encoding == "utf8" else self.encoding
+        with io.TextIOWrapper(self.open(), encoding, "surrogateescape", newline="") as text:
+            number = 0
+            try:
+                while line := text.readline(BLOCK_BYTES + 1):
+                    number += 1
+                    if len(line) > BLOCK_BYTES:
+                        raise InputError(
+                            f"{self.place(number)} is too long; the limit is {BLOCK_BYTES:,} bytes."
+                        )
+                    if number <= skipped:
+                        continue
+                    # Further down a NUL is padding; at the top it is the sign of UTF-16 or of no text at all.
+                    if (not line.isascii() and _UNDECODED.search(line)) or (number == 1 and "\0" in line):
+                        raise UnicodeError
+                    yield line
+            except UnicodeError:
+                raise InputError(
+                    f"{self.place(max(number, 1))} is not {self._given} text. Pass --encoding (Windows "
+                    "programs "
+                    "often write cp1252 or utf-16), or --format if this is no text file."
+                ) from None
+
+    def sample(self, skipped: int) -> list[str]:
+        """The first lines that are not empty: a hundred, or as few as five if they are long."""
+        csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
+        found, letters = list[str](), 0
+        with closing(self.lines(skipped)) as lines:
+            for line in islice(filter(str.strip, lines), _SAMPLE_LINES):
+                found.append(line)
+                if (letters := letters + len(line)) > _SAMPLE_LETTERS and len(found) >= 5:
+                    break
+        return found
+
+    def records(self, dialect: Dialect, skipped: int, strict: bool = False) -> Generator[Record, None, None]:
+        with closing(self.lines(skipped)) as lines:
+            reader, line = dialect.reader(lines, strict), skipped + 1
+            try:
+                for cells in reader:
+                    yield Record(line, skipped + reader.line_num, cells)
+                    line = skipped + reader.line_num + 1
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.place(line)}: a quote is not closed properly, or the file is cut off ({error}). "
+                    "If quotes are plain text here, pass --quote none."
+                ) from None
+
+    def holds(self, mark: str, skipped: int = 0) -> bool:
+        """Whether the text after so many lines may hold this ASCII character. False is certain."""
+        if self._content is not None:
+            return mark.encode() in self._content
+        if is_packed(self.path):
+            return True
+        with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+            ends = [end.end() for end in islice(re.finditer(rb"\r\n?|\n", view[: 1 << 22]), skipped)]
+            return view.find(mark.encode(), ends[-1] if ends and self.encoding == "utf8" else 0) >= 0
+
+    def rewritten(self, dialect: Dialect, skipped: int, footer: int) -> "TextFile":
+        """A copy in memory without the dialect's padding and the last lines. Line numbers hold."""
+        lines = list(self.lines(skipped))
+        for _ in range(footer):
+            while lines and not lines.pop().strip():
+                pass
+        text = "\n" * skipped + dialect.unpadded("".join(lines))
+        copy = type(self)(self.path, "utf-8", text.encode())
+        copy.unit = self.unit
+        return copy

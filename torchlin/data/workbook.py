@@ -1,0 +1,59 @@
+"""A sheet of a workbook, read as the text file that it would be saved as."""
+
+import csv
+import io
+import re
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from torchlin.data.delimited import DelimitedFile
+from torchlin.data.dialect import Dialect
+from torchlin.data.options import Expected, ReadOptions
+from torchlin.data.source import Source, listed
+from torchlin.data.text_file import TextFile
+from torchlin.errors import InputError
+from torchlin.spelling.folding import Spellings
+
+
+class _Sheet(TextFile):
+    unit = "row"
+
+    def place(self, line: int) -> str:
+        """A cell may hold line breaks, so rows are counted afresh."""
+        above = (record.last_line < line for record in islice(self.records(Dialect(","), 0), line))
+        return super().place(1 + sum(above))
+
+
+def read_workbook(path: Path, options: ReadOptions, expected: Expected) -> Source:
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        names = book.sheet_names
+        open_sheet = partial(book.get_sheet_by_index, load_merged_cells=False)
+        if options.sheet is None:
+            sheet = next((own for own in map(open_sheet, range(len(names))) if own.start is not None), None)
+        elif (position := Spellings(names).find(options.sheet)) >= 0:
+            sheet = open_sheet(position)
+        else:
+            raise InputError(
+                f"{path} has no sheet {options.sheet!r}. Pass --sheet with one of {listed(names)}."
+            )
+        rows = sheet.to_python(skip_empty_area=False) if sheet else []
+    except CalamineError as error:
+        raise InputError(f"{path} cannot be read as a workbook: {error}") from None
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
+    # A workbook keeps every number as a float, but an id must not gain a ".0".
+    content = re.sub(r'("[^"]*")|\.0(?=[,\n])', r"\1", text.getvalue()).encode()
+    source = DelimitedFile(_Sheet(path, "utf-8", content), options, expected, Dialect(",")).read()
+    chosen = len(names) > 1 and options.sheet is None
+    notes = (
+        [f"{path}: reading the sheet {sheet.name!r} of {listed(names)}; see --sheet."]
+        if sheet and chosen
+        else []
+    )
+    return replace(source, options=options, notes=[*notes, *source.notes])
