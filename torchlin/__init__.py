@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torchlin.estimators import RBFSVM, LinearSVM, LogisticRegression, load
     from torchlin.training import ClassifierModule, TableDataModule
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "RBFSVM",
     "Batch",

@@ -89,6 +89,11 @@ AMBIGUOUS = {
         "line 2, column 'spend'.*--header-rows 2",
         "--header-rows 2",
     ),
+    "unit of an unused column": (
+        text(FRAME.assign(id=range(60))).replace("churned\n", "churned\nnumber,,,,,,\n"),
+        "line 2, column 'id'.*--header-rows 2",
+        "--header-rows 2",
+    ),
     "second header": ("a,b,c,d,e,f,g\n" + text(), "line 2.*--skip-rows 1", "--skip-rows 1"),
     "cp1252": (text().encode("cp1252"), r"line \d+ is not utf-8.*--encoding", "--encoding cp1252"),
     "utf-16": (text().encode("utf-16"), "line 1 is not utf-8.*--encoding", "--encoding utf-16"),
@@ -130,7 +135,7 @@ def check(run, path, expected, flags=""):
     )
     scored = pd.read_parquet("out.parquet")
     np.testing.assert_allclose(scored.p_yes, expected[1], rtol=1e-6)
-    assert scored.id.str.strip().tolist() == FRAME.id.tolist()
+    assert scored.id.str.strip("u ").astype(int).tolist() == list(range(60))
 
 
 @pytest.mark.parametrize("name", SAME)
@@ -183,7 +188,7 @@ def test_a_sheet_is_chosen_by_name_and_a_fault_names_its_row(run):
         rows.assign(visits=FRAME.visits.astype(object).mask(FRAME.index == 5, "many")).to_excel(
             book, sheet_name="Bad"
         )
-    assert "--sheet" in run(f"{TRAIN} --data book.xlsx").refusal
+    assert "reading the sheet 'Rows'" in run(f"{TRAIN} --data book.xlsx").err
     assert "row 7, column 'visits'" in run(f"{TRAIN} --data book.xlsx --sheet Bad").refusal
     run(f"{TRAIN} --data book.xlsx --sheet rows --out model")
     run("predict model --data book.xlsx --keep id --out out.csv")

@@ -160,8 +160,18 @@ def test_other_levels_that_differ_by_case_are_named_or_merged(infer, notes):
     assert not notes
 
 
+def test_a_level_with_and_without_a_full_stop_is_named(infer, notes):
+    infer(["male", "male.", "etc.", "male"])
+    assert notes == ["Column 'x' has 'male.' with and without the full stop, as different levels."]
+
+
 def test_an_accent_is_the_same_however_it_is_stored(infer):
-    assert infer(["caf\xe9", "cafe\u0301", "x", "x"])["x"].to_pylist() == ["café", "café", "x", "x"]
+    assert infer(["caf\xe9", "cafe\u0301", "x y", "x\xa0y"])["x"].to_pylist() == [
+        "café",
+        "café",
+        "x y",
+        "x y",
+    ]
 
 
 def test_dates_are_found_and_their_order_is_never_guessed(infer):

@@ -140,6 +140,7 @@ def test_paths_that_are_not_files(tmp_path):
         ["a|b|c", "d|e|f"],
         ["New York", "San Jose"],
         ["'90s", "'tis", "boys'"],
+        ["it's\0", "x"],
         ["C:\\x\\", "a;b"],
         ['5" pipe', "x, y", "two\nlines"],
     ],

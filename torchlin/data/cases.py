@@ -1,4 +1,4 @@
-"""Levels of a training file that differ only by case."""
+"""Levels of a training file that differ only by case, or by a full stop."""
 
 import numpy as np
 import pyarrow as pa
@@ -35,3 +35,13 @@ def case_variants(levels: Levels) -> str | None:
         if pairs
         else None
     )
+
+
+def stop_variants(levels: Levels) -> str | None:
+    """The same for a level that is another one with a full stop after it."""
+    stopped = levels.texts.filter(pc.ends_with(levels.texts, "."))
+    if not len(stopped) or not len(
+        twins := stopped.filter(pc.is_in(pc.utf8_rtrim(stopped, "."), levels.texts))
+    ):
+        return None
+    return f"has {listed(twins[:_SHOWN].to_pylist())} with and without the full stop, as different levels."

@@ -59,7 +59,7 @@ class Levels:
         encoded = column.dictionary_encode().combine_chunks()
         levels = cls(encoded.dictionary, encoded.indices.fill_null(-1).to_numpy(), options, lenient)
         tidy = pc.utf8_trim_whitespace(levels.texts)
-        tidy = tidy if is_ascii(tidy) else pc.utf8_normalize(tidy, "NFC")
+        tidy = tidy if is_ascii(tidy) else pc.replace_substring(pc.utf8_normalize(tidy, "NFC"), "\xa0", " ")
         return levels.respelled(pc.if_else(pc.equal(tidy, ""), None, tidy))
 
     def respelled(self, texts: pa.Array) -> Self:
@@ -188,10 +188,13 @@ def second_header_advice(source: Source, row: int) -> str:
         return ""
     if not source.options.has_header:
         return " If this line is a header, pass --header."
+    return "" if source.options.header_rows else second_header(source.header_line)
+
+
+def second_header(line_above: int) -> str:
     return (
-        f" If this line is a second header, pass --header-rows {source.options.header_rows + 1} to keep the "
-        "names "
-        f"above it, or --skip-rows {source.header_line} to take its own."
+        " If this line is a second header, pass --header-rows 2 to keep the names above it, or --skip-rows "
+        f"{line_above} to take its own."
     )
 
 

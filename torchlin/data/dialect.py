@@ -85,7 +85,7 @@ def find_dialect(lines: list[str], options: ReadOptions, usual: str, spaces: boo
         return tied[0]
     from clevercsv import Detector
 
-    found = Detector().detect(sample, delimiters=[dialect.sep for dialect in tied])
+    found = Detector().detect(sample.replace("\0", ""), delimiters=[dialect.sep for dialect in tied])
     plain = next((dialect for dialect in tied if found and dialect.sep == found.delimiter), tied[0])
     if found is None:
         return plain

@@ -119,10 +119,7 @@ def _refuse_strays(source: Source, strays: Mapping[str, tuple[int, str]]) -> Non
     if not strays:
         return
     (name, (row, advice)), *others = strays.items()
-    if row == 0 and len(others) > 1 and all(first == 0 for _, (first, _) in others):
-        problem = f"this line has words in {len(strays):,} columns of numbers or dates."
-    else:
-        problem = f"{advice}; or pass --categorical {name!r} to read the column as categories."
-        problem += f" The same goes for {listed([name for name, _ in others])}." * bool(others)
+    problem = f"{advice}; or pass --categorical {name!r} to read the column as categories."
+    problem += f" The same goes for {listed([name for name, _ in others])}." * bool(others)
     worded = not re.search(r"\d", source[name][row].as_py() or "") or len(others) > 1
     raise source.fault(name, row, problem + cells.second_header_advice(source, row) * worded)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from torchlin.data.cells import DECIMAL, NO_VALUE
+from torchlin.data.cells import DECIMAL, NO_VALUE, second_header
 from torchlin.data.options import Expected, ReadOptions
 from torchlin.data.source import check_names, check_width, listed
 from torchlin.data.text_file import Record, TextFile
@@ -40,12 +40,15 @@ class Header:
         check_width(self._width, str(file.path))
         start = 0 if options.skip_rows is not None else self._past_titles()
         self.first, self.titles = top[start], [record for record in top[:start] if record.filled]
-        self._rows = top[start + (options.header_rows if options.has_header else 0) :]
+        end = start + (options.header_rows or 1) * options.has_header
+        self._rows = top[end:]
         if options.has_header:
-            self.lines = top[min(start + options.header_rows, len(top)) - 1].last_line
+            self.lines = top[min(end, len(top)) - 1].last_line
         else:
             self.lines = self.first.first_line - 1 if start else options.skip_rows or 0
         self.names = self._names()
+        if options.has_header and options.header_rows is None:
+            self._refuse_second_header()
 
     def _past_titles(self) -> int:
         top, width = self._top[:_MOST_TITLES], self._width
@@ -112,6 +115,28 @@ class Header:
         return (
             alike[cells.index(target)] and sum(alike) > 1 if target in cells else 2 * sum(alike) > len(cells)
         )
+
+    def _refuse_second_header(self) -> None:
+        """Such a row has words above some columns of numbers, and no number above the others."""
+        rows = [record.cells for record in self._rows if len(record.cells) == len(self.names)]
+        if len(rows) < 4 or rows[0] is not self._rows[0].cells:
+            return
+        tops = {
+            name: first
+            for name, (first, *below) in zip(self.names, zip(*rows, strict=True), strict=True)
+            if all(map(_is_number, below)) and any(map(str.strip, below))
+        }
+        words = [name for name, first in tops.items() if not _is_number(first)]
+        if (
+            words
+            and len(tops) > 1
+            and not any(re.fullmatch(DECIMAL, first.strip()) for first in tops.values())
+        ):
+            raise InputError(
+                f"{self._file.place(self._rows[0].first_line)}, column {words[0]!r}: "
+                f"{listed([tops[words[0]]])} "
+                f"stands above numbers.{second_header(self.lines)} If it is a row, pass --header-rows 1."
+            )
 
     def _no_header(self) -> str:
         return (

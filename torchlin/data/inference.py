@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.data import cells
-from torchlin.data.cases import case_variants, has_case_variants, merge_cases
+from torchlin.data.cases import case_variants, has_case_variants, merge_cases, stop_variants
 from torchlin.data.cells import Levels
 from torchlin.data.source import Source, listed
 from torchlin.data.times import date_advice, look_like_dates, read_dates, times_of
@@ -183,6 +183,7 @@ def as_categories(levels: Levels, fold_case: bool, because: str | None = None) -
     if has_case_variants(levels):
         levels = merge_cases(levels, fold_case)
         notes += filter(None, [case_variants(levels)])
+    notes += filter(None, [stop_variants(levels)])
     rows, filled = len(levels.codes), levels.filled
     unique = filled == len(levels.texts) and 2 * filled > rows
     reason = _useless(len(levels.texts) + (filled < rows), not filled) or ("id-like" if unique else None)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.data import cells
-from torchlin.data.cases import case_variants, merge_cases
+from torchlin.data.cases import case_variants, merge_cases, stop_variants
 from torchlin.data.cells import Levels
 from torchlin.data.source import Notify, Source, listed
 from torchlin.errors import InputError
@@ -128,5 +128,7 @@ def _point_out_doubtful(levels: Levels, stated: np.ndarray, place: str, notify: 
         )
     if variants := case_variants(levels):
         notify(f"{place} {variants}")
+    if variants := stop_variants(levels):
+        notify(f"{place} {variants} --relabel merges them.")
     if lone := levels.texts.filter(pa.array(levels.counts == 1)).to_pylist():
         notify(f"{place}: only one row has the label {listed(lone)}.")

@@ -29,7 +29,8 @@ class ReadOptions:
         header: Whether the first row holds column names. None is True, unless that row looks like data.
         names: Column names, in place of the header or of `0`, `1`, ...
         skip_rows: Lines to pass over before the header or the first row.
-        header_rows: How many rows the header takes up. The first gives the names.
+        header_rows: How many rows the header takes up. The first gives the names. None is 1, unless
+            the next row looks like a header too.
         quote: The quote mark; "" for none.
         thousands: The mark that groups digits; "" for none.
         first_index: The number of a LIBSVM file's first feature.
@@ -41,7 +42,7 @@ class ReadOptions:
     header: bool | None = None
     names: list[str] | None = None
     skip_rows: int | None = None
-    header_rows: int = 1
+    header_rows: int | None = None
     skip_footer: int | None = None
     encoding: str = "utf-8"
     decimal: str = "."

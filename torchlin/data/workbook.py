@@ -3,12 +3,13 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from torchlin.data.delimited import DelimitedFile
 from torchlin.data.dialect import Dialect
@@ -28,6 +29,17 @@ class _Sheet(TextFile):
         return super().place(1 + sum(above))
 
 
+def _first_with(sheets: Iterable[CalamineSheet], wanted: list[str]) -> CalamineSheet | None:
+    """The first sheet that has a wanted name near its top, or else the first that has anything."""
+    first = None
+    for sheet in (own for own in sheets if own.start is not None):
+        top = Spellings(list({str(cell) for row in sheet.to_python(nrows=20) for cell in row}))
+        if not wanted or top.find(wanted[0]) >= 0:
+            return sheet
+        first = first or sheet
+    return first
+
+
 def read_workbook(path: Path, options: ReadOptions, expected: Expected) -> Source:
     try:
         with path.open("rb") as file:
@@ -35,7 +47,7 @@ def read_workbook(path: Path, options: ReadOptions, expected: Expected) -> Sourc
         names = book.sheet_names
         open_sheet = partial(book.get_sheet_by_index, load_merged_cells=False)
         if options.sheet is None:
-            sheet = next((own for own in map(open_sheet, range(len(names))) if own.start is not None), None)
+            sheet = _first_with(map(open_sheet, range(len(names))), expected.names)
         elif (position := Spellings(names).find(options.sheet)) >= 0:
             sheet = open_sheet(position)
         else:

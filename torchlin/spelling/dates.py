@@ -24,6 +24,8 @@ _NAMED = [
     *("%Y-%m-%d", "%Y-%b-%d", "%d%b%Y", "%b-%Y", "%B-%Y"),
 ]
 _NUMBERED = {True: ["%d-%m-%Y", "%d-%m-%y"], False: ["%m-%d-%Y", "%m-%d-%y"]}
+# Unix seconds and milliseconds, and a spreadsheet's days from 1982 to 2091; each with its count for 1970.
+_COUNTS = [(r"\d{9,10}(\.\d+)?", 0, 1e6), (r"\d{12,13}", 0, 1e3), (r"[3-6]\d{4}(\.\d+)?", 25569, 864e8)]
 
 
 class Dates(NamedTuple):
@@ -82,12 +84,9 @@ def _days(texts: pa.Array, day_first: bool | None) -> Dates:
         np.copyto(instants, found, where=np.isnat(instants))
 
     fill(_by_formats(_only(texts, r"\d{8}"), ["%Y%m%d"]))
-    for pattern, microseconds in ((r"\d{9,10}(\.\d+)?", 1e6), (r"\d{12,13}", 1e3)):
-        fill(
-            (_only(texts, pattern).cast(pa.float64()).to_numpy(zero_copy_only=False) * microseconds).astype(
-                INSTANT
-            )
-        )
+    for pattern, epoch, microseconds in _COUNTS:
+        counts = _only(texts, pattern).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        fill((np.rint((counts - epoch) * microseconds / 1000) * 1000).astype(INSTANT))
 
     readings = {order: _by_formats(plain, formats) for order, formats in _NUMBERED.items()}
     ambiguous = np.zeros(len(texts), bool)
