@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torchlin import columns, nn
     from torchlin.batch import Batch
     from torchlin.estimators import RBFSVM, LinearSVM, LogisticRegression, load
+    from torchlin.selection import SearchCV
     from torchlin.training import ClassifierModule, TableDataModule
 
 __version__ = "0.2.0"
@@ -22,6 +23,7 @@ __all__ = [
     "InputError",
     "LinearSVM",
     "LogisticRegression",
+    "SearchCV",
     "TableDataModule",
     "TrainingError",
     "columns",
@@ -35,6 +37,7 @@ _HOMES = {
     "LinearSVM": "estimators",
     "LogisticRegression": "estimators",
     "RBFSVM": "estimators",
+    "SearchCV": "selection",
     "TableDataModule": "training",
     "load": "estimators",
 }

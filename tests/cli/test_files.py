@@ -226,6 +226,8 @@ def test_libsvm_features_keep_their_numbers(run):
     run("train --data rows --out model")
     assert "left out 1 value" in run("predict model --data new --out out.csv").err
     assert pd.read_csv("out.csv").prediction.tolist() == [-1, 1]
+    Path("zero").write_text("0 0:1\n")
+    assert "--first-index 0" in run("predict model --data zero --out out.csv").refusal
     torchlin.LogisticRegression().fit(sparse.eye_array(3), [0, 1, 1]).save("model")
     assert "--first-index" in run("predict model --data new --out out.csv").refusal
     Path("rows.svm").write_text("1 1:1\n# a comment\n-1 3:1 2:1\n")
@@ -284,3 +286,63 @@ def test_a_damaged_file_is_named(run, suffix, content):
 def test_raw_public_files_train(run, data_dir, file, target, flags, auc):
     report = run(f"train --json --verbose 0 {flags}", "--data", data_dir / file, "--target", target).report
     assert report["converged"] and report["metrics"]["validation"]["roc_auc"] > auc
+
+
+@pytest.mark.parametrize("flags", ["", "--hash member", "--cross member,city=999"])
+def test_a_file_scores_as_it_trained_however_its_words_are_spelled(run, flags):
+    words = FRAME.churned.mask(FRAME.index % 3 == 0, FRAME.churned.str.upper())
+    words = words.mask(FRAME.index % 4 == 0, FRAME.churned.map({"yes": "true", "no": "False"}))
+    city = FRAME.city.mask(FRAME.index % 2 == 0, FRAME.city.str.normalize("NFD"))
+    path = saved("", text(FRAME.assign(member=words, city=city)))
+    report = run(f"{TRAIN} --data {path} --test {path} {flags}").report
+    assert report["metrics"]["test"] == report["metrics"]["train"] and not report["unseen"]["test"]
+
+
+def test_a_model_from_python_hashes_a_files_text_as_it_is(run):
+    frame = pd.DataFrame({"c": ["New\xa0York", "Jose\u0301", "YES", "yes"] * 5})
+    model = torchlin.LogisticRegression(columns=[torchlin.columns.Hashed("c", 999)]).fit(frame, [0, 1] * 10)
+    model.save("model")
+    run(f"predict model --out out.csv --data {saved('', text(frame))}")
+    np.testing.assert_allclose(pd.read_csv("out.csv").p_1, model.predict_proba(frame)[:, 1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "header"),
+    [
+        (with_line(",NOK,count,,,,", 1), "--header-rows 2", True),
+        ("a,b,c,d,e,f,g\n" + text(), "--skip-rows 1", True),
+        (text(), "--skip-rows 1 --names " + ",".join(FRAME), False),
+    ],
+    ids=range(3),
+)
+@pytest.mark.parametrize("rows", [60, 1])
+def test_remembered_skipping_never_costs_a_row(run, content, flags, header, rows):
+    Path("plain.csv").write_text(text(FRAME[:rows], header=header), "utf-8")
+    report = run(f"{TRAIN} --data {saved('', content)} --test plain.csv {flags} --out model").report
+    assert report["split_rows"] == {"train": 60, "test": rows}
+    for path, count in (("plain.csv", rows), ("rows.csv", 60)):
+        assert run(f"predict model --data {path} --out out.csv --json").report["rows"] == count
+
+
+def test_true_numbers_in_a_workbook_ignore_a_remembered_decimal_comma(run, expected):
+    run(f"{TRAIN} --data {saved('', text(sep=';', decimal=','))} --decimal , --thousands . --out model")
+    FRAME.assign(spend=FRAME.spend + 0.001).to_excel("rows.xlsx", index=False)
+    run("predict model --data rows.xlsx --out out.csv")
+    np.testing.assert_allclose(pd.read_csv("out.csv").p_yes, expected[1], atol=1e-4)
+
+
+def test_what_r_writes_and_what_cat_joins(run, expected):
+    check(
+        run, saved("", FRAME.set_axis(range(1, 61)).to_csv(sep=" ", na_rep="NA", index_label=False)), expected
+    )
+    assert re.search("line 62.*repeats the header", run(f"{TRAIN} --data {saved('', text() * 2)}").refusal)
+
+
+def test_arrays_of_another_split_and_square_matrices(run):
+    np.savez("rows.npz", X_train=X[:100], y_train=Y[:100], X_test=X[100:], y_test=Y[100:])
+    assert all(map(str.isdigit, run("train --data rows.npz --target y_train --json").report["features"]))
+    np.savez("rows.npz", X=X.T, churned=Y)
+    np.savez("square.npz", X=X[:64].T, churned=Y[:64])
+    run(f"{TRAIN} --data rows.npz --out model")
+    assert run("evaluate model --data square.npz --json").report["metrics"]["test"]["accuracy"] == 1
+    assert "--transposed" in run(f"{TRAIN} --data square.npz").refusal

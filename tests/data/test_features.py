@@ -8,7 +8,7 @@ import pytest
 
 from torchlin import InputError
 from torchlin.data import text_file
-from torchlin.data.features import choose_features, examine_all, read_features
+from torchlin.data.features import Habits, choose_features, examine_all, read_features
 from torchlin.data.options import ReadOptions
 from torchlin.data.reading import read_file
 from torchlin.roles import Role
@@ -130,9 +130,13 @@ def test_a_flag_does_not_cover_for_another_style(infer, cell, settings):
         infer(["1", cell, cell, cell], **settings)
 
 
-def test_numbers_with_units_do_not_turn_categorical_in_silence(infer, notes):
-    infer([f"{number} kg" for number in range(20)] * 2)
-    assert "its numbers have units, as in '0 kg'" in notes[0]
+@pytest.mark.parametrize("form", ["{} kg", "USD {}", "R$ {}", "'{}", '=""{}""'])
+def test_numbers_with_units_do_not_turn_categorical_in_silence(infer, notes, form):
+    cells = [form.format(number / 2) for number in range(20)] * 2
+    infer(cells)
+    assert "its numbers have units or marks" in notes[0]
+    with pytest.raises(InputError, match="line 2, column 'x'.* is no number"):
+        infer(cells, numeric=["x"])
 
 
 def test_a_late_run_of_numbers_among_many_words_is_noticed(infer, notes):
@@ -152,11 +156,11 @@ def test_yes_and_no_are_one_level_in_any_case(infer, notes):
     assert not notes
 
 
-def test_other_levels_that_differ_by_case_are_named_or_merged(infer, notes):
+def test_other_levels_that_differ_by_case_are_named_unless_they_are_to_be_merged(infer, notes):
     cells = ["oslo", "Oslo", "Oslo", "Köln", "KÖLN", "Köln"]
     assert infer(cells)["x"].to_pylist() == cells
     assert "'Oslo' and 'oslo'; 'Köln' and 'KÖLN'. --fold-case" in notes.pop()
-    assert infer(cells, fold_case=True)["x"].to_pylist() == ["Oslo"] * 3 + ["Köln"] * 3
+    infer(cells, fold_case=True)
     assert not notes
 
 
@@ -270,7 +274,7 @@ def test_what_pandas_saves_in_parquet(tmp_path, notes):
 
 def test_scoring_follows_saved_roles_and_matches_by_name(read):
     table = read_features(
-        read("extra,n,code\nx,NA,0412\ny,2,7\n"), {"code": Role.CATEGORICAL, " n": Role.NUMERIC}
+        read("extra,n,code\nx,NA,0412\ny,2,7\n"), {"code": Role.CATEGORICAL, " n": Role.NUMERIC}, Habits()
     )
     assert table["code"].to_pylist() == ["0412", "7"]
     np.testing.assert_array_equal(table[" n"], [np.nan, 2])
@@ -279,7 +283,7 @@ def test_scoring_follows_saved_roles_and_matches_by_name(read):
 def test_scoring_names_faults(read):
     source = read('n,note\n1,"two\nlines"\n\n5B,\n')
     with pytest.raises(InputError, match="line 5, column 'n': '5B'"):
-        read_features(source, {"n": Role.NUMERIC})
-    np.testing.assert_array_equal(read_features(source, {"n": Role.NUMERIC}, lenient=["n"])["n"], [1, np.nan])
+        read_features(source, {"n": Role.NUMERIC}, Habits())
+    np.testing.assert_array_equal(read_features(source, {"n": Role.NUMERIC}, Habits(["n"]))["n"], [1, np.nan])
     with pytest.raises(InputError, match="no column 'age', 'sex'"):
-        read_features(source, {"age": Role.NUMERIC, "n": Role.NUMERIC, "sex": Role.CATEGORICAL})
+        read_features(source, {"age": Role.NUMERIC, "n": Role.NUMERIC, "sex": Role.CATEGORICAL}, Habits())

@@ -49,6 +49,7 @@ def zipped(*contents):
         ("a,b,\n01,é\n2,\n", {}),
         (CLEAN.replace("é\n", "é\n   \n"), {}),
         ("Sales, by region\n\nExported: today\n" + CLEAN.replace(",", ";"), {}),
+        ("# a comment, with, commas, in it\n" * 150 + CLEAN, {}),
         ("Report,\n" + CLEAN, {}),
         ("sep=;\n" + CLEAN.replace(",", ";"), {}),
         (CLEAN.replace("b\n", "b\nkg,cm\n"), {"header_rows": 2}),
@@ -188,19 +189,19 @@ def test_an_archive_of_several_files(read):
 
 def test_several_files_are_one_table_and_a_fault_names_its_own(tmp_path):
     (tmp_path / "1.csv").write_text("a,b\n1,2\n")
-    (tmp_path / "2.csv").write_text("B;A\n4;3\n6;5\n")
+    (tmp_path / "2.txt").write_text("B;A\n4;3\n6;5\n")
     (tmp_path / "_SUCCESS").touch()
-    for path in (tmp_path, tmp_path / "*.csv"):
+    for path in (tmp_path, tmp_path / "[12].*"):
         source = read_file(path, ReadOptions())
         assert source.table.to_pydict() == {"a": ["1", "3", "5"], "b": ["2", "4", "6"]}
-        assert "2.csv, line 3," in str(source.fault("a", 2, ""))
+        assert "2.txt, line 3," in str(source.fault("a", 2, ""))
     (tmp_path / "3.csv").write_text("a,c\n1,2\n")
     with pytest.raises(InputError, match="no column 'c', which .*3.csv"):
         read_file(tmp_path, ReadOptions())
 
 
 def test_a_partitioned_folder_gets_its_keys_back(tmp_path):
-    frame = pd.DataFrame({"x": [1.5, 2.5, 3.5], "year": [2023, 2023, 2024], "shop": ["a b", "c", "c"]})
+    frame = pd.DataFrame({"x": [1.5, 2.5, 3.5], "year": [2023, 2023, 2024], "shop": ["0412", "412", "a/b"]})
     frame.to_parquet(tmp_path / "rows", partition_cols=["year", "shop"])
     for path in (tmp_path / "rows", tmp_path / "rows/**/*.parquet"):
         assert read_file(path, ReadOptions()).table.to_pydict() == frame.to_dict("list")

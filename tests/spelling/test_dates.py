@@ -21,7 +21,10 @@ MOMENTS = [datetime.fromtimestamp(seconds, UTC) for seconds in SECONDS]
 def test_every_spelling_gives_the_same_instant(day, time):
     zone = timezone(timedelta(hours=-5, minutes=-30)) if "%z" in time else UTC
     texts = [moment.astimezone(zone).strftime(day + time) for moment in MOMENTS]
-    dates, expected = parse_dates(pa.array(texts)), np.array(SECONDS, "datetime64[s]")
+    dates, expected = (
+        parse_dates(pa.array(texts), True if day == "%d.%m.%y" else None),
+        np.array(SECONDS, "datetime64[s]"),
+    )
     np.testing.assert_array_equal(dates.instants, expected if time else expected.astype("datetime64[D]"))
     assert all(map(may_be_date, texts)) and not dates.ambiguous.any()
 
@@ -51,3 +54,15 @@ def test_two_readings_are_reported_until_the_order_is_given():
     assert parse_dates(texts).ambiguous.tolist() == [False, True]
     assert parse_dates(texts, day_first=True).instants[1].item() == datetime(2024, 2, 1)
     assert parse_dates(texts, day_first=False).instants[1].item() == datetime(2024, 1, 2)
+
+
+def test_a_year_of_two_digits_is_not_taken_for_a_day():
+    days = [datetime(2023, 1, 1) + timedelta(days) for days in range(0, 700, 9)]
+    assert parse_dates(pa.array([day.strftime("%y/%m/%d") for day in days])).ambiguous.all()
+    assert parse_dates(pa.array([day.strftime("%d/%m/%y") for day in days])).instants.tolist() == days
+
+
+@pytest.mark.parametrize("format", [None, "%d/%m/%Y"])
+def test_the_rarer_forms_of_iso_8601(format):
+    texts = pa.array(["2024-04", "20240401T000000", "2024-04-01T02+02:00", "2024-04-01 00:00:00.000000"])
+    assert set(parse_dates(texts, format=format).instants.tolist()) == {datetime(2024, 4, 1)}

@@ -14,7 +14,7 @@ from torchlin.columns.specs import from_spec
 from torchlin.data.preparation import Prepared
 from torchlin.data.source import Source
 from torchlin.errors import InputError
-from torchlin.roles import Role
+from torchlin.roles import Role, is_list
 
 _BUCKETS = 2**18
 _CROSSED_BINS = 10
@@ -49,7 +49,12 @@ class Declared:
         for name, buckets in map(_sized, split_list(flags.hash)):
             size = _BUCKETS if buckets is None else buckets
             columns.append(Hashed(named("--hash")(name), size, fold_case=flags.fold_case))
-        for item in flags.multi or ():
+        lists = [
+            column.name
+            for column in columns
+            if isinstance(column, Hashed) and is_list(source[column.name].type)
+        ]
+        for item in dict.fromkeys([*(flags.multi or ()), *lists]):
             name, _, separator = (item, "", "") if item in source else item.partition("=")
             name = named("--multi")(name)
             # --hash says how the entries of a list become levels.

@@ -60,6 +60,7 @@ class InputFlags:
     ] = None
     sheet: Annotated[str | None, _text("The sheet of a workbook, if not the first.", "NAME")] = None
     first_index: Annotated[int | None, _text("Of LIBSVM features: 0 or 1.", "N", min=0, max=1)] = None
+    transposed: Annotated[bool | None, _text("A square matrix has a column for each label.")] = None
     json: Annotated[bool, _output("Print one JSON object in place of the table.", None, "--json")] = False
 
 

@@ -22,7 +22,7 @@ def check_input(flags: InputFlags) -> None:
 
 def amended(recipe: Recipe, flags: InputFlags) -> Recipe:
     """With whatever the flags change about how a file and its labels are read."""
-    given = {field.name: getattr(flags, field.name) for field in fields(ReadOptions)}
+    given = {field.name: getattr(flags, field.name, None) for field in fields(ReadOptions)}
     recipe = replace(recipe, options=recipe.options.overridden(**given | {"names": split_list(flags.names)}))
     if not isinstance(flags, LabelFlags):
         return recipe

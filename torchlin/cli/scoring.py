@@ -61,10 +61,7 @@ def _open(flags: SavedModelFlags) -> tuple[Any, Recipe, Source]:
     if recipe.positive is None:
         recipe = replace(recipe, positive=choose_positive(estimator.classes_.tolist(), None))
     if flags.data:
-        source = recipe.read(flags.data, terminal.note, _inputs(estimator))
-        if not source.typed and recipe.options.skip_rows and flags.skip_rows is None:
-            terminal.note(f"Reading with --skip-rows {recipe.options.skip_rows}, as in training.")
-        return estimator, recipe, source
+        return estimator, recipe, recipe.read(flags.data, terminal.note, _inputs(estimator))
     usual, source = load_test_set(str(flags.dataset), flags.rows, terminal.note)
     return (
         estimator,

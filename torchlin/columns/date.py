@@ -69,6 +69,8 @@ class Date(Column):
         self.timezone, self.format = timezone, format
         if not set(self.parts or ()) <= set(PARTS) or (self.parts == [] and not trend):
             raise InputError(f"parts of {self.name!r} must be some of {list(PARTS)}, not {parts!r}.")
+        if not (format is None or (isinstance(format, str) and "%" in format)):
+            raise InputError(f"format of {self.name!r} must be such as '%d/%m/%Y', not {format!r}.")
         try:
             ZoneInfo(timezone or "UTC")
         except (KeyError, ValueError, TypeError, OSError):
@@ -94,7 +96,7 @@ class Date(Column):
         order = "" if dates.day_first is None else f" with day_first={dates.day_first}"
         for bad, problem in (
             (np.isnat(dates.instants) & used, f"is not a date{order}. Correct it, or give its format."),
-            (dates.ambiguous, "may have the day or the month first. Give day_first=True or False."),
+            (dates.ambiguous, "has several readings. Give day_first=True or False, or its format."),
         ):
             if bad.any():
                 row = int(np.append(bad, False)[levels.indices].argmax())

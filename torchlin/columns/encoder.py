@@ -57,9 +57,9 @@ class Encoder:
     """Turns tables into `Batch`es, with scaling and vocabularies learned from the training rows.
 
     Args:
-        columns: the features. By default every input column: text, boolean and category ones as
-            `Categorical`, dates as `Date`, lists as `MultiValued` and the rest as `Numeric`. A sparse matrix
-            is taken as it is.
+        columns: the features; a mere name gets its usual kind. By default every input column: text, boolean
+            and category ones as `Categorical`, dates as `Date`, lists as `MultiValued` and the rest as
+            `Numeric`. A sparse matrix is taken as it is.
         scale: "standard", "minmax" or None.
         bins: "auto" or a number, to add a `Bucketized` column for each `Numeric` one.
 
@@ -71,7 +71,10 @@ class Encoder:
     """
 
     def __init__(
-        self, columns: Sequence[Column] | None = None, scale: str | None = "standard", bins: Any = None
+        self,
+        columns: Sequence[Column | str | int] | None = None,
+        scale: str | None = "standard",
+        bins: Any = None,
     ) -> None:
         self.columns, self.scale, self.bins = columns, scale, bins
 
@@ -102,13 +105,15 @@ class Encoder:
         if not (
             isinstance(self.columns, Sequence)
             and self.columns
-            and all(isinstance(c, Column) for c in self.columns)
+            and all(isinstance(c, Column | str | int) for c in self.columns)
         ):
             raise InputError(
                 f"columns must be a list such as [Numeric('age'), Categorical('sex')], not {self.columns!r}."
             )
-        table.require(list(roles_of(self.columns)))
-        return self.columns
+        table.require([str(c) for c in self.columns if not isinstance(c, Column)])
+        columns = [c if isinstance(c, Column) else KINDS[table.role(str(c))](c) for c in self.columns]
+        table.require(list(roles_of(columns)))
+        return columns
 
     def _settle(self, columns: list[Column], input_width: int, input_names: list[str] | None) -> Self:
         self.columns_, self.input_width, self.input_names = columns, input_width, input_names

@@ -23,6 +23,12 @@ from torchlin.errors import InputError
 MAX_CLASSES = 10_000
 
 
+def _placed(X: Any, stay_on_card: bool) -> Table:
+    if isinstance(X, Table):
+        return X if stay_on_card else X.on_host()
+    return Table(X, stay_on_card)
+
+
 def _vector(values: Any, table: Table) -> Any:
     """A tensor stays on a card only if the table does."""
     if isinstance(values, Tensor):
@@ -116,10 +122,15 @@ class Labelled:
     weights: Tensor | None
 
     @classmethod
+    def whole(cls, X: Any, y: Any, sample_weight: Any = None) -> "Labelled":
+        """With the rows of weight zero, for a caller that will `take` only others."""
+        table = as_table(X)
+        return cls(table, *_factorize(y, table), _checked_weights(sample_weight, table))
+
+    @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None) -> "Labelled":
         """Rows of weight zero are left out, and with them any class that has no others."""
-        table = as_table(X)
-        rows = cls(table, *_factorize(y, table), _checked_weights(sample_weight, table))
+        rows = cls.whole(X, y, sample_weight)
         if rows.weights is None or rows.weights.all():
             return rows
         rows = rows.take(rows.weights.nonzero()[:, 0])
@@ -132,7 +143,7 @@ class Labelled:
         """Validation rows, given as `(X, y)` or `(X, y, weights)`, numbered by the training classes."""
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise InputError("validation must be (X, y) or (X, y, sample_weight).")
-        rows = cls.of(Table(validation[0], stay_on_card), *validation[1:])
+        rows = cls.of(_placed(validation[0], stay_on_card), *validation[1:])
         known = {label: index for index, label in enumerate(classes.tolist())}
         strangers = [label for label in rows.classes.tolist() if label not in known]
         if strangers:
@@ -148,6 +159,10 @@ class Labelled:
         rows = torch.as_tensor(rows, device=self.table.device)
         weights = None if self.weights is None else self.weights[rows]
         return Labelled(self.table.take(rows), self.classes, self.targets[rows], weights)
+
+    def on_host(self) -> "Labelled":
+        weights = None if self.weights is None else self.weights.cpu()
+        return Labelled(self.table.on_host(), self.classes, self.targets.cpu(), weights)
 
     def class_totals(self) -> np.ndarray:
         if self.weights is None:

@@ -31,6 +31,10 @@ class Levels:
     learned: tuple[object, np.ndarray] | None = None
     counted: np.ndarray | None = None
 
+    def take(self, rows: Values) -> "Levels":
+        """Of these rows, or with None of all. Texts that they lack stay, with a count of zero."""
+        return Levels(self.indices if rows is None else self.indices.take(rows), self.texts)
+
     def counts(self) -> np.ndarray:
         """How many rows are missing, and then how many have each text."""
         return count_indices(self.indices, len(self.texts)) if self.counted is None else self.counted

@@ -86,6 +86,7 @@ class Table:
         self.matrix: Any = None
         self.named = True
         self._chosen: Values = None
+        self._whole: Table | None = None
         self._origins: np.ndarray | None = None
         self._columns: dict[str, Any] = {}
         self._levels: dict[str, Levels] = {}
@@ -181,6 +182,10 @@ class Table:
         """The same table with a cache of its own, so that its converted columns can be let go."""
         return self._with()
 
+    def sharing(self) -> "Table":
+        """The same table. It converts each column once, for itself and for all that are taken from it."""
+        return self if self._whole else self._with(_whole=self._with(_chosen=None))
+
     def on_host(self) -> "Table":
         """The same rows, read through NumPy."""
         if self.device == HOST:
@@ -199,7 +204,11 @@ class Table:
         if names is None and not self.named:
             return self
         names = names or [str(index) for index in range(self.width)]
-        return self._with(names=names, _positions={name: index for index, name in enumerate(names)})
+        if names == self.names:
+            return self
+        return self._with(
+            names=names, _positions={name: index for index, name in enumerate(names)}, _whole=None
+        )
 
     def _with(self, **changes: Any) -> "Table":
         table = copy(self)
@@ -231,7 +240,7 @@ class Table:
         """A NumPy array of numbers, a tensor on a card, a `pd.Categorical` or an Arrow array."""
         if name not in self._columns:
             try:
-                column = self._fetch(self._positions[name])
+                column = self._whole.column(name) if self._whole else self._fetch(self._positions[name])
             except TypeError as error:
                 raise TypeError(f"Column {name!r} cannot be read: {error}.") from None
             if getattr(column, "type", None) == pa.string_view():  # Few of Arrow's kernels take views.
@@ -249,7 +258,7 @@ class Table:
 
     def role(self, name: str) -> Role:
         """What the column's type makes of it."""
-        column = self.column(name)
+        column = (self._whole or self).column(name)
         if isinstance(column, np.ndarray | Tensor):
             flag = self.named and column.dtype == (torch.bool if isinstance(column, Tensor) else bool)
             return Role.CATEGORICAL if flag else Role.NUMERIC
@@ -260,7 +269,9 @@ class Table:
         )
 
     def levels(self, name: str) -> Levels:
-        if name not in self._levels:
+        if name not in self._levels and self._whole:
+            self._levels[name] = self._whole.levels(name).take(self._chosen)
+        elif name not in self._levels:
             try:
                 self._levels[name] = levels_of(self.column(name))
             except pa.ArrowException as error:

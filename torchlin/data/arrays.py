@@ -1,7 +1,9 @@
 """NumPy's .npz and MATLAB's .mat files: named arrays. Those with a row for each label make a table."""
 
 import math
+import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from torchlin.data.options import Expected, ReadOptions
 from torchlin.data.source import Source, check_names, check_width, listed
 from torchlin.errors import InputError
 from torchlin.spelling.folding import Spellings
+
+_SPLIT = re.compile("train|test|val(?!u)", re.IGNORECASE)
 
 
 def read_npz(path: Path, options: ReadOptions, expected: Expected) -> Source:
@@ -53,6 +57,17 @@ def _flattened(arrays: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _of_one_split(arrays: dict[str, Any], target: str | None) -> dict[str, Any]:
+    """Of `X_train` and `X_test`, the one that goes with the target."""
+    splits = {name: found[0].lower() for name in arrays if (found := _SPLIT.search(name))}
+    own = _SPLIT.search(target or "")
+    if not own or own[0].lower() not in splits.values():
+        return arrays
+    return {
+        name: array for name, array in arrays.items() if splits.get(name, own[0].lower()) == own[0].lower()
+    }
+
+
 def _row_count(arrays: dict[str, Any], expected: Expected) -> int:
     """That of the labels; or without them, of the largest array."""
     names = list(arrays)
@@ -80,8 +95,20 @@ def _with_rows(array: Any, rows: int) -> Any:
 def _source(path: Path, arrays: dict[str, Any], options: ReadOptions, expected: Expected) -> Source:
     if not (arrays := _flattened(arrays)):
         raise InputError(f"{path} has no arrays.")
-    rows = _row_count(arrays, expected)
-    fitting = {name: own for name, array in arrays.items() if (own := _with_rows(array, rows)) is not None}
+    chosen = _of_one_split(arrays, expected.target)
+    rows = _row_count(chosen, expected)
+    for name, array in chosen.items():
+        if len(array.shape) == 2 and min(array.shape) > 1 and rows in array.shape:
+            if array.shape[0] != array.shape[1]:
+                options = replace(options, transposed=array.shape[1] == rows)
+            elif options.transposed is None and not expected.width:
+                raise InputError(
+                    f"{path}: {name!r} is square. Pass --transposed if each column has a label, or "
+                    "--no-transposed."
+                )
+            elif options.transposed:
+                chosen = {**chosen, name: array.T}
+    fitting = {name: own for name, array in chosen.items() if (own := _with_rows(array, rows)) is not None}
     wide = {name: array for name, array in fitting.items() if array.shape[1] > 1 or sparse.issparse(array)}
     matrix = next(filter(sparse.issparse, wide.values()), None)
     if matrix is not None and len(wide) > 1:
@@ -100,9 +127,7 @@ def _source(path: Path, arrays: dict[str, Any], options: ReadOptions, expected: 
             columns += list(np.ascontiguousarray(array.T, np.float32 if array.dtype == np.float16 else None))
     check_names(names, str(path))
     others = [name for name in arrays if name not in fitting]
-    notes = [f"{path}: left out {listed(others)}, for not having {rows:,} rows of numbers or text."] * bool(
-        others
-    )
+    notes = [f"{path}: left out {listed(others)}, as no part of the {rows:,} rows."] * bool(others)
     shapes = ", ".join(f"{name!r} {array.shape}" for name, array in list(arrays.items())[:20])
     table = pa.table(columns, names=names)
     return Source(

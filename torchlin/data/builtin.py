@@ -71,7 +71,7 @@ def _shipped(name: str, load: Callable[[], Any], target: str, positive: str | No
 
 def _census(notify: Notify) -> Dataset:
     return Dataset(
-        Recipe(census.OPTIONS, census.TARGET, aliases=census.ALIASES),
+        Recipe(options=census.OPTIONS, target=census.TARGET, aliases=census.ALIASES),
         read_file(census.fetch("adult.data", notify), census.OPTIONS),
         read_file(census.fetch("adult.test", notify), replace(census.OPTIONS, skip_rows=1)),
         drop=(census.SURVEY_WEIGHT,),

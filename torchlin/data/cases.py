@@ -1,4 +1,6 @@
-"""Levels of a training file that differ only by case, or by a full stop."""
+"""Levels that are one word spelled in several ways."""
+
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -6,27 +8,50 @@ import pyarrow.compute as pc
 
 from torchlin.data.cells import Levels
 from torchlin.data.source import listed
-from torchlin.spelling.folding import FLAG_WORDS, commonest_spellings, folded
+from torchlin.spelling.folding import FLAG_WORDS, commonest_spellings, folded, is_ascii, meanings
 
 _SHOWN = 3
 
 
-def has_case_variants(levels: Levels) -> bool:
-    keys = folded(levels.texts)
-    return not keys.equals(levels.texts) and len(pc.unique(keys)) < len(keys)
+def _flag_places(levels: Levels) -> np.ndarray:
+    short = np.flatnonzero(pc.binary_length(levels.texts).to_numpy() <= len("false"))
+    words = pc.ascii_lower(levels.texts.take(short))
+    return short[np.asarray(pc.is_in(words, pa.array(list(FLAG_WORDS), words.type)))]
 
 
-def merge_cases(levels: Levels, all_words: bool) -> Levels:
-    """Give yes, no, true and false their commonest spelling; or give every level that."""
-    keys = folded(levels.texts)
-    merged = all_words | np.asarray(pc.is_in(keys, pa.array(list(FLAG_WORDS), keys.type)))
-    usual = np.where(merged, commonest_spellings(keys, levels.counts), np.arange(len(keys)))
-    return levels.respelled(levels.texts.take(usual))
+def usual_flags(levels: Levels) -> dict[str, str]:
+    """The commonest spelling of "true" and of "false", of which yes and no are spellings too."""
+    places = _flag_places(levels)
+    texts = levels.texts.take(
+        places[np.argsort(levels.counts[places], kind="stable")] if len(places) else places
+    )
+    return dict(zip(meanings(texts).to_pylist(), texts.to_pylist(), strict=True))
+
+
+def unified(levels: Levels, flags: Mapping[str, str]) -> Levels:
+    """With one form for accents and spaces, and these spellings for true and false."""
+    texts = levels.texts
+    if not is_ascii(texts):
+        texts = pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\xa0", " ")
+    if flags and len(places := _flag_places(levels)):
+        own = [flags.get(FLAG_WORDS[text.lower()], text) for text in texts.take(places).to_pylist()]
+        texts = pc.replace_with_mask(
+            texts, pa.array(np.isin(np.arange(len(texts)), places)), pa.array(own, texts.type)
+        )
+    return levels.respelled(texts)
+
+
+def merge_cases(levels: Levels) -> Levels:
+    """Give each level its commonest spelling."""
+    return levels.respelled(levels.texts.take(commonest_spellings(folded(levels.texts), levels.counts)))
 
 
 def case_variants(levels: Levels) -> str | None:
     """The end of a sentence that names them, if there are any."""
-    usual = commonest_spellings(folded(levels.texts), levels.counts)
+    keys = folded(levels.texts)
+    if keys.equals(levels.texts) or len(pc.unique(keys)) == len(keys):
+        return None
+    usual = commonest_spellings(keys, levels.counts)
     others = np.flatnonzero(usual != np.arange(len(usual)))
     pairs = [" and ".join(listed([levels.texts[j].as_py()]) for j in (usual[i], i)) for i in others[:_SHOWN]]
     pairs += [f"and {len(others) - _SHOWN:,} more"] * (len(others) > _SHOWN)

@@ -13,7 +13,6 @@ from torchlin.data.options import ReadOptions
 from torchlin.data.source import Source, listed
 from torchlin.errors import InputError
 from torchlin.roles import is_number
-from torchlin.spelling.folding import is_ascii
 
 DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 NO_VALUE = r"(?i:n/?a|#n/a|nan|nat|null|none|<na>|\\n|[?.-])"
@@ -59,7 +58,6 @@ class Levels:
         encoded = column.dictionary_encode().combine_chunks()
         levels = cls(encoded.dictionary, encoded.indices.fill_null(-1).to_numpy(), options, lenient)
         tidy = pc.utf8_trim_whitespace(levels.texts)
-        tidy = tidy if is_ascii(tidy) else pc.replace_substring(pc.utf8_normalize(tidy, "NFC"), "\xa0", " ")
         return levels.respelled(pc.if_else(pc.equal(tidy, ""), None, tidy))
 
     def respelled(self, texts: pa.Array) -> Self:

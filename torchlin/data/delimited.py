@@ -17,7 +17,7 @@ import pyarrow.csv
 
 from torchlin.data import text_file
 from torchlin.data.dialect import Dialect, find_dialect
-from torchlin.data.header import SPARE, Header, fields
+from torchlin.data.header import SPARE, Header, fields, sparing_rows
 from torchlin.data.options import Expected, ReadOptions
 from torchlin.data.paths import separator_for
 from torchlin.data.source import Source, listed
@@ -48,16 +48,26 @@ class DelimitedFile:
     def __init__(
         self, file: TextFile, options: ReadOptions, expected: Expected, dialect: Dialect | None = None
     ) -> None:
-        skipped = options.skip_rows or 0
-        sample = file.sample(skipped)
+        skipped = (
+            file.comment_lines() * options.has_header if options.skip_rows is None else options.skip_rows
+        )
+        sample = file.sample(skipped) or file.sample(0 if options.remembered else skipped)
         if not sample:
             raise InputError(f"{file.path} has no rows.")
         dialect = dialect or _dialect_of(file, sample, options, expected)
+        if options.remembered and (options.skip_rows or options.header_rows):
+            with closing(file.head(dialect, skipped + len(sample)).records(dialect, 0)) as records:
+                options = sparing_rows(
+                    [record for record in records if not record.is_blank_line], options, expected
+                )
+            skipped = skipped if options.skip_rows is None else options.skip_rows
         if (dialect.padded and (dialect.sep == " " or file.holds(dialect.quote))) or options.skip_footer:
             file = file.rewritten(dialect, skipped, options.skip_footer or 0)
         self._file, self._dialect, self._options = file, dialect, options
         with closing(file.records(dialect, skipped)) as records:
-            top = list(islice((record for record in records if not record.is_blank_line), len(sample)))
+            top = list(
+                islice((record for record in records if not record.is_blank_line), len(sample) + skipped)
+            )
         self._header = Header(file, top, options, expected)
         self._names, self._has_rows = self._header.names, top[-1].last_line > self._header.lines
         # Looking for quotes takes a tenth of the time that it saves to know that there are none.
@@ -160,7 +170,9 @@ class DelimitedFile:
             if record.cells and len(record.cells) != len(self._names):
                 early = row == 0 or len(self._names) == 1
                 advice = (
-                    "If there are N lines above the table, pass --skip-rows N. Else check --sep and --quote."
+                    "If there are N lines above the table, pass --skip-rows N; and if the header lacks a "
+                    "name, "
+                    "--header --names A,B,... Else check --sep and --quote."
                     if early
                     else "Mend that line; or if it is among N lines below the table, pass --skip-footer N."
                 )

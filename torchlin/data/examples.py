@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from torchlin.data.cells import Levels, read_numbers
-from torchlin.data.features import read_features
+from torchlin.data.features import Habits, read_features
 from torchlin.data.labels import ClassIndex, Label, read_targets
 from torchlin.data.options import Expected, ReadOptions
 from torchlin.data.reading import read_file
@@ -54,14 +54,12 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Habits):
     """What a model remembers about its training file, beyond its columns and classes.
 
     Attributes:
         positive: The class that a single score points toward.
-        lenient: Columns in which a word is a missing number or date.
         aliases: Other spellings of labels.
-        day_first: The order of day and month in each column that showed one.
         width: How many columns the file's matrix had, if it had one.
     """
 
@@ -69,9 +67,7 @@ class Recipe:
     target: str | None = None
     weight: str | None = None
     positive: Label | None = None
-    lenient: list[str] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)
-    day_first: dict[str, bool] = field(default_factory=dict)
     width: int | None = None
 
     def to_metadata(self) -> dict[str, Any]:
@@ -83,7 +79,7 @@ class Recipe:
         """The saved recipe; a model that was fitted from Python has none, and gets the defaults."""
         try:
             saved = dict(metadata.get("recipe", {}))
-            return cls(ReadOptions(**saved.pop("options", {})), **saved)
+            return cls(options=ReadOptions(**saved.pop("options", {}) | {"remembered": True}), **saved)
         except TypeError:
             raise InputError("The model's file options are damaged, or from a newer torchlin.") from None
 
@@ -118,7 +114,7 @@ class Recipe:
                 raise InputError(f"{source.name} holds a sparse matrix, but the model takes named columns.")
             return source.matrix
         roles = inputs.roles or dict.fromkeys(map(str, range(inputs.width or 0)), Role.NUMERIC)
-        return read_features(source, roles, self.lenient, self.day_first)
+        return read_features(source, roles, self)
 
     def examples(self, source: Source, inputs: Inputs, notify: Notify) -> Examples:
         """The labelled rows of a file to evaluate on."""

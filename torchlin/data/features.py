@@ -3,59 +3,63 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from torchlin.data import cells
+from torchlin.data.cases import unified
 from torchlin.data.inference import Finding, as_categories, examine
 from torchlin.data.source import Notify, Source, listed
 from torchlin.data.times import read_dates
 from torchlin.errors import InputError
-from torchlin.roles import Role, is_text
+from torchlin.roles import Role, is_number, is_text
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Features:
-    """Columns ready for an estimator.
+class Habits:
+    """How the columns of a training file were read, so that those of later files are read alike.
 
     Attributes:
-        table: An Arrow table; or a sparse matrix, and then there are no roles.
-        day_first: The order that each column of dates showed, if it showed one.
+        lenient: Columns in which a word is a missing number or date.
+        day_first: The order of day and month in each column that showed one.
+        flags: For each text column whose spellings were unified, how it spells true and false.
     """
+
+    lenient: list[str] = field(default_factory=list)
+    day_first: dict[str, bool] = field(default_factory=dict)
+    flags: dict[str, dict[str, str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Features:
+    """Columns ready for an estimator: an Arrow table; or a sparse matrix, and then there are no roles."""
 
     table: Any
     roles: dict[str, Role]
-    day_first: dict[str, bool]
+    habits: Habits
 
 
-def _read(source: Source, name: str, role: Role, lenient: bool, day_first: bool | None = None) -> Finding:
+def _read(source: Source, name: str, role: Role, habits: Habits) -> Finding:
+    lenient = name in habits.lenient
     if role == Role.NUMERIC:
         return Finding(role, cells.read_numbers(source, name, lenient=lenient))
     if role == Role.DATE:
-        times = read_dates(source, name, day_first, lenient=lenient)
+        times = read_dates(source, name, habits.day_first.get(name), lenient=lenient)
         return Finding(role, times.instants, day_first=times.day_first)
+    if role == Role.CATEGORICAL and name in habits.flags and not is_number(source[name].type):
+        return Finding(role, unified(cells.Levels.of(source, name), habits.flags[name]).categories())
     return Finding(role, source[name] if role == Role.MULTI_VALUED else cells.read_categories(source, name))
 
 
-def read_features(
-    source: Source,
-    roles: Mapping[str, Role],
-    lenient: Collection[str] = (),
-    day_first: Mapping[str, bool] | None = None,
-) -> pa.Table:
-    """Read columns whose roles are known. In the `lenient` ones, a word is a missing number or date."""
+def read_features(source: Source, roles: Mapping[str, Role], habits: Habits) -> pa.Table:
+    """Read columns whose roles are known."""
     source.require(roles, "the model")
-    orders = day_first or {}
-    return pa.table(
-        _for_each(
-            roles, lambda name: _read(source, name, roles[name], name in lenient, orders.get(name)).values
-        )
-    )
+    return pa.table(_for_each(roles, lambda name: _read(source, name, roles[name], habits).values))
 
 
 def examine_all(
@@ -74,9 +78,14 @@ def examine_all(
             return replace(found, left_out_as="id-like") if index else found
         if roles[name] == Role.CATEGORICAL and is_text(source[name].type):
             return replace(as_categories(cells.Levels.of(source, name), fold_case), left_out_as=None)
-        found = _read(source, name, roles[name], name in lenient)
+        found = _read(source, name, roles[name], Habits(list(lenient)))
         if name in lenient and (missing := np.isnan(found.values).sum()):
             what = "date" if found.role == Role.DATE else "number"
+            if missing == source.rows and (levels := cells.Levels.of(source, name)).is_word.any():
+                row, text = levels.first(levels.is_word)
+                raise source.fault(
+                    name, row, f"{text} is no {what}, and nor is any other cell. Write them plainly."
+                )
             return replace(found, notes=(f"has no {what} in {missing:,} of its rows.",))
         return found
 
@@ -105,7 +114,10 @@ def choose_features(
     return Features(
         pa.table({name: found.values for name, found in kept.items()}),
         {name: found.role for name, found in kept.items() if found.role},
-        {name: found.day_first for name, found in kept.items() if found.day_first is not None},
+        Habits(
+            day_first={name: found.day_first for name, found in kept.items() if found.day_first is not None},
+            flags={name: found.flags for name, found in kept.items() if found.flags is not None},
+        ),
     )
 
 

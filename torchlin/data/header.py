@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 from torchlin.data.cells import DECIMAL, NO_VALUE, second_header
 from torchlin.data.options import Expected, ReadOptions
@@ -18,6 +19,45 @@ _MOST_TITLES = 50
 
 def fields(count: int) -> str:
     return "1 field" if count == 1 else f"{count} fields"
+
+
+def _holds(record: Record, names: list[str]) -> bool:
+    spellings = Spellings(list(dict.fromkeys(cell.strip() for cell in record.cells)))
+    return any(spellings.find(name) >= 0 for name in names[-20:])
+
+
+def _is_row(top: list[Record], index: int) -> bool:
+    """Whether a record has numbers where those below it have numbers, or else some of their words."""
+    cells = [cell.strip() for cell in top[index].cells]
+    below = [record.cells for record in top[index + 1 :] if len(record.cells) == len(cells)]
+    if not below:
+        return index + 1 == len(top) and any(re.fullmatch(DECIMAL, cell) for cell in cells)
+    pairs = [
+        (cell, set(map(str.strip, column)))
+        for cell, column in zip(cells, zip(*below, strict=True), strict=True)
+    ]
+    if tops := [cell for cell, column in pairs if all(map(_is_number, column)) and any(column)]:
+        return all(map(_is_number, tops)) and any(re.fullmatch(DECIMAL, cell) for cell in tops)
+    return any(cell and cell in column for cell, column in pairs)
+
+
+def sparing_rows(top: list[Record], options: ReadOptions, expected: Expected) -> ReadOptions:
+    """Remembered options, less the skipping that would cost this file a row. `top` starts at line 1."""
+    skipped = options.skip_rows or 0
+    start = sum(record.first_line <= skipped for record in top)
+    if not options.has_header:
+        start = next((index for index in range(start) if _is_row(top, index)), start)
+    elif not any(_holds(record, expected.names) for record in top[start : start + 1]):
+        start = next((index for index in reversed(range(start)) if _holds(top[index], expected.names)), start)
+    if start < len(top) and top[start].first_line <= skipped:
+        options = replace(options, skip_rows=top[start].first_line - 1)
+    if options.has_header and options.header_rows:
+        start = next((index for index in range(start, len(top)) if _holds(top[index], expected.names)), start)
+        extra = range(1, min(options.header_rows, len(top) - start))
+        options = replace(
+            options, header_rows=next((n for n in extra if _is_row(top, start + n)), options.header_rows)
+        )
+    return options
 
 
 class Header:
@@ -59,15 +99,11 @@ class Header:
         near = [i for i, record in enumerate(top) if len(record.cells) >= max(width - 1, min(width, 2))]
         near = [i for i in near if len(top[i].cells) <= width + 1]
         full = [i for i in near if 2 * top[i].filled > used]
+        full = [i for i in full if not (self._expected.names and top[i].cells[0].startswith("# "))]
         last = next((i for i in full if len(top[i].cells) == width), len(top))
-        named = [i for i in near if i <= last and self._holds(top[i], self._expected.names)]
+        named = [i for i in near if i <= last and _holds(top[i], self._expected.names)]
         worded = [i for i in full[:1] if 2 * sum(map(_is_number, top[i].cells)) <= len(top[i].cells)]
         return next(iter([i for i in named if i in full] or named or worded or near), 0)
-
-    @staticmethod
-    def _holds(record: Record, names: list[str]) -> bool:
-        spellings = Spellings(list(dict.fromkeys(cell.strip() for cell in record.cells)))
-        return any(spellings.find(name) >= 0 for name in names[-20:])
 
     def _names(self) -> list[str]:
         options, cells, place = self._options, self.first.cells, self._file.place(self.first.first_line)
@@ -76,6 +112,7 @@ class Header:
         spare = bool(rows) and not any(row[-1].strip() for row in rows)
         if options.names is not None:
             check_names(names := options.names, "--names")
+            cells = rows[0] if rows and options.has_header else cells
             if len(cells) == len(names) - 1 and self._expected.columns and not options.has_header:
                 names = [name for name in names if name != self._expected.target]
             if len(cells) != len(names) and not (spare and len(cells) == len(names) + 1):
@@ -88,8 +125,14 @@ class Header:
             names = [str(position) for position in range(len(cells))]
         else:
             cells = cells[:-1] if len(cells) == width + 1 and not cells[-1].strip() else cells
+            if (
+                len(cells) == width - 1
+                and not spare
+                and all(row[0] == str(n) for n, row in enumerate(rows, 1))
+            ):
+                cells = ["", *cells]  # R numbers its rows, in a column that it gives no name.
             names = [cell.strip() or f"unnamed_{position}" for position, cell in enumerate(cells)]
-            wanted = self._expected.columns and self._holds(self.first, list(self._expected.columns))
+            wanted = self._expected.columns and _holds(self.first, list(self._expected.columns))
             if options.header is None and not wanted and self._looks_like_data():
                 raise InputError(f"{self._no_header()} If it is the header, pass --header.")
             check_names(names, place, " Rename one, or pass --no-header if this line is not a header.")
@@ -99,6 +142,7 @@ class Header:
         """Whether the supposed header is like the rows below it, and in the target column above all."""
         cells = [cell.strip() for cell in self.first.cells]
         rows = [record.cells for record in self._rows if len(record.cells) == len(cells)]
+        rows = [row for row in rows if row != self.first.cells]  # Joined files repeat their header.
         counted = [cell for cell in cells if cell and _is_number(cell)]
         in_order = len(counted) > 1 and any(
             counted == [str(first + step) for step in range(len(counted))] for first in (0, 1)
@@ -151,7 +195,7 @@ class Header:
         if not self._options.has_header:
             return "Without a header, the columns are named 0, 1, ... or as --names says."
         for record in self._top[:_MOST_TITLES]:
-            if record is not self.first and len(record.cells) > 1 and self._holds(record, [absent]):
+            if record is not self.first and len(record.cells) > 1 and _holds(record, [absent]):
                 line = record.first_line
                 return (
                     f"That name is on {self._file.unit} {line}. If that is the header, pass --skip-rows "

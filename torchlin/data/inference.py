@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.data import cells
-from torchlin.data.cases import case_variants, has_case_variants, merge_cases, stop_variants
+from torchlin.data.cases import case_variants, stop_variants, unified, usual_flags
 from torchlin.data.cells import Levels
 from torchlin.data.source import Source, listed
 from torchlin.data.times import date_advice, look_like_dates, read_dates, times_of
@@ -33,6 +33,7 @@ class Finding:
         stray: A row that is not like the others, and what to do about it. `role` is that of the others.
         proposal: The role that would best take in such rows; None if they call for another flag.
         day_first: The order that its dates showed.
+        flags: For text whose spellings were unified, its spelling of true and of false.
     """
 
     role: Role | None
@@ -42,6 +43,7 @@ class Finding:
     stray: tuple[int, str] | None = None
     proposal: Role | None = None
     day_first: bool | None = None
+    flags: dict[str, str] | None = None
 
 
 def examine(source: Source, name: str, fold_case: bool = False) -> Finding:
@@ -164,27 +166,30 @@ def _examine_text(source: Source, name: str, levels: Levels, fold_case: bool) ->
 
 
 def _units(levels: Levels) -> str | None:
-    """A reason, if the levels are numbers such as `12 kg`."""
-    probed = levels.texts[:_PROBED]
-    if len(probed) < 10 or cells.matches(probed, r"-?[\d.,]+ ?[\pL°][\pL/²³]{0,5}").mean() < 0.9:
+    """A reason, if the levels are numbers such as `12 kg` or `USD 4.87`."""
+    probed, number = levels.texts[:_PROBED], r"-?\d[\d.,]*"
+    dressed = rf"""{number} ?[\pL°][\pL/²³]{{0,5}}|\pL{{0,3}}[\p{{Sc}} ='"]+{number}"?"""
+    if len(probed) < 10 or cells.matches(probed, dressed).mean() < 0.9:
         return None
-    units = pc.unique(pc.replace_substring_regex(probed, r"^-?[\d.,]+ ?", ""))
+    units = pc.unique(pc.replace_substring_regex(probed, number, ""))
     return (
-        f"its numbers have units, as in {listed([probed[0].as_py()])}"
+        f"its numbers have units or marks, as in {listed([probed[0].as_py()])}"
         if 3 * len(units) <= min(len(probed), 15)
         else None
     )
 
 
 def as_categories(levels: Levels, fold_case: bool, because: str | None = None) -> Finding:
-    notes = [f"is read as categories, because {because}. --categorical or --numeric settles it."] * bool(
-        because
+    """With `fold_case` the columns will merge levels that differ by case, so those need no note."""
+    settled = (
+        "--categorical or --numeric settles it"
+        if because and levels.is_number.any()
+        else "--categorical says so"
     )
-    if has_case_variants(levels):
-        levels = merge_cases(levels, fold_case)
-        notes += filter(None, [case_variants(levels)])
-    notes += filter(None, [stop_variants(levels)])
+    notes = [f"is read as categories, because {because}. {settled}."] * bool(because)
+    levels = unified(levels, flags := usual_flags(levels))
+    notes += filter(None, [None if fold_case else case_variants(levels), stop_variants(levels)])
     rows, filled = len(levels.codes), levels.filled
     unique = filled == len(levels.texts) and 2 * filled > rows
     reason = _useless(len(levels.texts) + (filled < rows), not filled) or ("id-like" if unique else None)
-    return Finding(Role.CATEGORICAL, levels.categories(), reason, tuple(notes))
+    return Finding(Role.CATEGORICAL, levels.categories(), reason, tuple(notes), flags=flags)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.data import cells
-from torchlin.data.cases import case_variants, merge_cases, stop_variants
+from torchlin.data.cases import case_variants, merge_cases, stop_variants, unified, usual_flags
 from torchlin.data.cells import Levels
 from torchlin.data.source import Notify, Source, listed
 from torchlin.errors import InputError
@@ -30,7 +30,8 @@ def find_classes(
     """The sorted classes of a target column: integers or booleans if all are written so, or else text."""
     levels, place = _labels(source, name, aliases), f"{source.name}, column {name!r}"
     _refuse_measurements(levels, place)
-    levels = merge_cases(levels, fold_case)
+    levels = unified(levels, usual_flags(levels))
+    levels = merge_cases(levels) if fold_case else levels
     texts, stated = levels.texts.to_pylist(), ~levels.matching(cells.NO_VALUE)
     keys = [_key(text) for text, is_stated in zip(texts, stated, strict=True) if is_stated]
     kind = source[name].type

@@ -48,6 +48,12 @@ def read_libsvm(path: Path, options: ReadOptions, expected: Expected) -> Source:
     if matrix.shape[1] > MAX_FEATURES:
         raise InputError(f"{path} has feature number {matrix.shape[1] - 1:,}; the limit is {MAX_FEATURES:,}.")
     first = _first_index(path, matrix, expected.width) if options.first_index is None else options.first_index
+    if first and matrix.nnz and matrix.indices.min() == 0:
+        raise InputError(
+            f"{path} has a feature 0, but features are taken to count from 1. If only this file counts from "
+            "0, "
+            "pass --first-index 0. If the training file did too, train with that flag."
+        )
     width, stored = expected.width or max(matrix.shape[1] - first, 1), matrix.nnz
     matrix.resize(len(labels), max(first + width, matrix.shape[1]))
     matrix = matrix[:, first : first + width]

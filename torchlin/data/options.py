@@ -21,7 +21,7 @@ _CHARACTERS = {
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user has said about a file; None leaves it to the file. Each field has the name of its flag.
+    """What the user has said about a file; None leaves it to the file. All fields but the last are flags.
 
     A model keeps these, so that files to score are read the same way.
 
@@ -34,6 +34,8 @@ class ReadOptions:
         quote: The quote mark; "" for none.
         thousands: The mark that groups digits; "" for none.
         first_index: The number of a LIBSVM file's first feature.
+        transposed: Whether a square matrix has a column for each label.
+        remembered: Whether the lines to skip were counted in another file. Then no row of data is skipped.
     """
 
     format: str | None = None
@@ -50,6 +52,8 @@ class ReadOptions:
     day_first: bool | None = None
     sheet: str | None = None
     first_index: int | None = None
+    transposed: bool | None = None
+    remembered: bool = False
 
     def __post_init__(self) -> None:
         if self.sep is not None and (len(self.sep) != 1 or not self.sep.isascii() or self.sep in '"\r\n\0'):
@@ -87,6 +91,8 @@ class ReadOptions:
             given["names"] = None
         if given.get("decimal") == self.thousands:
             given.setdefault("thousands", "")
+        if {"skip_rows", "header_rows"} & set(given):
+            given["remembered"] = False
         return replace(self, **given)
 
 

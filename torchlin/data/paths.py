@@ -40,14 +40,14 @@ def separator_for(path: Path) -> str:
 
 
 def files_of(path: Path) -> list[Path]:
-    """A file itself, the data files under a folder, or what a pattern matches; in order of name."""
+    """A file itself, the files under a folder, or what a pattern matches; in order of name."""
     if path.is_file():
         return [path]
     if path.is_dir():
         visible = (f for f in path.rglob("*") if not any(p[0] in "._" for p in f.relative_to(path).parts))
-        files = sorted(file for file in visible if file.is_file() and format_for(file))
+        files = sorted(filter(Path.is_file, visible))
         if not files:
-            raise InputError(f"{path} is a folder with no files that end in .parquet, .csv or the like.")
+            raise InputError(f"{path} is a folder with no files.")
         return files
     if path.exists():
         raise InputError(f"{path} is not a regular file.")

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from torchlin.data.cells import Levels
 from torchlin.data.examples import Examples, Inputs, Recipe
-from torchlin.data.features import Features, choose_features, examine_all
+from torchlin.data.features import Features, Habits, choose_features, examine_all
 from torchlin.data.labels import ClassIndex, Label, find_classes
 from torchlin.data.source import Notify, Source, listed
 from torchlin.data.splits import hold_out
@@ -107,7 +107,7 @@ def _features(source: Source, choices: Choices, notify: Notify) -> Features:
             raise InputError(f"{source.name} holds a sparse matrix, whose columns are all used as they are.")
         if others := choices.plain_names(source):
             notify(f"Left out, for standing beside a sparse matrix: {listed(others)}.")
-        return Features(source.matrix, {}, {})
+        return Features(source.matrix, {}, Habits())
     names = list(dict.fromkeys([*choices.plain_names(source), *choices.declared]))
     findings = examine_all(source, names, choices.roles, choices.lenient, choices.fold_case)
     return choose_features(source, findings, notify, {*choices.features, *choices.declared})
@@ -115,7 +115,7 @@ def _features(source: Source, choices: Choices, notify: Notify) -> Features:
 
 def _remembered(source: Source, recipe: Recipe) -> Recipe:
     """With what later files need to be read alike."""
-    options = source.options
+    options = replace(source.options, remembered=True)
     if not source.typed and not options.has_header and not options.names:
         spare = source.table.columns[-1].null_count == source.rows  # from a separator at the end of each row
         options = replace(options, names=source.names[: len(source.names) - spare])
@@ -139,7 +139,8 @@ def prepare(
         weight=choices.weight,
         positive=choose_positive(classes, choices.positive),
         lenient=choices.lenient,
-        day_first=features.day_first,
+        day_first=features.habits.day_first,
+        flags=features.habits.flags,
     )
 
     examples = recipe.label(source, features.table, classes, notify)

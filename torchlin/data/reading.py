@@ -1,15 +1,16 @@
 """Opening a data file, a folder of them or a pattern, in any format."""
 
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
 
 from torchlin.data.delimited import DelimitedFile
 from torchlin.data.libsvm import looks_like_libsvm, read_libsvm
@@ -29,6 +30,7 @@ _DAMAGED = (
     lzma.LZMAError,
     zipfile.BadZipFile,
 )
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 _NOTHING = Expected()
 
 
@@ -37,13 +39,15 @@ def read_file(path: Path, options: ReadOptions, expected: Expected = _NOTHING) -
     files = files_of(path)
     if files == [path]:
         return _read_one(path, options, expected)
-    if len(kinds := {format_for(file): file for file in files}) > 1:
-        raise InputError(
-            f"{path} holds files of several formats, such as {listed(list(map(str, kinds.values())))}."
-        )
-    return _joined(
-        path, _with_folder_keys(path, files, [_read_one(file, options, expected) for file in files])
-    )
+    notes = []
+    if path.is_dir() and (parquet := [file for file in files if format_for(file) == "parquet"]):
+        others, files = [file.name for file in files if format_for(file) != "parquet"], parquet
+        notes = [f"{path}: left out {listed(others)}, for not being Parquet."] * bool(others)
+    if len(kinds := {options.format or format_for(file) or "text": str(file) for file in files}) > 1:
+        raise InputError(f"{path} holds files of several formats, such as {listed(list(kinds.values()))}.")
+    parts = [_read_one(file, options, expected) for file in files]
+    source = _joined(path, _with_folder_keys(path, files, parts) if "parquet" in kinds else parts)
+    return replace(source, notes=[*notes, *source.notes])
 
 
 def _read_one(path: Path, options: ReadOptions, expected: Expected) -> Source:
@@ -70,18 +74,23 @@ def _reader(kind: str) -> Callable[[Path, ReadOptions, Expected], Source]:
 
 def _with_folder_keys(path: Path, files: list[Path], parts: list[Source]) -> list[Source]:
     """A folder named `year=2024` gives the files below it that column, as Spark and pandas mean it."""
-    if format_for(files[0]) != "parquet":
-        return parts
-    base = str(path) if path.is_dir() else None
-    dataset = pyarrow.dataset.dataset(list(map(str, files)), partitioning="hive", partition_base_dir=base)
-    keyed = []
-    for fragment, part in zip(dataset.get_fragments(), parts, strict=True):
-        table = part.table
-        for name, value in pyarrow.dataset.get_partition_keys(fragment.partition_expression).items():
-            if name not in part:
-                table = table.append_column(name, pa.repeat(value, len(table)))
-        keyed.append(replace(part, table=table))
-    return keyed
+    folders = [(file.relative_to(path) if path.is_dir() else file).parts[:-1] for file in files]
+    keys = [
+        {unquote(key): unquote(text) for key, mark, text in (name.partition("=") for name in own) if mark}
+        for own in folders
+    ]
+    for name in dict.fromkeys(name for own in keys for name in own):
+        texts = [None if own.get(name, _NO_KEY) == _NO_KEY else own[name] for own in keys]
+        # `0412` is a code, and must not become the number 412.
+        whole = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", text) for text in texts if text is not None)
+        values = pa.array(texts, pa.string()).cast(pa.int64() if whole else pa.string())
+        parts = [
+            part
+            if name in part
+            else replace(part, table=part.table.append_column(name, pa.repeat(value, part.rows)))
+            for part, value in zip(parts, values, strict=True)
+        ]
+    return parts
 
 
 def _joined(path: Path, parts: list[Source]) -> Source:

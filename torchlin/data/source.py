@@ -103,6 +103,8 @@ class Source:
 
     def fault(self, name: str, row: int, problem: str) -> InputError:
         """An error about one cell."""
+        if row and not self.typed and name in self and (self[name][int(row)].as_py() or "").strip() == name:
+            problem = "this line repeats the header. Remove it, or give the parts as a folder or a pattern."
         return InputError(f"{self.place_of(int(row))}, column {name!r}: {problem}")
 
 

@@ -7,7 +7,7 @@ import mmap
 import re
 from collections.abc import Generator
 from contextlib import closing
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from torchlin.errors import InputError
 
 BLOCK_BYTES = 16 << 20  # also the longest row that is sure to be read
 _SAMPLE_LINES, _SAMPLE_LETTERS = 100, 200_000
+_FEW_COMMENTS = 20
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -89,6 +90,18 @@ class TextFile:
                 if (letters := letters + len(line)) > _SAMPLE_LETTERS and len(found) >= 5:
                     break
         return found
+
+    def comment_lines(self) -> int:
+        """Of many lines at the top that start with `#`, all but the last, which may be the header."""
+        with closing(self.lines()) as lines:
+            count = sum(1 for _ in takewhile(lambda line: line.startswith("#"), lines))
+            # Rows may start with that sign too, but then nothing else follows them.
+            return count - 1 if count > _FEW_COMMENTS and next(lines, None) else 0
+
+    def head(self, dialect: Dialect, count: int) -> "TextFile":
+        """The first lines in memory, without the dialect's padding."""
+        with closing(self.lines()) as lines:
+            return TextFile(self.path, "utf-8", dialect.unpadded("".join(islice(lines, count))).encode())
 
     def records(self, dialect: Dialect, skipped: int, strict: bool = False) -> Generator[Record, None, None]:
         with closing(self.lines(skipped)) as lines:

@@ -53,8 +53,13 @@ def date_advice(name: str, times: Times) -> tuple[int, str]:
     assert times.stray is not None
     row, text = times.stray
     if times.ambiguous:
-        return row, f"{text} may have the day or the month first. Pass --day-first or --month-first"
-    if times.day_first is None:
+        return (
+            row,
+            f"{text} has several readings. Pass --day-first or --month-first, or write it as 2024-12-31",
+        )
+    if times.day_first is None and any(map(str.isdigit, text)):
+        return row, f"{text} is not a date. Write it as 2024-12-31 or 2024-12-31 23:59:00"
+    if times.day_first is None or not any(map(str.isdigit, text)):
         return (
             row,
             f"{text} is not a date. Correct it, or train with --date {name!r} to read words as missing",
@@ -82,6 +87,13 @@ def read_dates(source: Source, name: str, day_first: bool | None = None, *, leni
 
 def read_order(source: Source, name: str) -> np.ndarray:
     """Numbers that put the rows in order of time, with NaN for blanks."""
+    if pa.types.is_duration(kind := source[name].type) or pa.types.is_time(kind):
+        return (
+            source[name]
+            .cast(pa.int64() if kind.bit_width == 64 else pa.int32())
+            .to_numpy()
+            .astype(np.float64)
+        )
     if (values := plain_numbers(source, name)) is not None:
         return values
     if not source.typed and not (levels := Levels.of(source, name)).is_word.any():

@@ -25,7 +25,7 @@ class _Sheet(TextFile):
 
     def place(self, line: int) -> str:
         """A cell may hold line breaks, so rows are counted afresh."""
-        above = (record.last_line < line for record in islice(self.records(Dialect(","), 0), line))
+        above = (record.last_line < line for record in islice(self.records(Dialect(";"), 0), line))
         return super().place(1 + sum(above))
 
 
@@ -56,12 +56,18 @@ def read_workbook(path: Path, options: ReadOptions, expected: Expected) -> Sourc
             )
         rows = sheet.to_python(skip_empty_area=False) if sheet else []
     except CalamineError as error:
-        raise InputError(f"{path} cannot be read as a workbook: {error}") from None
+        raise InputError(
+            f"{path} cannot be read as a workbook: {error}. If it is text, pass --format text."
+        ) from None
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
+    csv.writer(text, delimiter=";", quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
     # A workbook keeps every number as a float, but an id must not gain a ".0".
-    content = re.sub(r'("[^"]*")|\.0(?=[,\n])', r"\1", text.getvalue()).encode()
-    source = DelimitedFile(_Sheet(path, "utf-8", content), options, expected, Dialect(",")).read()
+    content = re.sub(r'("[^"]*")|\.0(?=[;\n])', r"\1", text.getvalue())
+    if (
+        options.decimal != "."
+    ):  # That is for the numbers in text cells, and the true ones must then follow it.
+        content = re.sub(r'("[^"]*")|\.', lambda found: found[1] or options.decimal, content)
+    source = DelimitedFile(_Sheet(path, "utf-8", content.encode()), options, expected, Dialect(";")).read()
     chosen = len(names) > 1 and options.sheet is None
     notes = (
         [f"{path}: reading the sheet {sheet.name!r} of {listed(names)}; see --sheet."]

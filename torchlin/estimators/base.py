@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -21,6 +21,9 @@ from torchlin.columns import Column, Encoder
 from torchlin.columns.table import Table, as_table, to_numpy
 from torchlin.errors import CellError, InputError
 from torchlin.estimators import model_file
+from torchlin.estimators.features import Columns
+from torchlin.estimators.fitting import fit
+from torchlin.estimators.parameters import checked_settings
 from torchlin.estimators.placement import Placement, first_that_fits, for_scoring
 from torchlin.formulas.losses import predicted_classes
 from torchlin.kernels import Backend, choose_backend
@@ -98,6 +101,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     device_: str
     metadata_: dict[str, Any]
     run_dir_: Any
+    _features: ClassVar[type[Columns]] = Columns
 
     def __init__(
         self,
@@ -105,7 +109,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         *,
         alpha: float | None = None,
         l1_ratio: float = 0.0,
-        columns: Sequence[Column] | None = None,
+        columns: Sequence[Column | str | int] | None = None,
         scale: str | None = "standard",
         bins: int | str | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
@@ -146,9 +150,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _trained(self, X: Any, y: Any, sample_weight: Any, validation: Any) -> dict[str, Any]:
         """The fitted attributes."""
-        from torchlin.estimators.fitting import fit  # Lightning is slow to import, and only this needs it.
-
-        return fit(self.get_params(deep=False), self._loss_name(), X, y, sample_weight, validation)
+        parameters = self.get_params(deep=False)
+        checked_settings(parameters)
+        return fit(parameters, self._loss_name(), self._features, as_table(X), (y, sample_weight), validation)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

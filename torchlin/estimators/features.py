@@ -10,6 +10,7 @@ from torch import nn
 
 from torchlin.batch import Batch
 from torchlin.columns import Encoder
+from torchlin.columns.table import Table
 from torchlin.estimators.placement import Placement
 from torchlin.kernels import Backend, Mapped, Streamed, choose_backend
 from torchlin.nn import Linear
@@ -51,6 +52,11 @@ class Columns:
         )
         self._dtype = torch.float64 if exact else torch.float32
         self._backend = choose_backend(name, placement.device, self._dtype)
+
+    @staticmethod
+    def cells(parameters: Mapping[str, Any], table: Table) -> int:
+        """The work of a pass."""
+        return table.cells
 
     def _is_small(self, data: Batch, classes: int) -> bool:
         return (data.cells + len(data)) * (classes - 1) <= _SMALL
@@ -117,6 +123,12 @@ class KernelFeatures(Columns):
         )
         # Streamed rows stay on the host, where their features would be of no use to the card.
         self._room = parameters["cache_size"] * 2**20 if placement.home == placement.device else 0
+
+    @staticmethod
+    def cells(parameters: Mapping[str, Any], table: Table) -> int:
+        return max(
+            table.cells, table.rows * min(component_count(parameters["n_components"], table.rows), table.rows)
+        )
 
     def _is_small(self, data: Batch, classes: int) -> bool:
         """An exact kernel is so ill-conditioned that float32 could not reach its optimum at a large C."""

@@ -15,6 +15,7 @@ from torchlin.columns import Column
 from torchlin.columns.labelled import Labelled
 from torchlin.estimators import calibration
 from torchlin.estimators.base import Classifier
+from torchlin.estimators.features import KernelFeatures
 from torchlin.estimators.linear import LinearClassifier
 from torchlin.estimators.parameters import checked_settings
 from torchlin.kernels import Backend, Mapped, choose_backend
@@ -91,7 +92,7 @@ class LinearSVM(SVM, LinearClassifier):
         probability: bool = False,
         alpha: float | None = None,
         l1_ratio: float = 0.0,
-        columns: Sequence[Column] | None = None,
+        columns: Sequence[Column | str | int] | None = None,
         scale: str | None = "standard",
         bins: int | str | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
@@ -133,6 +134,8 @@ class RBFSVM(SVM):
         gamma_, n_components_: the values used.
     """
 
+    _features = KernelFeatures
+
     def __init__(
         self,
         C: float = 1.0,
@@ -145,7 +148,7 @@ class RBFSVM(SVM):
         probability: bool = False,
         alpha: float | None = None,
         l1_ratio: float = 0.0,
-        columns: Sequence[Column] | None = None,
+        columns: Sequence[Column | str | int] | None = None,
         scale: str | None = "standard",
         bins: int | str | None = None,
         class_weight: Mapping[Any, float] | str | None = None,

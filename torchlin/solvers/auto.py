@@ -38,6 +38,10 @@ _UNSAMPLED = 0.1
 _ZERO = 1e-12
 
 
+def default_tol(problem: Problem, settings: Settings) -> float:
+    return (1e-3 if problem.loss.kinked else 1e-4) if settings.tol is None else settings.tol
+
+
 def _halvings(rows: int, least: int) -> int:
     """The largest power of two, up to `_BATCHES`, that cuts the rows into parts of at least `least`."""
     return min(2 ** int(math.log2(max(rows / least, 1))), _BATCHES)
@@ -60,7 +64,7 @@ class AutoSolver(Solver):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
-        self.tol = (1e-3 if problem.loss.kinked else 1e-4) if settings.tol is None else settings.tol
+        self.tol = default_tol(problem, settings)
         self.max_epochs = settings.max_epochs or 1000
         rows = len(problem.data)
         self._sample = slice(0, rows // _halvings(rows, _SAMPLE_ROWS))
@@ -74,14 +78,18 @@ class AutoSolver(Solver):
         # A row of mapped features is so much work that passes pay on far shorter tables.
         self._heavy = problem.components >= _HEAVY_COMPONENTS and not smoothed.kinked
         count = _batch_count(rows, settings.batch_size, _FEWEST_ROWS // (1 + self._heavy))
-        self._passes = MiniBatchSteps(smoothed, count, self._sample, self.generator) if count > 1 else None
+        self._batches = MiniBatchSteps(smoothed, count, self._sample, self.generator) if count > 1 else None
         self.w, self.objective = problem.best_constant()
         self._point: Point | None = None
+        # How many times more a Newton solve promises than the passes' preconditioner alone.
+        self._understatement = 1.0 if smoothed.kinked else 2.0
+        self._start(self._batches)
+
+    def _start(self, passes: MiniBatchSteps | None) -> None:
+        self._passes, self.gap, self.converged, self.stop_reason = passes, None, False, None
         self._answer: tuple[Tensor, float] | None = None
         # The bound on the optimum, and whether it is sure enough to stop on.
         self._lower, self._sure = 0.0, False
-        # How many times more a Newton solve promises than the passes' preconditioner alone.
-        self._understatement = 1.0 if smoothed.kinked else 2.0
         self._pass_gap = self._best = math.inf
         self._slow_passes = self._idle_epochs = self._close_steps = 0
         # What each full-batch step has gained since the kinks were centred, and whether to centre them again.
@@ -90,6 +98,34 @@ class AutoSolver(Solver):
         self._reused: Preconditioner | None = None
         self._sketched_pulling: int | None = None
         self._credit = self._sketched_at = self._curvature = 0.0
+
+    def resume(self, l2: float, l1: float, guess: Tensor) -> None:
+        """Go on to the same rows under a penalty of another strength, from a guess at its optimum."""
+        assert self._point is not None
+        self.problem, smoothed, last = replace(self.problem, l2=l2, l1=l1), self._smoothed, self._point
+        smoothed.recenter(last.w, 1.0)
+        smoothed.penalise(self.problem)
+        self._understatement = min(self._understatement, 4.0)
+        large = self._sample.stop < len(self.problem.data) or self._heavy
+        self._start(self._batches if large else None)
+        if self._passes and not smoothed.kinked:
+            # The loss's gradient at the last optimum is still exact, so it serves as the anchor.
+            self._point = smoothed.repriced(last.w, last.loss_gradient, last.sums)
+        else:
+            self._point = smoothed.evaluate(guess)
+        if self._passes:
+            self._passes.outdate()
+        self.w, self.objective = guess, self._point.objective
+
+    @property
+    def kinked(self) -> bool:
+        return self._smoothed.kinked
+
+    def curvatures(self) -> Tensor:
+        """The diagonal of the loss's Hessian at the last point."""
+        problem, smoothed = self.problem, self._smoothed
+        at = (problem.loss, smoothed.sharpness, smoothed.slopes)
+        return problem.backend.hessian_diagonal(problem.data, problem.features, *at)
 
     def begin_epoch(self) -> int:
         smoothed, point = self._smoothed, self._point

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchlin.solvers.base import Problem
 from torchlin.solvers.curvature import Sketch
 from torchlin.solvers.preconditioner import Preconditioner
 from torchlin.solvers.smoothed import Point, Smoothed
@@ -32,11 +33,19 @@ class MiniBatchSteps:
     preconditioner: Preconditioner
 
     def __init__(self, smoothed: Smoothed, count: int, sample: slice, generator: np.random.Generator) -> None:
-        self._smoothed, self._problem, self._generator = smoothed, smoothed.problem, generator
+        self._smoothed, self._generator = smoothed, generator
         self.count, self._sample = count, sample
         self._velocity = self._problem.zeros()
         self._probe: Tensor | None = None
         self._objective, self._moved = np.inf, _MAPPED_MOVED if self._problem.components else _MOVED
+
+    @property
+    def _problem(self) -> Problem:
+        return self._smoothed.problem
+
+    def outdate(self) -> None:
+        """Have the next pass measure curvature again."""
+        self._objective = np.inf
 
     def begin(self, w: Tensor, objective: float, anchor: Point | None) -> None:
         """Start a pass. The first has no anchor, which would cost a pass itself, and is plain SGD."""

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from torchlin.kernels import Rounding
+from torchlin.kernels.base import Sums
 from torchlin.solvers.base import Problem
 from torchlin.solvers.curvature import Hessian
 from torchlin.solvers.sizes import Sizes
@@ -22,6 +23,8 @@ _SHARPEST = 1e4
 # The L1 kink starts out rounded over weights that add about this much to a score.
 _L1_WIDTH = 0.1
 _TRACE = 1e-10
+# The most sharpness that is kept when the penalty changes.
+_RESUMED = 4.0
 
 
 class Point(NamedTuple):
@@ -34,6 +37,7 @@ class Point(NamedTuple):
     objective: float
     #: What the rounded objective is charged for slopes that have left their centres.
     drift: float
+    sums: Sums
 
 
 class Smoothed:
@@ -45,7 +49,6 @@ class Smoothed:
 
     def __init__(self, problem: Problem, tol: float, sizes: Sizes) -> None:
         self.problem, self.sizes = problem, sizes
-        mean_squares = sizes.mean_squares
         data = problem.data
         self.slopes = data.numbers.new_empty((len(data), problem.outputs))
         self.sharpness = 1.0
@@ -53,11 +56,19 @@ class Smoothed:
         # optimum. Stretching the answer slightly lifts such margins clear, and costs little.
         self.stretch = 1 + tol / 10 if problem.loss.kinked else 1.0
         self.centers = torch.zeros_like(self.slopes) if problem.loss.kinked else None
+        if problem.l1:
+            self._l1_centers = problem.zeros()
+        self.penalise(problem)
+
+    def penalise(self, problem: Problem) -> None:
+        """Take up the same rows under a penalty of another strength. The kinks keep their centres."""
+        mean_squares, self.sharpness = self.sizes.mean_squares, min(self.sharpness, _RESUMED)
         self._l2 = torch.full_like(mean_squares, problem.l2)
         self._l2[problem.intercept] = 0
         if problem.l1:
-            self._l1_centers = problem.zeros()
-            self._l1_sharpness = mean_squares.sqrt() * (problem.l1 / _L1_WIDTH)
+            self._l1_centers = self._l1_centers * (problem.l1 / self.problem.l1)
+            self._l1_sharpness = mean_squares.sqrt() * (problem.l1 / _L1_WIDTH * self.sharpness)
+        self.problem = problem
 
     @property
     def kinked(self) -> bool:
@@ -103,6 +114,11 @@ class Smoothed:
         loss_gradient, sums = problem.backend.gradient(
             problem.data, w, problem.loss, self.rounding(), out=self.slopes
         )
+        return self.repriced(w, loss_gradient, sums)
+
+    def repriced(self, w: Tensor, loss_gradient: Tensor, sums: Sums) -> Point:
+        """The point at which a pass found these, under the present penalty."""
+        problem = self.problem
         pulled = w * self._l2
         ridge = problem.dot(pulled, w) / 2
         values = ridge + problem.by_problem(sums.tangent - sums.drift if problem.loss.kinked else sums.loss)
@@ -116,7 +132,7 @@ class Smoothed:
             sizes[problem.intercept] = 0
             objective += problem.l1 * float(sizes.sum()) * self.stretch
             pulled += slopes
-        return Point(w, loss_gradient, pulled.add_(loss_gradient), values, objective, drift)
+        return Point(w, loss_gradient, pulled.add_(loss_gradient), values, objective, drift, sums)
 
     def recenter(self, w: Tensor, sharpen: float) -> None:
         """Centre every kink on its slope at `w`, the point last evaluated, and narrow the rounding."""

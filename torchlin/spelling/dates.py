@@ -43,10 +43,10 @@ def may_be_date(text: str) -> bool:
 
 
 def parse_dates(texts: pa.Array, day_first: bool | None = None, format: str | None = None) -> Dates:
-    """Read texts that have no padding. With a `strptime` format, only that one is accepted."""
+    """Read texts that have no padding. With a `strptime` format, only that and ISO 8601 are accepted."""
     certain = np.zeros(len(texts), bool)
     if format is not None:
-        return Dates(_by_formats(texts, [format]), day_first, certain)
+        return Dates(_by_formats(texts, [format], iso=True), day_first, certain)
     for zone in (None, "UTC"):  # ISO 8601 is common, and ten times as fast to read.
         with suppress(pa.ArrowInvalid):
             texts[:20].cast(pa.timestamp("us", zone))
@@ -57,15 +57,20 @@ def parse_dates(texts: pa.Array, day_first: bool | None = None, format: str | No
     days = pc.struct_field(pieces, "day").fill_null("").dictionary_encode()
     midnights, day_first, ambiguous = _days(days.dictionary, day_first)
     where = days.indices.to_numpy()
-    return Dates(midnights[where] + _times_of_day(pieces), day_first, ambiguous[where])
+    instants = midnights[where] + _times_of_day(pieces)
+    if len(left := np.flatnonzero(np.isnat(instants))):
+        instants[left] = _by_formats(texts.take(left), [], iso=True)
+    return Dates(instants, day_first, ambiguous[where])
 
 
-def _by_formats(texts: pa.Array, formats: list[str]) -> np.ndarray:
+def _by_formats(texts: pa.Array, formats: list[str], iso: bool = False) -> np.ndarray:
     instants, cells = np.full(len(texts), "NaT", INSTANT), texts.to_numpy(zero_copy_only=False)
     for format in formats:
         if len(left := np.flatnonzero(np.isnat(instants))):
             found = pd.to_datetime(cells[left], format=format, errors="coerce", utc=True)
             instants[left] = found.tz_localize(None).to_numpy()
+    if iso and len(left := np.flatnonzero(np.isnat(instants))):
+        instants[left] = _by_formats(_only(texts.take(left), r"\d{4}-\d\d.*|\d{8}T.*"), ["ISO8601"])
     return instants
 
 
@@ -96,8 +101,17 @@ def _days(texts: pa.Array, day_first: bool | None) -> Dates:
             day_first = unread[True] <= unread[False]
         else:
             ambiguous = ~np.isnat(readings[True]) & (readings[True] != readings[False])
+        if day_first and _year_may_lead(plain, readings[True]):
+            day_first, ambiguous = None, ~np.isnat(readings[True])
     fill(readings[bool(day_first)])
     return Dates(instants, day_first, ambiguous)
+
+
+def _year_may_lead(plain: pa.Array, day_first: np.ndarray) -> bool:
+    """Whether 24/12/28 may be of 2024: unless a date rules that out, or it would scatter the dates."""
+    read = ~np.isnat(day_first)
+    other = _by_formats(plain, ["%y-%m-%d"])[read]
+    return not np.isnat(other).any() and bool(np.ptp(other) <= 3 * np.ptp(day_first[read]))
 
 
 def _times_of_day(pieces: pa.StructArray) -> np.ndarray:

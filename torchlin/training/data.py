@@ -57,7 +57,7 @@ class TableDataModule(LightningDataModule):
         sample_weight: Any = None,
         *,
         validation: tuple[Any, ...] | None = None,
-        columns: Sequence[Column] | None = None,
+        columns: Sequence[Column | str | int] | None = None,
         scale: str | None = "standard",
         bins: int | str | None = None,
         batch_size: int = 1024,

@@ -1,0 +1,143 @@
+"""Time cross-validated searches beside scikit-learn's, on all cores, and beside single fits."""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from benchmarks.datasets import REAL
+from benchmarks.kernel_data import covertype
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
+
+import torchlin
+from torchlin.data.synthetic import clicks
+
+
+def timed(fit: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = fit()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds), result
+
+
+def row(table: str, work: str, seconds: float, ours: float, result: str) -> None:
+    print(f"| {table} | {work} | {seconds:.3g} | {seconds / ours:.3g}x | {result} |", flush=True)
+
+
+def adult() -> None:
+    """10 folds x 15 values of C, from the frame to the refitted model."""
+    (X, y), values = REAL["adult"](), np.logspace(-4, 4, 15)
+    search = torchlin.SearchCV(torchlin.LogisticRegression(), {"C": values}, cv=10, scoring="neg_log_loss")
+    ours, _ = timed(lambda: search.fit(X, y), 5)
+    row("Adult", "`SearchCV`", ours, ours, f"log loss {-search.best_score_:.4f}")
+
+    def encoder() -> Any:
+        one_hot = OneHotEncoder(handle_unknown="ignore")
+        numbers, others = (
+            make_column_selector(dtype_include="number"),
+            make_column_selector(dtype_exclude="number"),
+        )
+        return make_column_transformer((StandardScaler(), numbers), (one_hot, others))
+
+    def best_of(name: str, fits: dict[str, Callable[[], float]]) -> None:
+        results = {setting: timed(fit, 2) for setting, fit in fits.items()}
+        setting, (seconds, loss) = min(results.items(), key=lambda pair: pair[1][0])
+        row("", f"{name}, {setting}", seconds, ours, f"log loss {loss:.4f}")
+
+    def path(solver: str, dense: bool) -> float:
+        peer = LogisticRegressionCV(
+            Cs=values, cv=10, solver=solver, scoring="neg_log_loss", n_jobs=-1, max_iter=1000
+        )
+        encoded = encoder().fit_transform(X)
+        scores = peer.fit(encoded.toarray() if dense else encoded, y).scores_
+        scores = next(iter(scores.values())) if isinstance(scores, dict) else scores
+        return float(-scores.mean(0).max())
+
+    def grid(solver: str) -> float:
+        pipeline = make_pipeline(encoder(), LogisticRegression(solver=solver, max_iter=1000))
+        peer = GridSearchCV(
+            pipeline, {"logisticregression__C": values}, cv=10, scoring="neg_log_loss", n_jobs=-1
+        )
+        return float(-peer.fit(X, y).best_score_)
+
+    solvers = ("newton-cholesky", "lbfgs")
+    forms = [(solver, dense) for solver in solvers for dense in (False, True)]
+    best_of(
+        "`LogisticRegressionCV`",
+        {f"{s}, {'dense' if d else 'sparse'}": partial(path, s, d) for s, d in forms},
+    )
+    best_of("`GridSearchCV` on a pipeline", {solver: partial(grid, solver) for solver in solvers})
+
+
+def click_log() -> None:
+    """5 folds x 10 values of C and the refit, against one fit on all rows."""
+    X, values = clicks(2_000_000).to_pandas(), np.logspace(-3, 0, 10)
+    y = X.pop("click").to_numpy()
+    singles = {C: timed(partial(torchlin.LogisticRegression(C=C).fit, X, y), 2)[0] for C in values}
+    search = torchlin.SearchCV(torchlin.LogisticRegression(), {"C": values}, cv=5, scoring="roc_auc")
+    ours, _ = timed(lambda: search.fit(X, y), 2)
+    best = search.best_params_["C"]
+    row("Clicks", "`SearchCV`", ours, ours, f"AUC {search.best_score_:.4f} at C={best:.3g}")
+    for work, seconds in (
+        ("mean of the ten values", np.mean(list(singles.values()))),
+        ("best value", singles[best]),
+    ):
+        row("", f"One fit, {work}", float(seconds), ours, f"the search costs {ours / seconds:.1f} of them")
+
+
+def kernel() -> None:
+    """3 folds x 3 values of C x 3 of gamma and the refit. The accuracy is on 20,000 other rows."""
+    X, y, test_X, test_y, _ = covertype()
+    grid, ours = {"C": [1, 10, 100], "gamma": [0.1, 0.3, 1.0]}, None
+    searches = [
+        *(
+            (
+                f"`SearchCV`, {n:,} rows, {m:,} components",
+                n,
+                torchlin.SearchCV(torchlin.RBFSVM(scale=None, n_components=m), grid, cv=3, strategy=s),
+            )
+            for n, m, s in RBF_RUNS
+        ),
+        *(
+            (
+                f"`GridSearchCV` on `SVC`, {n:,} rows",
+                n,
+                GridSearchCV(SVC(cache_size=4000), grid, cv=3, n_jobs=-1),
+            )
+            for n in SVC_ROWS
+        ),
+    ]
+    for work, rows, search in searches:
+        seconds, _ = timed(partial(search.fit, X[:rows], y[:rows]))
+        ours = ours or seconds
+        result = f"accuracy {search.score(test_X[:20_000], test_y[:20_000]):.4f} at {search.best_params_}"
+        row("Covertype", work, seconds, ours, result)
+
+
+RBF_RUNS = [(20_000, 2048, "grid")]
+SVC_ROWS = [20_000]
+CASES = {"adult": adult, "clicks": click_log, "covertype": kernel}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    names = parser.parse_args().cases
+    warnings.simplefilter("ignore", FutureWarning)
+    print("| Table | Work | Seconds | Against torchlin | Result |\n|---|---|---|---|---|")
+    for name in names:
+        CASES[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Single measures in plain NumPy, for searches, which take hundreds of them.
+
+Each takes class indices (n,), scores (n,) for two classes or else (n, K), and weights (n,) or None.
+"""
+
+import numpy as np
+from scipy.special import logsumexp
+
+
+def accuracy(targets: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
+    return float(
+        np.average((scores > 0 if scores.ndim == 1 else scores.argmax(1)) == targets, weights=weights)
+    )
+
+
+def log_loss(targets: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
+    """Of scores that are log-odds."""
+    if scores.ndim > 1:
+        return float(
+            np.average(
+                logsumexp(scores.astype(np.float64), 1) - scores[np.arange(len(scores)), targets],
+                weights=weights,
+            )
+        )
+    wrong = np.where(targets == 1, -scores, scores).astype(np.float64)
+    return float(np.average(np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong))), weights=weights))
+
+
+def roc_auc(targets: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
+    """For two classes; NaN if one of them is absent."""
+    positive = targets == 1
+    if positive.all() or not positive.any():
+        return float("nan")
+    if weights is None:
+        ups, downs = np.sort(scores[positive]), np.sort(scores[~positive])
+        below = sum(int(np.searchsorted(downs, ups, side).sum()) for side in ("left", "right"))
+        return below / (2 * len(ups) * len(downs))
+    ties = np.unique(scores, return_inverse=True)[1]
+    ups, downs = (np.bincount(ties, weights * side) for side in (positive, ~positive))
+    return float(ups @ (downs.cumsum() - downs / 2) / (ups.sum() * downs.sum()))

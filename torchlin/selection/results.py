@@ -1,0 +1,82 @@
+"""From trials to scikit-learn's `cv_results_`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import rankdata
+
+from torchlin.selection.trials import Trial
+
+
+class Entry(NamedTuple):
+    """A candidate in one round of a search."""
+
+    parameters: Mapping[str, Any]
+    trials: list[Trial]
+    round: int
+    rows: int
+
+
+def score_table(trials: Sequence[Sequence[Trial]], split: str, name: str) -> np.ndarray:
+    """(candidates, folds), with NaN where a trial failed."""
+    return np.array([[trial.scores.get(split, {}).get(name, np.nan) for trial in own] for own in trials])
+
+
+def undefined_folds(trials: Sequence[Sequence[Trial]], split: str, name: str) -> np.ndarray:
+    """Those in which the measure is NaN for every candidate that ran, as AUC is for a single class."""
+    ran = np.array([[trial.error is None for trial in own] for own in trials])
+    return ran.any(0) & np.isnan(score_table(trials, split, name)).all(0)
+
+
+def mean_and_spread(
+    trials: Sequence[Sequence[Trial]], split: str, name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Over the folds in which the measure is defined. NaN for a candidate that failed in any fold."""
+    table = score_table(trials, split, name)[:, ~undefined_folds(trials, split, name)]
+    table = table if table.size else np.full((len(trials), 1), np.nan)
+    table[[any(trial.error for trial in own) for own in trials]] = np.nan
+    with np.errstate(invalid="ignore"):
+        return table.mean(1), table.std(1)
+
+
+def cause(trials: Sequence[Trial], mean: float) -> str | None:
+    for number, trial in enumerate(trials):
+        if trial.error:
+            return f"{type(trial.error).__name__} in fold {number}: {trial.error}"
+    return "Its score is NaN." if np.isnan(mean) else None
+
+
+def results_of(
+    entries: Sequence[Entry], names: Sequence[str], splits: Sequence[str], deciding: str
+) -> dict[str, Any]:
+    trials, rounds = [entry.trials for entry in entries], np.array([entry.round for entry in entries])
+    results: dict[str, Any] = {}
+    for kind in ("fit_time", "score_time"):
+        seconds = np.array([[getattr(trial, kind) for trial in own] for own in trials])
+        results |= {f"mean_{kind}": seconds.mean(1), f"std_{kind}": seconds.std(1)}
+    for name in sorted({name for entry in entries for name in entry.parameters}):
+        results[f"param_{name}"] = column = np.ma.masked_all(len(entries), object)
+        for index, entry in enumerate(entries):
+            if name in entry.parameters:
+                column.data[index], column.mask[index] = entry.parameters[name], False
+    results["params"] = [dict(entry.parameters) for entry in entries]
+    for name in names:
+        for split in splits:
+            results |= {
+                f"split{n}_{split}_{name}": own for n, own in enumerate(score_table(trials, split, name).T)
+            }
+            results[f"mean_{split}_{name}"], results[f"std_{split}_{name}"] = mean_and_spread(
+                trials, split, name
+            )
+        # A later round outranks an earlier one, and anything outranks a failure.
+        means = results[f"mean_test_{name}"]
+        order = np.where(
+            np.isnan(means), 0, rounds * (len(means) + 1) + rankdata(np.nan_to_num(means), "dense")
+        )
+        results[f"rank_test_{name}"] = rankdata(-order, "min").astype(np.int32)
+    results["converged"] = np.array([all(trial.converged for trial in own) for own in trials])
+    results["error"] = list(map(cause, trials, results[f"mean_test_{deciding}"]))
+    if rounds.any():
+        results |= {"iter": rounds, "n_resources": np.array([entry.rows for entry in entries])}
+    return results

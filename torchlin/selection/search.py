@@ -1,0 +1,281 @@
+"""Cross-validated search over an estimator's parameters."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, UndefinedMetricWarning
+from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.utils import check_random_state, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from torchlin.errors import InputError
+from torchlin.selection.folds import Fold, Rows
+from torchlin.selection.progress import counting_fits
+from torchlin.selection.results import Entry, mean_and_spread, results_of, undefined_folds
+from torchlin.selection.scoring import Scorers
+from torchlin.selection.trials import Trials, fit_on, with_parameters
+
+STRATEGIES = ("grid", "random", "halving")
+MAX_CANDIDATES = 100_000
+# The first round of halving gets at least this many training rows for each class.
+_FEWEST_ROWS = 100
+
+
+def _delegated(name: str) -> Any:
+    def present(search: "SearchCV") -> bool:
+        if not search.refit:
+            raise AttributeError(f"{name} needs refit=True.")
+        return hasattr(getattr(search, "best_estimator_", search.estimator), name)
+
+    def method(self: "SearchCV", X: Any) -> Any:
+        check_is_fitted(self)
+        return getattr(self.best_estimator_, name)(X)
+
+    method.__name__, method.__doc__ = name, f"`{name}` of the best estimator."
+    return available_if(present)(method)
+
+
+class SearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """Finds the parameters with the best cross-validated score, and fits with them on all rows.
+
+    The table is read once. Each fold learns its own scaling, vocabularies, buckets and landmarks, once for
+    all candidates that differ only in `C` or `alpha`; and those start from each other's solutions.
+
+    Args:
+        estimator: a classifier, ours or any other.
+        param_grid: a dict from parameter to values, or a list of such dicts. Outside a grid search, a SciPy
+            distribution may stand for the values.
+        strategy: "grid" tries all candidates, and "random" `n_iter` of them. "halving" tries all, or
+            `n_iter` if there are distributions, on a few rows; and then the best `1 / factor` on `factor`
+            times the rows.
+        scoring: as in scikit-learn: a name, a scorer, or a list or dict of them. By default accuracy.
+        cv: a number of folds, a splitter, or (train, test) index pairs. A number gives stratified folds; with
+            `groups`, these keep each group whole, and with `times`, each trains on the rows before it.
+        refit: whether to fit `best_estimator_`. With several scorers, the name of the one that decides. Or a
+            function from `cv_results_` to the best index.
+        min_resources: the fewest training rows in a round of halving. By default 100 for each class.
+        error_score: NaN lists a failed candidate with its cause, and "raise" raises that.
+        random_state: seeds the sampling of candidates and rows.
+        verbose: whether to show progress on standard error.
+
+    Attributes:
+        cv_results_: as in scikit-learn, and also `error` and `converged` for each candidate.
+        best_params_, best_score_, best_index_, best_estimator_, n_splits_, refit_time_: as in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        *,
+        strategy: str = "grid",
+        scoring: Any = None,
+        cv: Any = 5,
+        refit: bool | str | Callable[[dict[str, Any]], int] = True,
+        n_iter: int = 10,
+        factor: float = 3,
+        min_resources: int | None = None,
+        return_train_score: bool = False,
+        error_score: float | str = math.nan,
+        random_state: Any = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator, self.param_grid, self.strategy = estimator, param_grid, strategy
+        self.scoring, self.cv, self.refit = scoring, cv, refit
+        self.n_iter, self.factor, self.min_resources = n_iter, factor, min_resources
+        self.return_train_score, self.error_score = return_train_score, error_score
+        self.random_state, self.verbose = random_state, verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self.estimator).input_tags
+        return tags
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> Self:
+        """Search from nothing.
+
+        Args:
+            sample_weight: counts in fitting and in scoring.
+            groups: (rows,). No group is on both sides of a split, be it one for early stopping or
+                calibration.
+            times: (rows,) numbers or dates. No model is scored on rows older than those that it trained on.
+        """
+        rows = Rows.of(X, y, sample_weight, groups, times)
+        folds = rows.folds(self.cv)
+        with counting_fits(self.fit_count(folds, rows), bool(self.verbose)) as advance:
+            return self.search(rows, folds, advance=advance)
+
+    def candidates(self) -> list[dict[str, Any]]:
+        """The parameters to try."""
+        for name, usable, wording in (
+            ("strategy", self.strategy in STRATEGIES, f"one of {STRATEGIES}"),
+            (
+                "n_iter",
+                isinstance(self.n_iter, Integral) and 1 <= self.n_iter <= MAX_CANDIDATES,
+                f"1 to {MAX_CANDIDATES:,}",
+            ),
+            ("factor", isinstance(self.factor, Real) and self.factor > 1, "above 1"),
+            (
+                "error_score",
+                self.error_score == "raise" or self.error_score != self.error_score,
+                "NaN or 'raise'",
+            ),
+        ):
+            if not usable:
+                raise InputError(f"{name} must be {wording}, not {getattr(self, name)!r}.")
+        grids = [self.param_grid] if isinstance(self.param_grid, Mapping) else self.param_grid
+        try:
+            drawn = any(hasattr(values, "rvs") for grid in grids for values in grid.values())
+            if drawn and self.strategy == "grid":
+                raise TypeError("a distribution needs strategy='random' or 'halving'")
+            count = math.inf if drawn else len(ParameterGrid(grids))
+            if drawn or (self.strategy == "random" and self.n_iter < count):
+                found = list(ParameterSampler(grids, self.n_iter, random_state=self.random_state))
+            elif not 1 <= count <= MAX_CANDIDATES:
+                raise ValueError(f"it has {count:,} candidates, and may have 1 to {MAX_CANDIDATES:,}")
+            else:
+                found = list(ParameterGrid(grids))
+            for grid in grids:
+                with_parameters(self.estimator, next((own for own in found if own.keys() == grid.keys()), {}))
+        except (TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"param_grid cannot be used: {error}") from None
+        return found
+
+    def _rounds(self, candidates: int, folds: Sequence[Fold], rows: Rows) -> list[tuple[int, float]]:
+        """For each round: how many candidates it has, and what share of each fold's training rows."""
+        counts = [candidates]
+        fewest = self.min_resources or _FEWEST_ROWS * len(rows.labelled.classes)
+        most = min(len(fold.train) for fold in folds)
+        while (
+            self.strategy == "halving"
+            and counts[-1] > self.factor
+            and fewest * self.factor ** len(counts) <= most
+        ):
+            counts.append(math.ceil(counts[-1] / self.factor))
+        return [
+            (count, float(self.factor) ** (number + 1 - len(counts))) for number, count in enumerate(counts)
+        ]
+
+    def fit_count(self, folds: Sequence[Fold], rows: Rows) -> int:
+        """How many times `search` will call `advance`."""
+        return sum(count for count, _ in self._rounds(len(self.candidates()), folds, rows)) * len(folds)
+
+    def search(
+        self,
+        rows: Rows,
+        folds: Sequence[Fold],
+        within: np.ndarray | None = None,
+        advance: Callable[[], None] = lambda: None,
+    ) -> Self:
+        """`fit`, for rows that are already read and cut. The refit takes those `within`, or all."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        scorers, candidates = Scorers(self.scoring), self.candidates()
+        deciding = self._deciding(scorers)
+        splits = ("test", "train")[: 1 + bool(self.return_train_score)]
+        runner, entries = Trials(self.estimator, rows, scorers, splits, advance), []
+        generator = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        rounds = self._rounds(len(candidates), folds, rows)
+        draws = generator.random(len(rows.targets) if len(rounds) > 1 else 0)
+        for number, (count, share) in enumerate(rounds):
+            candidates = candidates[:count]
+            own = [Fold(_part(fold.train, share, rows.targets, draws), fold.test) for fold in folds]
+            trials = runner.run(candidates, own)
+            errors = [trial.error for tried in trials for trial in tried if trial.error]
+            if errors and self.error_score == "raise":
+                raise errors[0]
+            entries += [
+                Entry(*pair, number, len(own[0].train)) for pair in zip(candidates, trials, strict=True)
+            ]
+            means = mean_and_spread(trials, "test", deciding)[0]
+            if np.isnan(means).all():
+                raise InputError(_nothing_left(errors))
+            candidates = [
+                candidates[index] for index in np.argsort(-means, kind="stable") if not np.isnan(means[index])
+            ]
+        self.cv_results_ = results = results_of(entries, list(scorers.given), splits, deciding)
+        _warn(results, undefined_folds(trials, "test", deciding))
+        self.n_splits_, self.multimetric_ = len(folds), scorers.several
+        self.scorer_ = scorers.scorers if scorers.several else scorers.scorers["score"]
+        best = self.refit(results) if callable(self.refit) else int(results[f"rank_test_{deciding}"].argmin())
+        if results["error"][best]:
+            raise InputError(f"refit chose {results['params'][best]}, which failed: {results['error'][best]}")
+        self.best_index_, self.best_params_ = best, results["params"][best]
+        self.best_score_ = float(results[f"mean_test_{deciding}"][best])
+        if self.refit:
+            started, chosen = time.perf_counter(), np.arange(len(rows.targets)) if within is None else within
+            self.best_estimator_ = fit_on(with_parameters(self.estimator, self.best_params_), rows, chosen)
+            self.refit_time_ = time.perf_counter() - started
+        return self
+
+    def _deciding(self, scorers: Scorers) -> str:
+        if not scorers.several or callable(self.refit) or self.refit is False:
+            return next(iter(scorers.given))
+        if self.refit not in scorers.given:
+            raise InputError(f"With several scorers, refit must be False or one of {list(scorers.given)}.")
+        return str(self.refit)
+
+    predict = _delegated("predict")
+    predict_proba = _delegated("predict_proba")
+    predict_log_proba = _delegated("predict_log_proba")
+    decision_function = _delegated("decision_function")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The best estimator's score, by the scorer that chose it."""
+        check_is_fitted(self, "best_estimator_")
+        scorers = Scorers(self.scoring)
+        deciding = Scorers({"score": scorers.given[self._deciding(scorers)]})
+        return deciding.of_estimator(self.best_estimator_, X, y, sample_weight)["score"]
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.best_estimator_.classes_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.best_estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.best_estimator_.feature_names_in_
+
+
+def _part(train: np.ndarray, share: float, targets: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """That share of each class's rows, but at least two. A larger share holds a smaller one."""
+    if share >= 1:
+        return train
+    order = np.lexsort((draws[train], targets[train]))
+    counts = np.bincount(classes := targets[train[order]])
+    ranks = np.arange(len(train)) - (counts.cumsum() - counts)[classes]
+    return train[np.sort(order[ranks < np.maximum(counts * share, 2)[classes]])]
+
+
+def _nothing_left(errors: Sequence[Exception]) -> str:
+    if errors:
+        return f"Every candidate failed. The first cause: {type(errors[0]).__name__}: {errors[0]}"
+    return "The score is undefined in every fold. ROC AUC, for one, needs both classes among a fold's rows."
+
+
+def _warn(results: Mapping[str, Any], undefined: np.ndarray) -> None:
+    entries = list(zip(results["params"], results["error"], results["converged"], strict=True))
+    if failed := [f"{parameters}: {error}" for parameters, error, _ in entries if error]:
+        listing = "\n".join(failed[:10])
+        warnings.warn(f"{len(failed)} of {len(entries)} candidates failed:\n{listing}", FitFailedWarning, 4)
+    if loose := [parameters for parameters, _, converged in entries if not converged]:
+        warnings.warn(
+            f"{len(loose)} candidate(s) did not converge, such as {loose[0]}.", ConvergenceWarning, 4
+        )
+    if undefined.any():
+        message = (
+            f"The score is undefined in fold(s) {np.flatnonzero(undefined).tolist()}, which do not count."
+        )
+        warnings.warn(message, UndefinedMetricWarning, 4)
