@@ -15,7 +15,15 @@ import typer
 
 import torchlin
 from torchlin.cli import config, terminal
-from torchlin.cli.flags import EvaluateFlags, InspectFlags, PredictFlags, TrainFlags
+from torchlin.cli.flags import (
+    CompareFlags,
+    CvFlags,
+    EvaluateFlags,
+    InspectFlags,
+    PredictFlags,
+    TrainFlags,
+    TuneFlags,
+)
 from torchlin.errors import TrainingError
 
 _Flags = TypeVar("_Flags")
@@ -129,3 +137,27 @@ def inspect(flags: InspectFlags) -> None:
     from torchlin.cli.inspection import run_inspect
 
     run_inspect(flags)
+
+
+@_command(CvFlags)
+def cv(flags: CvFlags) -> None:
+    """Score a model by cross-validation."""
+    from torchlin.cli.cross_validation import run_cv
+
+    run_cv(flags)
+
+
+@_command(TuneFlags)
+def tune(flags: TuneFlags) -> None:
+    """Search for the best parameters by cross-validation, and save the model fitted with them."""
+    from torchlin.cli.tuning import run_tune
+
+    run_tune(flags)
+
+
+@_command(CompareFlags)
+def compare(flags: CompareFlags) -> None:
+    """Score these models and scikit-learn's trees on the same folds."""
+    from torchlin.cli.cross_validation import run_compare
+
+    run_compare(flags)

@@ -12,9 +12,10 @@ from torchlin.columns.base import roles_of
 from torchlin.columns.defaults import KINDS
 from torchlin.columns.specs import from_spec
 from torchlin.data.preparation import Prepared
-from torchlin.data.source import Source
+from torchlin.data.source import Source, listed
 from torchlin.errors import InputError
 from torchlin.roles import Role, is_list
+from torchlin.spelling.folding import Spellings
 
 _BUCKETS = 2**18
 _CROSSED_BINS = 10
@@ -117,3 +118,16 @@ class Declared:
 
 def _categorical(name: str, flags: ColumnFlags) -> Categorical:
     return Categorical(name, min_count=flags.min_count or 1, fold_case=flags.fold_case)
+
+
+def subset(names: Sequence[str], columns: Sequence[Column], flag: str) -> list[Column]:
+    """The columns that need no other inputs than these."""
+    inputs = list(dict.fromkeys(name for column in columns for name, _ in column.inputs()))
+    places = list(map(Spellings(inputs).find, names))
+    if not names or min(places) < 0:
+        absent = [name for name, place in zip(names, places, strict=True) if place < 0]
+        raise InputError(
+            f"{flag} names {listed(absent) or 'nothing'}, but the features are {listed(inputs, 30)}."
+        )
+    chosen = {inputs[place] for place in places}
+    return [column for column in columns if all(name in chosen for name, _ in column.inputs())]

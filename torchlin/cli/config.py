@@ -54,7 +54,7 @@ def load_defaults(context: typer.Context, path: Path | None) -> Path | None:
             hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, options, n=1))
             raise InputError(f"{path}: {key!r} is not an option.{hint}")
         # Each command writes another kind of file, and one must not replace another's.
-        if name not in options or (name == "out" and context.command.name != "train"):
+        if name not in options or (name == "out" and context.command.name not in ("train", "tune")):
             continue
         option, negated = options[name]
         if value is None and name not in _NONE_IS_A_VALUE:
@@ -87,6 +87,12 @@ def _crosses(value: Any) -> list[str]:
     return list(map(_as_text, value if several else [value])) if value else []
 
 
+def _grids(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{name}={_as_text(values)}" for name, values in value.items()]
+    return _splits(value)
+
+
 def _splits(value: Any) -> list[str]:
     if isinstance(value, dict):
         return [f"{name}={separator or ''}" for name, separator in value.items()]
@@ -94,7 +100,13 @@ def _splits(value: Any) -> list[str]:
 
 
 # Flags that take one item at each use, and not a comma list.
-_ONE_EACH = {"cross": _crosses, "multi": _splits, "columns": lambda value: [yaml.safe_dump(value)]}
+_ONE_EACH = {
+    "grid": _grids,
+    "subset": _crosses,
+    "cross": _crosses,
+    "multi": _splits,
+    "columns": lambda value: [yaml.safe_dump(value)],
+}
 
 
 def _as_text(value: object) -> str:

@@ -15,6 +15,7 @@ Loss = StrEnum("Loss", ["squared_hinge", "hinge"])
 FeatureMap = StrEnum("FeatureMap", ["nystroem", "fourier"])
 Scale = StrEnum("Scale", ["standard", "minmax", "none"])
 Solver = StrEnum("Solver", ["auto", "sgd", "adagrad", "pegasos"])
+Strategy = StrEnum("Strategy", ["grid", "random", "halving"])
 Backend = StrEnum("Backend", ["auto", "numba", "triton", "torch"])
 
 
@@ -28,6 +29,7 @@ def _panel(title: str) -> Any:
 _data, _text, _columns = _panel("Data"), _panel("Files"), _panel("Columns")
 _model, _solver, _output = _panel("Model"), _panel("Solver"), _panel("Output")
 _features, _kernel, _stopping = _panel("Features"), _panel("RBF kernel"), _panel("Early stopping")
+_search = _panel("Search")
 _LIST = "COL,..."
 
 
@@ -148,13 +150,70 @@ class InspectFlags(ColumnFlags):
 
 
 @dataclass(kw_only=True)
-class TrainFlags(EstimatorFlags, ColumnFlags):
-    model: Annotated[ModelName, typer.Option(help="The kind of model.")] = ModelName.logreg
-    test: Annotated[Path | None, _data("A file to measure the fitted model on.", "FILE")] = None
-    validation: Annotated[str, _data("The share of rows to hold out, or a file.", "SHARE|FILE")] = "0.2"
-    out: Annotated[Path | None, _output("Save a copy of the model here.", "FILE")] = None
-    log_dir: Annotated[Path, _output("Each run gets a folder in here.", "DIR")] = Path("lightning_logs")
+class ModelFlags(EstimatorFlags, ColumnFlags):
+    """Shared by the commands that fit."""
+
+    only: Annotated[list[str] | None, _features("Keep the features made of these alone.", _LIST)] = None
     verbose: Annotated[int, _output("0 turns the progress bar off.", "N", min=0)] = 1
+
+
+_Model = Annotated[ModelName, typer.Option(help="The kind of model.")]
+_Test = Annotated[Path | None, _data("A file to measure the fitted model on.", "FILE")]
+_ModelOut = Annotated[Path | None, _output("Save a copy of the model here.", "FILE")]
+_LogDir = Annotated[Path, _output("Each run gets a folder in here.", "DIR")]
+_Keep = Annotated[list[str] | None, _output("Copy these columns to the output.", _LIST)]
+
+
+@dataclass(kw_only=True)
+class TrainFlags(ModelFlags):
+    model: _Model = ModelName.logreg
+    test: _Test = None
+    validation: Annotated[str, _data("The share of rows to hold out, or a file.", "SHARE|FILE")] = "0.2"
+    out: _ModelOut = None
+    log_dir: _LogDir = Path("lightning_logs")
+
+
+@dataclass(kw_only=True)
+class FoldFlags(ModelFlags):
+    """Shared by the commands that cross-validate."""
+
+    folds: Annotated[int, _search("How many folds.", "N", "--folds", "--cv", min=2, max=10_000)] = 5
+    scoring: Annotated[
+        str | None, _search("A scikit-learn scorer. Default: roc_auc, or accuracy.", "NAME")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class CvFlags(FoldFlags):
+    model: _Model = ModelName.logreg
+    out: Annotated[Path | None, _output("Write out-of-fold predictions: .csv, .tsv or .parquet.", "FILE")] = (
+        None
+    )
+    keep: _Keep = None
+
+
+@dataclass(kw_only=True)
+class TuneFlags(FoldFlags):
+    model: _Model = ModelName.logreg
+    grid: Annotated[
+        list[str] | None, _search("A parameter's values: C=0.1,1 or C=0.01..100.", "NAME=...")
+    ] = None
+    subset: Annotated[list[str] | None, _search("Try these features alone too.", _LIST)] = None
+    strategy: Annotated[Strategy, _search("grid, random or halving.", "NAME")] = Strategy.grid
+    n_iter: Annotated[int, _search("How many candidates a random search tries.", "N", min=1)] = 10
+    nested: Annotated[bool, _search("Also score the whole search by folds around it.")] = False
+    test: _Test = None
+    out: _ModelOut = None
+    plot: Annotated[Path | None, _output("Save a copy of the plot: .png, .svg or .pdf.", "FILE")] = None
+    log_dir: _LogDir = Path("lightning_logs")
+
+
+@dataclass(kw_only=True)
+class CompareFlags(FoldFlags):
+    models: Annotated[
+        list[str] | None,
+        _search("Of logreg, logreg-bins, svm, rbf-svm, tree, forest and boosting.", "NAME,..."),
+    ] = None
 
 
 @dataclass(kw_only=True)
@@ -172,4 +231,4 @@ class EvaluateFlags(SavedModelFlags, LabelFlags):
 @dataclass(kw_only=True)
 class PredictFlags(SavedModelFlags):
     out: Annotated[Path, _output("Where to write: .csv, .tsv or .parquet.", "FILE")]
-    keep: Annotated[list[str] | None, _output("Copy these columns to the output.", _LIST)] = None
+    keep: _Keep = None

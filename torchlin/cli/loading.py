@@ -1,12 +1,13 @@
 """From the flags of a command that trains to its rows and columns."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torchlin.cli import terminal
-from torchlin.cli.flags import ColumnFlags
+from torchlin.cli.flags import ColumnFlags, ModelFlags
 from torchlin.cli.inputs import amended
 from torchlin.cli.lists import split_list
 from torchlin.data.builtin import Dataset, load_dataset
@@ -24,11 +25,13 @@ class Loaded:
 
     Attributes:
         splits: "train", and those of "validation" and "test" that there are.
+        kept: Columns of the training file, as they were read.
     """
 
     prepared: Prepared
     columns: "list[Column] | None"
     splits: dict[str, Examples]
+    kept: dict[str, Any]
 
 
 def open_dataset(flags: ColumnFlags) -> Dataset:
@@ -59,26 +62,35 @@ def choices_of(flags: ColumnFlags, dataset: Dataset) -> Choices:
 
 
 def load(
-    flags: ColumnFlags,
+    flags: ModelFlags,
     seed: int,
     fraction: float = 0,
     validation: Path | None = None,
     test: Path | None = None,
+    keep: Sequence[str] = (),
+    ordered: bool = False,
 ) -> Loaded:
     """Read every file before training, so that a fault in the last costs no time."""
     dataset = open_dataset(flags)
-    from torchlin.cli.columns import Declared  # This imports torch, which a bad file need not wait for.
+    from torchlin.cli.columns import (  # This imports torch, which a bad file need not wait for.
+        Declared,
+        subset,
+    )
 
     declared = Declared.of(flags, dataset.train)
     choices = replace(choices_of(flags, dataset), declared=declared.roles())
-    prepared = prepare(dataset.train, dataset.recipe, choices, fraction, seed, terminal.note)
+    prepared = prepare(dataset.train, dataset.recipe, choices, fraction, seed, terminal.note, ordered)
     splits = {"train": prepared.train}
     if prepared.validation is not None:
         splits["validation"] = prepared.validation
     for split, path, built_in in (("validation", validation, None), ("test", test, dataset.test)):
         if source := prepared.recipe.read(path, terminal.note, prepared.inputs) if path else built_in:
             splits[split] = prepared.recipe.examples(source, prepared.inputs, terminal.note)
-    return Loaded(prepared, declared.columns(prepared), splits)
+    columns = declared.columns(prepared)
+    if flags.only:
+        columns = subset(split_list(flags.only), columns or [], "--only")
+    dataset.train.require(keep, "--keep")
+    return Loaded(prepared, columns, splits, {name: dataset.train[name] for name in keep})
 
 
 def describe(loaded: Loaded) -> str:

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 import torchlin
-from torchlin.cli.flags import EstimatorFlags, TrainFlags
+from torchlin.cli.flags import EstimatorFlags, ModelFlags, TrainFlags
 from torchlin.cli.lists import split_list
 from torchlin.data.labels import ClassIndex, Label
 from torchlin.data.source import listed
@@ -15,16 +15,27 @@ _MODELS = {"logreg": "LogisticRegression", "svm": "LinearSVM", "rbf-svm": "RBFSV
 _FLAGS = [field.name for field in fields(EstimatorFlags)]
 
 
-def make_estimator(flags: TrainFlags, classes: Sequence[Label], columns: Sequence[Any] | None) -> Any:
-    """An estimator with the parameters that were given; the others keep its own defaults."""
+def make_estimator(
+    flags: ModelFlags,
+    model: str,
+    classes: Sequence[Label],
+    columns: Sequence[Any] | None,
+    strict: bool = True,
+) -> Any:
+    """An estimator with the parameters that were given; the others keep its own defaults.
+
+    Unless `strict`, a flag that applies only to other models is passed over.
+    """
     values = {name: getattr(flags, name) for name in _FLAGS}
     given = {name: getattr(value, "value", value) for name, value in values.items() if value is not None}
     given["random_state"] = given.pop("seed")
-    for name in given:
-        takers = [model for model, kind in _MODELS.items() if name in getattr(torchlin, kind)().get_params()]
-        if flags.model not in takers:
+    for name in list(given):
+        takers = [own for own, kind in _MODELS.items() if name in getattr(torchlin, kind)().get_params()]
+        if model not in takers and strict:
             raise InputError(f"--{name.replace('_', '-')} applies to --model {' and '.join(takers)} only.")
-    if flags.gamma not in (None, "scale", "auto"):
+        if model not in takers:
+            del given[name]
+    if given.get("gamma", "scale") not in ("scale", "auto"):
         given["gamma"] = _number(given["gamma"], "--gamma takes a number, scale or auto")
     for name in ("n_components", "bins"):
         if given.get(name, "").isdecimal():
@@ -38,8 +49,7 @@ def make_estimator(flags: TrainFlags, classes: Sequence[Label], columns: Sequenc
         given["clip_norm"] = None if off else _number(flags.clip_norm, "--clip-norm takes a number or none")
     if flags.class_weight is not None:
         given["class_weight"] = _class_weight(flags.class_weight, classes)
-    kind = getattr(torchlin, _MODELS[flags.model])
-    return kind(**given, columns=columns, log_dir=str(flags.log_dir), verbose=flags.verbose)
+    return getattr(torchlin, _MODELS[model])(**given, columns=columns)
 
 
 def defaults_used(flags: TrainFlags, estimator: Any) -> dict[str, Any]:

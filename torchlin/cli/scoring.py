@@ -12,11 +12,11 @@ from torchlin.cli.flags import EvaluateFlags, PredictFlags, SavedModelFlags
 from torchlin.cli.inputs import amended, check_input, naming_lines
 from torchlin.cli.lists import split_list
 from torchlin.cli.outputs import check_output
+from torchlin.cli.predictions import check_kept, prediction_columns
 from torchlin.data.builtin import dataset_files, load_test_set
 from torchlin.data.examples import Inputs, Recipe
-from torchlin.data.labels import Label
 from torchlin.data.preparation import choose_positive
-from torchlin.data.source import Source, listed
+from torchlin.data.source import Source
 from torchlin.data.writing import check_format, write_table
 from torchlin.errors import InputError
 
@@ -39,9 +39,11 @@ def run_predict(flags: PredictFlags) -> None:
     source.require(keep, "--keep")
     features = recipe.features(source, _inputs(estimator))
     with naming_lines(source.place_of):
-        predicted = _predictions(estimator, features, recipe.positive)
-    if clashes := [name for name in keep if name in predicted]:
-        raise InputError(f"Cannot keep {listed(clashes)}: the output has its own column of that name.")
+        # An estimator refuses an empty table, but a day with no rows to score is no error.
+        outputs = () if len(estimator.classes_) == 2 else (len(estimator.classes_),)
+        scores = estimator.decision_function(features) if source.rows else np.empty((0, *outputs))
+    predicted = prediction_columns(estimator, scores, recipe.positive)
+    check_kept(keep, predicted)
     unseen = report.note_unseen(estimator, features, "the") if source.rows else {}
     write_table(pa.table({name: source[name] for name in keep} | predicted), flags.out)
     report.show(
@@ -80,19 +82,3 @@ def _inputs(estimator: Any) -> Inputs:
 def _about(flags: SavedModelFlags, estimator: Any, recipe: Recipe, rows: int) -> dict[str, Any]:
     classes = estimator.classes_.tolist()
     return {"model": str(flags.model), "rows": rows, "classes": classes, "positive": recipe.positive}
-
-
-def _predictions(estimator: Any, features: Any, positive: Label | None) -> dict[str, Any]:
-    classes = estimator.classes_.tolist()
-    if features.shape[0]:
-        scores = estimator.decision_function(features)
-    else:  # an estimator refuses an empty table, but a day with no rows to score is no error
-        scores = np.empty((0,) if len(classes) == 2 else (0, len(classes)), np.float32)
-    columns = {"prediction": pa.array(estimator.labels_from_scores(scores), pa.array(classes).type)}
-    if report.is_probabilistic(estimator):
-        prefix, values = "p", estimator.probabilities_from_scores(scores)
-    elif len(classes) > 2:
-        prefix, values = "score", scores
-    else:
-        return columns | {"score": scores if positive == classes[1] else -scores}
-    return columns | {f"{prefix}_{label}": column for label, column in zip(classes, values.T, strict=True)}

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_TITLES = {"accuracy": "Accuracy", "roc_auc": "ROC AUC", "log_loss": "Log loss"}
+TITLES = {"accuracy": "Accuracy", "roc_auc": "ROC AUC", "log_loss": "Log loss"}
 
 
 def result(message: str) -> None:
@@ -33,6 +33,10 @@ def as_json(report: Mapping[str, Any]) -> None:
     print(json.dumps(report, allow_nan=False))
 
 
+def number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.4f}"
+
+
 def metrics_table(metrics: Mapping[str, Mapping[str, float | None]], rows: Mapping[str, int]) -> None:
     """One line for each set of rows."""
     keys = next(iter(metrics.values()))
@@ -40,11 +44,11 @@ def metrics_table(metrics: Mapping[str, Mapping[str, float | None]], rows: Mappi
         [
             split,
             f"{rows[split]:,}",
-            *("undefined" if value is None else f"{value:.4f}" for value in own.values()),
+            *map(number, own.values()),
         ]
         for split, own in metrics.items()
     ]
-    table(["", "Rows", *(_TITLES[key] for key in keys)], lines)
+    table(["", "Rows", *(TITLES[key] for key in keys)], lines)
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:

@@ -21,7 +21,7 @@ from torchlin.data.labels import Label
 from torchlin.errors import InputError
 
 # Repeating a run should neither replace its model nor change how results are printed.
-_NOT_RECORDED = ("config", "out", "json", "verbose")
+NOT_RECORDED = ("config", "out", "json", "verbose")
 
 
 def run_train(flags: TrainFlags) -> None:
@@ -41,7 +41,8 @@ def run_train(flags: TrainFlags) -> None:
         if given and "validation" not in splits and (flags.group or flags.time):
             raise InputError(f"With --group or --time, {flag} needs validation rows. See --validation.")
     terminal.note(f"Training on {describe(loaded)}.")
-    estimator = make_estimator(flags, prepared.classes, loaded.columns)
+    estimator = make_estimator(flags, flags.model, prepared.classes, loaded.columns)
+    estimator.set_params(log_dir=str(flags.log_dir), verbose=flags.verbose)
     seconds = _fit(estimator, splits, prepared.classes)
     estimator.metadata_.update(prepared.recipe.to_metadata())
     measured = report.measure(estimator, splits)
@@ -105,7 +106,7 @@ def _save(estimator: Any, flags: TrainFlags, validation: Path | float) -> Path:
     """Write the config and the model, and return the path to give the user."""
     settings = asdict(flags) | defaults_used(flags, estimator) | {"validation": validation}
     save_config(
-        {name: value for name, value in settings.items() if name not in _NOT_RECORDED},
+        {name: value for name, value in settings.items() if name not in NOT_RECORDED},
         estimator.run_dir_ / "config.yaml",
     )
     path = estimator.run_dir_ / "model.safetensors"

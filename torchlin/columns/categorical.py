@@ -118,7 +118,8 @@ class Categorical(SingleLevel):
         fitted._known = Vocabulary(levels.texts.take(order))
         positions = np.full(len(levels.texts), -1, np.int32)
         positions[order] = np.arange(len(order), dtype=np.int32)
-        levels.learned = (fitted._known, positions)
+        levels.learned.clear()
+        levels.learned[fitted._known] = positions  # This saves hashing the texts again.
         return fitted
 
     def _chosen(self, levels: Levels, totals: np.ndarray) -> np.ndarray:
@@ -129,8 +130,7 @@ class Categorical(SingleLevel):
 
     def lane(self, table: Table) -> CodeLane:
         levels, known = table.levels(self.name), self._known
-        learned = levels.learned
-        positions = learned[1] if learned and learned[0] is known else known.find(levels.texts)
+        positions = known.find(levels.texts, levels.learned.get(known))
         if self._buckets and len(unseen := np.flatnonzero(positions < 0)):
             positions = positions.copy()
             buckets = _buckets(levels.texts.take(unseen), self._buckets, self.fold_case)

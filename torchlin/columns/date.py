@@ -88,8 +88,8 @@ class Date(Column):
         if isinstance(column, pa.Array | pa.ChunkedArray) and role_of_type(column.type) == Role.DATE:
             return column.to_numpy(zero_copy_only=False).astype(INSTANT, copy=False), day_first
         levels = table.levels(self.name)
-        if levels.learned and levels.learned[0] is self:
-            return levels.learned[1], day_first
+        if levels.dates and levels.dates[0] is self:
+            return levels.dates[1], day_first
         texts = pc.utf8_trim_whitespace(levels.texts)
         used = (levels.counts()[1:] > 0) & pc.not_equal(texts, "").to_numpy(zero_copy_only=False)
         dates = parse_dates(pc.if_else(used, texts, None), day_first, self.format)
@@ -104,7 +104,7 @@ class Date(Column):
                     self.name, table.row_number(row), f"{texts[levels.indices[row]].as_py()!r} {problem}"
                 )
         instants = np.append(dates.instants, np.array("NaT", INSTANT))[levels.indices]
-        levels.learned = (self, instants)
+        levels.dates = (self, instants)
         return instants, dates.day_first
 
     def _days(self, instants: np.ndarray) -> Table:

@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -27,13 +27,21 @@ class Levels:
     indices: Values
     #: Distinct, and never null or empty.
     texts: pa.Array
-    # A vocabulary learned from these very levels leaves its answer here, to save hashing them again.
-    learned: tuple[object, np.ndarray] | None = None
+    #: The latest vocabulary to be learned from `texts`, with their positions in it.
+    learned: dict[object, Any] = field(default_factory=dict)
     counted: np.ndarray | None = None
+    #: Whether `texts` are in the order in which rows first have them, and not in one that the input gave.
+    by_appearance: bool = False
+    #: The latest column to read the rows as dates, with its result.
+    dates: tuple[object, np.ndarray] | None = None
 
     def take(self, rows: Values) -> "Levels":
-        """Of these rows, or with None of all. Texts that they lack stay, with a count of zero."""
-        return Levels(self.indices if rows is None else self.indices.take(rows), self.texts)
+        """Of these rows, or with None of all; in the order that reading them afresh would give."""
+        indices = self.indices if rows is None else self.indices.take(rows)
+        if rows is None or not self.by_appearance:  # Texts that the rows lack stay, with a count of zero.
+            return Levels(indices, self.texts, self.learned)
+        encoded = pa.array(indices, mask=indices < 0 if indices.min() < 0 else None).dictionary_encode()
+        return Levels(_indices(encoded), self.texts.take(encoded.dictionary))
 
     def counts(self) -> np.ndarray:
         """How many rows are missing, and then how many have each text."""
@@ -116,6 +124,7 @@ def levels_of(column: np.ndarray | Tensor | pd.Categorical | pa.Array | pa.Chunk
         places, found, counts = distinct_on_card(column)
         counted = np.concatenate([[len(column) - counts.sum()], counts])
         return Levels(places, as_text(pa.array(found))[0], counted=counted)
+    plain = False
     if isinstance(column, pd.Categorical):
         indices, values, distinct = (
             column.codes,
@@ -126,7 +135,7 @@ def levels_of(column: np.ndarray | Tensor | pd.Categorical | pa.Array | pa.Chunk
         arrow = to_arrow(column) if isinstance(column, np.ndarray) else column
         if pa.types.is_null(arrow.type):
             arrow = arrow.cast(TEXT)
-        distinct = not pa.types.is_dictionary(arrow.type)
+        distinct = plain = not pa.types.is_dictionary(arrow.type)
         encoded = single(arrow.dictionary_encode() if distinct else arrow)
         indices, values = _indices(encoded), encoded.dictionary
     texts, still_distinct = as_text(values)
@@ -134,7 +143,7 @@ def levels_of(column: np.ndarray | Tensor | pd.Categorical | pa.Array | pa.Chunk
         merged = texts.dictionary_encode()
         if len(merged.dictionary) < len(texts):
             indices, texts = np.append(_indices(merged), np.int32(-1))[indices], merged.dictionary
-    return Levels(indices, texts)
+    return Levels(indices, texts, by_appearance=plain)
 
 
 def buffers_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:

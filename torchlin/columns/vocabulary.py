@@ -54,12 +54,17 @@ class Vocabulary:
     def __reduce__(self) -> tuple[type, tuple[pa.Array]]:
         return type(self), (self.texts,)
 
-    def find(self, texts: pa.Array) -> np.ndarray:
-        """Each text's position, or that of the only level with its meaning, or -1."""
-        positions = self._exact(texts)
+    def find(self, texts: pa.Array, exact: np.ndarray | None = None) -> np.ndarray:
+        """Each text's position, or that of the only level with its meaning, or -1.
+
+        `exact` has the positions of the texts as they are written, if those are known.
+        """
+        positions = self._exact(texts) if exact is None else exact
         if len(unseen := np.flatnonzero(positions < 0)) and len(self):
-            keys, places = self._meant
-            positions[unseen] = places[keys._exact(meanings(texts.take(unseen)))]
+            (keys, places), meant = self._meant, meanings(strange := texts.take(unseen))
+            if keys is not self or not meant.equals(strange):
+                positions = positions.copy()
+                positions[unseen] = places[keys._exact(meant)]
         return positions
 
     def _exact(self, texts: pa.Array) -> np.ndarray:

@@ -24,24 +24,31 @@ class Examples:
 
     Attributes:
         features: An Arrow table or a sparse matrix.
-        place_of: From a row to its file and line.
+        rows: Each one's row in its source.
+        locate: From such a row to its file and line.
+        groups, times: What folds must respect, if anything.
     """
 
     features: Any
     targets: np.ndarray
     weights: np.ndarray | None
-    place_of: Callable[[int], str]
+    rows: np.ndarray
+    locate: Callable[[int], str]
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
 
+    def place_of(self, row: int) -> str:
+        return self.locate(int(self.rows[row]))
+
     def where(self, mask: np.ndarray) -> Self:
         if mask.all():
             return self
-        rows, place_of = np.flatnonzero(mask), self.place_of
-        features = self.features.filter(mask) if isinstance(self.features, pa.Table) else self.features[rows]
-        weights = None if self.weights is None else self.weights[rows]
-        return type(self)(features, self.targets[rows], weights, lambda row: place_of(int(rows[row])))
+        features = self.features.filter(mask) if isinstance(self.features, pa.Table) else self.features[mask]
+        by_row = {name: own[mask] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        return replace(self, features=features, **by_row)
 
 
 @dataclass(frozen=True)
@@ -135,7 +142,8 @@ class Recipe(Habits):
             notify(
                 f"{source.name}: left out {(~labelled).sum():,} of {len(targets):,} rows for having no label."
             )
-        return Examples(features, targets, self._weights(source, labelled, notify), source.place_of)
+        weights = self._weights(source, labelled, notify)
+        return Examples(features, targets, weights, np.arange(len(targets)), source.place_of)
 
     def _weights(self, source: Source, labelled: np.ndarray, notify: Notify) -> np.ndarray | None:
         if self.weight is None:

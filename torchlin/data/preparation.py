@@ -93,6 +93,7 @@ class Prepared:
     recipe: Recipe
     inputs: Inputs
     plain: list[str]
+    source_rows: int
     train: Examples
     validation: Examples | None
 
@@ -123,9 +124,18 @@ def _remembered(source: Source, recipe: Recipe) -> Recipe:
 
 
 def prepare(
-    source: Source, recipe: Recipe, choices: Choices, fraction: float, seed: int, notify: Notify
+    source: Source,
+    recipe: Recipe,
+    choices: Choices,
+    fraction: float,
+    seed: int,
+    notify: Notify,
+    ordered: bool = False,
 ) -> Prepared:
-    """Settle roles and classes, and hold out `fraction` of the labelled rows. `recipe` is completed."""
+    """Settle roles and classes, and hold out `fraction` of the labelled rows. `recipe` is completed.
+
+    If `ordered`, the rows get their groups and times even where none are held out.
+    """
     choices = choices.checked(source)
     if choices.target is None:
         raise InputError(f"Name the column of labels with --target. {source.describe_columns()}")
@@ -146,10 +156,14 @@ def prepare(
     examples = recipe.label(source, features.table, classes, notify)
     labelled = examples.targets >= 0
     held = np.zeros_like(labelled)
+    if fraction or ordered:
+        groups = _groups(source, choices.group) if choices.group else None
+        examples = replace(
+            examples, groups=groups, times=_times(source, choices.time, labelled) if choices.time else None
+        )
     if fraction:
-        groups = _groups(source, choices.group)[labelled] if choices.group else None
-        times = _times(source, choices.time, labelled) if choices.time else None
-        held[labelled] = hold_out(examples.targets[labelled], fraction, seed, groups, times)
+        order = (None if own is None else own[labelled] for own in (examples.groups, examples.times))
+        held[labelled] = hold_out(examples.targets[labelled], fraction, seed, *order)
         if not held.any():
             notify("There are too few rows, groups or times to hold any out, so there is no validation.")
     train = examples.where(labelled & ~held)
@@ -160,7 +174,7 @@ def prepare(
         )
     inputs = Inputs(features.roles, classes, None if source.matrix is None else source.width)
     plain = [name for name in choices.plain_names(source) if name in features.roles]
-    return Prepared(recipe, inputs, plain, train, examples.where(held) if held.any() else None)
+    return Prepared(recipe, inputs, plain, source.rows, train, examples.where(held) if held.any() else None)
 
 
 def choose_positive(classes: Sequence[Label], wanted: str | None) -> Label | None:
@@ -184,4 +198,4 @@ def _times(source: Source, name: str, labelled: np.ndarray) -> np.ndarray:
     times = read_order(source, name)
     if (blank := labelled & np.isnan(times)).any():
         raise source.fault(name, int(blank.argmax()), "--time needs a value in every labelled row.")
-    return times[labelled]
+    return times

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -131,6 +132,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         verbose: int = 0,
     ) -> None:
         self._keep(locals())
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn would read the signature at every `get_params`, which is a tenth of a small fit."""
+        return list(super()._get_param_names())
 
     def _keep(self, arguments: Mapping[str, Any]) -> None:
         self.__dict__.update({name: arguments[name] for name in self._get_param_names()})

@@ -4,27 +4,24 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from matplotlib import font_manager
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
+from torchlin.metrics.drawing import canvas, drawable, legend
 from torchlin.metrics.scored import RocCurve, ScoredRows, Values
 
 _COLOURS = 10  # in matplotlib's default cycle; more curves than this cannot be told apart
 _MOST_TICKS = 25
 _MOST_ANNOTATED_CLASSES = 12
-_LONGEST_NAME = 24
 _CURVE_POINTS = 1000
 
 
 def learning_curve(steps: Sequence[float], curves: Mapping[str, Sequence[float]]) -> Figure:
     """Loss against passes over the data. Each curve has one value per step; NaN leaves a gap."""
-    figure, axes = _canvas("Learning curve", "Passes over the data", "Loss", (6.4, 4.2))
+    figure, axes = canvas("Learning curve", "Passes over the data", "Loss", (6.4, 4.2))
     marker = "." if len(steps) <= 50 else ""
     lines = [axes.plot(steps, values, marker=marker)[0] for values in curves.values()]
     axes.grid(alpha=0.3)
-    _legend(axes, lines, [_drawable(name) for name in curves], "upper right")
+    legend(axes, lines, [drawable(name) for name in curves], "upper right")
     return figure
 
 
@@ -35,7 +32,7 @@ def roc_curve(
 
     Shapes are as for `summarise`. Of more than ten classes, only the worst are coloured and named.
     """
-    figure, axes = _canvas("ROC curve", "False positive rate", "True positive rate", (5.6, 5.6))
+    figure, axes = canvas("ROC curve", "False positive rate", "True positive rate", (5.6, 5.6))
     axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
     rows = ScoredRows(targets, scores, weights)
     curves = [(curve.area, _thinned(curve)) for curve in rows.roc_curves(rows.scores)]
@@ -51,7 +48,7 @@ def roc_curve(
     lines, labels = [], []
     for area, curve in curves[:named]:
         lines += axes.plot(curve.false_positive_rate.numpy(), curve.true_positive_rate.numpy(), zorder=3)
-        labels.append(f"{_drawable(class_names[curve.positive])} (AUC {area:.3f})")
+        labels.append(f"{drawable(class_names[curve.positive])} (AUC {area:.3f})")
     if crowded:
         for _, curve in curves[named:]:
             (grey,) = axes.plot(
@@ -59,7 +56,7 @@ def roc_curve(
             )
         lines.append(grey)
         labels.append(f"{len(curves) - named} better classes")
-    _legend(axes, lines, labels, "lower right")
+    legend(axes, lines, labels, "lower right")
     return figure
 
 
@@ -72,12 +69,12 @@ def confusion_matrix(
     shares = counts / np.where(totals > 0, totals, 1)
     n_classes = len(counts)
     side = 4.6 if n_classes <= 4 else 7.0
-    figure, axes = _canvas("Confusion matrix", "Predicted class", "True class", (side + 1.2, side))
+    figure, axes = canvas("Confusion matrix", "Predicted class", "True class", (side + 1.2, side))
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     figure.colorbar(image, ax=axes, label="Share of the true class", shrink=0.8)
 
     ticks = range(0, n_classes, -(-n_classes // _MOST_TICKS))
-    names = [_drawable(class_names[tick]) for tick in ticks]
+    names = [drawable(class_names[tick]) for tick in ticks]
     axes.set_yticks(ticks, names, parse_math=False)
     if max(map(len, names)) * len(names) > 40:
         axes.set_xticks(ticks, names, parse_math=False, rotation=60, ha="right", rotation_mode="anchor")
@@ -95,29 +92,6 @@ def confusion_matrix(
                 fontsize=10 if n_classes <= 4 else 7,
             )
     return figure
-
-
-def _canvas(title: str, x_label: str, y_label: str, inches: tuple[float, float]) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=inches, layout="constrained")
-    return figure, figure.add_subplot(title=title, xlabel=x_label, ylabel=y_label)
-
-
-def _legend(axes: Axes, lines: list[Line2D], labels: list[str], corner: str) -> None:
-    # Texts are set afterwards, because matplotlib hides a label that starts with an underscore.
-    legend = axes.legend(lines, ["-"] * len(lines), loc=corner, fontsize="small")  # type: ignore[call-overload]
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False)
-
-
-def _drawable(name: object) -> str:
-    """A short form of `name`, with an escape for each character that the font would warn about."""
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    text = "".join(
-        letter if letter.isprintable() and font.get_char_index(ord(letter)) else ascii(letter)[1:-1]
-        for letter in str(name)
-    )
-    half = _LONGEST_NAME // 2
-    return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
 
 
 def _thinned(curve: RocCurve) -> RocCurve:

@@ -1,6 +1,7 @@
 """From trials to scikit-learn's `cv_results_`."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,3 +81,31 @@ def results_of(
     if rounds.any():
         results |= {"iter": rounds, "n_resources": np.array([entry.rows for entry in entries])}
     return results
+
+
+def shown(value: Any) -> str:
+    """A parameter's value in a few letters."""
+    if isinstance(value, list | tuple):
+        names = list(dict.fromkeys(shown(getattr(item, "name", item)) for item in value))
+        return "+".join(names) if len(names) <= 6 else f"{'+'.join(names[:4])} and {len(names) - 4} more"
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def varied(candidates: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """The distinct values of each parameter that has several."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, value in (pair for candidate in candidates for pair in candidate.items()):
+        found.setdefault(name, {})[repr(value)] = value
+    return {name: list(values.values()) for name, values in found.items() if len(values) > 1}
+
+
+def on_the_edge(candidates: Sequence[Mapping[str, Any]], best: Mapping[str, Any]) -> dict[str, str]:
+    """The parameters whose best value is the "lowest" or "highest" tried, and could be beyond that."""
+    edges = {}
+    for name, values in varied(candidates).items():
+        numbers = [value for value in values if isinstance(value, Real) and not isinstance(value, bool)]
+        value = best.get(name)
+        bounded = value in (0, np.inf) or (name, value) == ("l1_ratio", 1) or name == "random_state"
+        if len(numbers) > 1 and value in numbers and not bounded and value in (min(numbers), max(numbers)):
+            edges[name] = "lowest" if value == min(numbers) else "highest"
+    return edges

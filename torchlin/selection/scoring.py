@@ -80,6 +80,10 @@ class Scorers:
         found = {}
         for name, own in self.given.items():
             own = "accuracy" if own is None else own
+            if isinstance(own, str) and needs_probabilities(own) and not log_odds:
+                raise InputError(
+                    f"Scoring by {own} needs probabilities, which an SVM has only with probability=True."
+                )
             if not isinstance(own, str):
                 found[name] = _call(self.scorers[name], fitted(), *given())
             elif own in _QUICK and (
@@ -108,7 +112,18 @@ class Scorers:
         }
 
 
-def _aligned(name: str, classes: np.ndarray) -> Any:
+def needs_probabilities(name: str) -> bool:
+    return "log_loss" in name or "brier" in name or name.startswith("roc_auc_ov")
+
+
+def named_scorer(name: str, classes: np.ndarray, positive: Any = None) -> Any:
+    """`name` itself, unless that would not take `positive` for the positive class."""
+    if name in _WITH_A_POSITIVE and len(classes) == 2 and positive != classes.tolist()[1]:
+        return _aligned(name, classes, positive)
+    return name
+
+
+def _aligned(name: str, classes: np.ndarray, positive: Any = None) -> Any:
     """The named scorer, told of all classes, as a fold may lack one. Of two, the second is positive."""
     if name == "neg_log_loss":
         return make_scorer(
@@ -116,9 +131,8 @@ def _aligned(name: str, classes: np.ndarray) -> Any:
         )
     if len(classes) == 2 and name in _WITH_A_POSITIVE:
         metric, response, greater = _WITH_A_POSITIVE[name]
-        return make_scorer(
-            metric, greater_is_better=greater, response_method=response, pos_label=classes.tolist()[1]
-        )
+        positive = classes.tolist()[1] if positive is None else positive
+        return make_scorer(metric, greater_is_better=greater, response_method=response, pos_label=positive)
     return get_scorer(name)
 
 

@@ -1,6 +1,7 @@
 """The default solver: mini-batch passes while they pay, then full-batch steps, until the gap is small."""
 
 import math
+from copy import copy
 from dataclasses import replace
 
 import torch
@@ -13,6 +14,7 @@ from torchlin.solvers.curvature import Hessian, Sketch
 from torchlin.solvers.line_search import line_search
 from torchlin.solvers.minibatch import MiniBatchSteps
 from torchlin.solvers.newton import newton_direction
+from torchlin.solvers.optima import Optima, Optimum
 from torchlin.solvers.outliers import OutlierGuard
 from torchlin.solvers.preconditioner import Preconditioner
 from torchlin.solvers.sizes import Sizes
@@ -34,6 +36,8 @@ _CONFIRMATIONS = 3
 # A landmark that the sample leaves bare would promise far too much, so each is credited with this share
 # of a sampled row. On covertype the estimate then matches the true gap.
 _UNSAMPLED = 0.1
+# One Newton solve vouches for its own penalty and those that follow, this many in all.
+_TRUSTED = 3
 # With no penalty, separable rows have no optimum to measure a gap from. This mean loss counts as none.
 _ZERO = 1e-12
 
@@ -83,6 +87,9 @@ class AutoSolver(Solver):
         self._point: Point | None = None
         # How many times more a Newton solve promises than the passes' preconditioner alone.
         self._understatement = 1.0 if smoothed.kinked else 2.0
+        # For how many more penalties that figure may stand in for a solve.
+        self._trusted = 0
+        self._optima = Optima()
         self._start(self._batches)
 
     def _start(self, passes: MiniBatchSteps | None) -> None:
@@ -99,33 +106,32 @@ class AutoSolver(Solver):
         self._sketched_pulling: int | None = None
         self._credit = self._sketched_at = self._curvature = 0.0
 
-    def resume(self, l2: float, l1: float, guess: Tensor) -> None:
-        """Go on to the same rows under a penalty of another strength, from a guess at its optimum."""
+    def resume(self, l2: float, l1: float) -> None:
+        """Go on to the same rows under a penalty of another strength."""
         assert self._point is not None
         self.problem, smoothed, last = replace(self.problem, l2=l2, l1=l1), self._smoothed, self._point
         smoothed.recenter(last.w, 1.0)
         smoothed.penalise(self.problem)
-        self._understatement = min(self._understatement, 4.0)
+        self._understatement, self._trusted = min(self._understatement, 8.0), self._trusted - 1
         large = self._sample.stop < len(self.problem.data) or self._heavy
         self._start(self._batches if large else None)
-        if self._passes and not smoothed.kinked:
-            # The loss's gradient at the last optimum is still exact, so it serves as the anchor.
-            self._point = smoothed.repriced(last.w, last.loss_gradient, last.sums)
-        else:
-            self._point = smoothed.evaluate(guess)
+        self._point = last = smoothed.repriced(last.w, last.loss_gradient, last.sums)
+        self.w, self.objective = last.w, last.objective
+        if smoothed.kinked:
+            self._point = smoothed.evaluate(last.w)
+            return
+        self._optima.add(
+            Optimum(last.w, last.loss_gradient, smoothed.slopes[: None if self._passes else 0].clone())
+        )
+        guess = self._optima.mixed(self.problem)
         if self._passes:
-            self._passes.outdate()
-        self.w, self.objective = guess, self._point.objective
-
-    @property
-    def kinked(self) -> bool:
-        return self._smoothed.kinked
-
-    def curvatures(self) -> Tensor:
-        """The diagonal of the loss's Hessian at the last point."""
-        problem, smoothed = self.problem, self._smoothed
-        at = (problem.loss, smoothed.sharpness, smoothed.slopes)
-        return problem.backend.hessian_diagonal(problem.data, problem.features, *at)
+            self._passes.carry_over(last.objective)
+            smoothed.slopes.copy_(guess.slopes)
+            self.w, self._point = guess.w, last._replace(loss_gradient=guess.loss_gradient)
+            return
+        point = smoothed.evaluate(guess.w)
+        self._point = point if point.objective <= last.objective else smoothed.evaluate(last.w)
+        self.w, self.objective = self._point.w, self._point.objective
 
     def begin_epoch(self) -> int:
         smoothed, point = self._smoothed, self._point
@@ -256,7 +262,9 @@ class AutoSolver(Solver):
         point = smoothed.evaluate(passes.preconditioner.level(self.w))
         # Centres start at zero, so with kinks a good first pass may well end above where it began.
         if not point.objective < self.objective * (1.5 if smoothed.kinked and self._point is None else 1):
-            self._passes, self.w = None, self._pass_start
+            # Under a new penalty the pass began at a guess, and the anchor has the weights that are known to
+            # do.
+            self._passes, self.w = None, self._pass_start if self._point is None else self._point.w
             self._point = smoothed.evaluate(self.w)
             return
         self._point = point
@@ -266,7 +274,11 @@ class AutoSolver(Solver):
         close = self._within_tol(point.objective, point, seen * self._understatement)
         small = self._sample.stop == len(problem.data)
         # Few rows are on a kink at once, so a sample would tell too little; a full-batch step must check.
-        if close and not (small or smoothed.kinked):
+        if 0 < self._trusted < _TRUSTED and self._within_tol(
+            point.objective, point, 1.5 * seen * self._understatement
+        ):
+            self._sure = True
+        elif close and not (small or smoothed.kinked):
             self._check_on_sample(point, passes.sketch, seen)
         elif close or (small and not self._heavy and self.settings.batch_size is None):
             self._passes = None
@@ -288,6 +300,10 @@ class AutoSolver(Solver):
             mean = sketch.diagonal[self.problem.intercept] / len(self.problem.data)
             unseen = self._smoothed.sizes.peak_squares * mean * (_UNSAMPLED * (hessian.scale - 1))
             hessian = replace(hessian, ridge=hessian.ridge + unseen)
+        elif self._optima:  # The sketch has the diagonal of all rows, which would suit the sample badly.
+            sketch = copy(sketch)
+            sketch.diagonal = hessian.diagonal()
         newton = newton_direction(hessian, Preconditioner(sketch), point.gradient, would_stop)
         self._understatement = max(1.0, newton.promised / max(seen, 1e-300))
         self._sure = would_stop(newton.promised, newton.hidden)
+        self._trusted = _TRUSTED

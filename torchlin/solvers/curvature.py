@@ -45,6 +45,13 @@ class Hessian:
         product = problem.backend.hessian_product(self.rows, v, problem.loss, self.sharpness, self.slopes)
         return (product if self.scale == 1 else product.mul_(self.scale)).addcmul_(v, self.ridge)
 
+    def diagonal(self) -> Tensor:
+        """Of the loss alone."""
+        problem, at = self.problem, (self.sharpness, self.slopes)
+        return problem.backend.hessian_diagonal(self.rows, problem.features, problem.loss, *at).mul_(
+            self.scale
+        )
+
     def row_curvatures(self, output: int) -> Tensor:
         curvatures = self.problem.loss.curvature(self.slopes[:, output].abs(), self.sharpness)
         return curvatures if self.rows.weights is None else curvatures.mul_(self.rows.weights)
@@ -73,6 +80,7 @@ class Sketch:
     Args:
         peak_squares: (features, 1), each feature's largest square.
         rough: whether the sketch is soon to be replaced.
+        whole: the Hessian of all rows, to take the diagonal from.
 
     Attributes:
         diagonal: (features, outputs), of the loss alone.
@@ -84,13 +92,17 @@ class Sketch:
     """
 
     def __init__(
-        self, hessian: Hessian, peak_squares: Tensor, generator: np.random.Generator, rough: bool = False
+        self,
+        hessian: Hessian,
+        peak_squares: Tensor,
+        generator: np.random.Generator,
+        rough: bool = False,
+        whole: Hessian | None = None,
     ) -> None:
         problem, rows = hessian.problem, hessian.rows
         self.problem, self.ridge = problem, hessian.ridge.expand(-1, problem.outputs)
         at = (hessian.sharpness, hessian.slopes)
-        self.diagonal = problem.backend.hessian_diagonal(rows, problem.features, problem.loss, *at)
-        self.diagonal *= hessian.scale
+        self.diagonal = (whole or hessian).diagonal()
         self.head = _choose_head(problem, self.diagonal, self.ridge)
         self.blocks, self.row_curvature = self._measure_head(hessian, peak_squares, generator, rough)
         self.means: Tensor | None = None

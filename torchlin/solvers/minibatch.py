@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchlin.solvers.base import Problem
-from torchlin.solvers.curvature import Sketch
+from torchlin.solvers.curvature import Hessian, Sketch
 from torchlin.solvers.preconditioner import Preconditioner
 from torchlin.solvers.smoothed import Point, Smoothed
 
@@ -16,6 +16,8 @@ from torchlin.solvers.smoothed import Point, Smoothed
 _WARM_UP, _NEARLY_EXACT = 0.25, 2.5
 # Later it is measured again if the objective has fallen by this factor. Mapped features make it dear.
 _MOVED, _MAPPED_MOVED = 1.05, 1.5
+# For how many further penalties a sketch and its rates serve.
+_REUSES = 2
 
 
 class MiniBatchSteps:
@@ -36,6 +38,7 @@ class MiniBatchSteps:
         self._smoothed, self._generator = smoothed, generator
         self.count, self._sample = count, sample
         self._velocity = self._problem.zeros()
+        self._reuses = 0
         self._probe: Tensor | None = None
         self._objective, self._moved = np.inf, _MAPPED_MOVED if self._problem.components else _MOVED
 
@@ -43,9 +46,18 @@ class MiniBatchSteps:
     def _problem(self) -> Problem:
         return self._smoothed.problem
 
-    def outdate(self) -> None:
-        """Have the next pass measure curvature again."""
-        self._objective = np.inf
+    def carry_over(self, objective: float) -> None:
+        """Take up a new penalty. The stored slopes must still be those of the last optimum."""
+        self._objective = objective
+        if self._reuses >= _REUSES:
+            # A sample misjudges rare levels, which a weak penalty lets show: 2 passes against 5 on clicks.
+            self._measure(
+                False, None if self._problem.components else self._smoothed.hessian(slice(None), objective)
+            )
+            return
+        self._reuses += 1
+        self.sketch.ridge = self._smoothed.hessian(self._sample, objective).ridge.expand_as(self._velocity)
+        self.preconditioner = Preconditioner(self.sketch, self._floor)
 
     def begin(self, w: Tensor, objective: float, anchor: Point | None) -> None:
         """Start a pass. The first has no anchor, which would cost a pass itself, and is plain SGD."""
@@ -105,7 +117,7 @@ class MiniBatchSteps:
         )
         self._measure(cautious=True)
 
-    def _measure(self, cautious: bool) -> None:
+    def _measure(self, cautious: bool, whole: Hessian | None = None) -> None:
         """Take the preconditioner and the rate from the slopes stored for the sample."""
         smoothed = self._smoothed
         hessian = smoothed.hessian(self._sample, self._objective)
@@ -115,11 +127,12 @@ class MiniBatchSteps:
             hessian = replace(hessian, slopes=hessian.slopes.clamp(-0.5, 0.5))
         for name in ("sketch", "preconditioner"):  # With mapped features they are the largest things held.
             vars(self).pop(name, None)
-        self.sketch = Sketch(hessian, smoothed.sizes.peak_squares, self._generator, rough=cautious)
+        self.sketch = Sketch(hessian, smoothed.sizes.peak_squares, self._generator, cautious, whole)
         # A row counts many times over in a batch or a sample. Each feature gets at least the
         # curvature that its largest row would then give it, so that rare ones take safe steps.
         lump = self.sketch.row_curvature * max(self.count, hessian.scale)
-        self.preconditioner = Preconditioner(self.sketch, smoothed.sizes.peak_squares * lump)
+        self._floor, self._reuses = smoothed.sizes.peak_squares * lump, 0
+        self.preconditioner = Preconditioner(self.sketch, self._floor)
         self._steepest = np.maximum(self._largest_eigenvalues(), 1)
         self._rates = self._velocity.new_tensor(1 / self._steepest)
 

@@ -45,12 +45,16 @@ class OutlierGuard:
         self._suspects = (inflated - medians.square() > _INFLATED * usual).nonzero()[:, 0]
         self._medians, self._usual = medians[self._suspects, None], usual[self._suspects, None]
 
+    def __len__(self) -> int:
+        """How many features are suspect."""
+        return len(self._suspects)
+
     def hidden(self, gradient: Tensor, curvature: float) -> float:
         """Roughly the most that one suspect feature would gain without its outliers.
 
         `curvature` is the sum of the rows' curvatures.
         """
-        if not len(self._suspects):
+        if not self:
             return 0.0
         slopes = gradient[self._suspects] - self._medians * gradient[self._problem.intercept]
         return float((slopes.double().square() / (2 * (curvature * self._usual + self._problem.l2))).max())

@@ -9,9 +9,6 @@ from torchlin.solvers.auto import AutoSolver, default_tol
 from torchlin.solvers.base import Problem, Settings
 from torchlin.solvers.narrow import NarrowPath
 
-# The curvatures that shape a guess are measured again after this many strengths.
-_GUESSES = 3
-
 
 class Solution(NamedTuple):
     w: Tensor
@@ -29,9 +26,6 @@ class Path:
         self._tol = default_tol(problem, settings)
         self._narrow = NarrowPath(problem, self._tol) if NarrowPath.suits(problem) else None
         self._solver: AutoSolver | None = None
-        self._solved: list[tuple[float, Tensor]] = []
-        self._curvatures: Tensor | None = None
-        self._guesses = 0
 
     def solve(self, l2: float, l1: float) -> Solution:
         if self._narrow and l2 and (found := self._narrow.solve(l2)):
@@ -40,34 +34,13 @@ class Path:
         if self._solver is None or not l1 + l2:
             self._solver = AutoSolver(replace(self._problem, l2=l2, l1=l1), self._settings)
         else:
-            self._solver.resume(l2, l1, self._guess(self._solver, l2))
+            self._solver.resume(l2, l1)
         solver, epochs = self._solver, 0
         while solver.stop_reason is None and epochs < solver.max_epochs:
             for index in range(solver.begin_epoch()):
                 solver.step(index)
             solver.end_epoch()
             epochs += 1
-        self._solved = [*self._solved[-1:], (l2, solver.w)]
         return Solution(
             *solver.result(), solver.converged, solver.stop_reason or f"reached max_epochs={epochs}", epochs
         )
-
-    def _guess(self, solver: AutoSolver, l2: float) -> Tensor:
-        """Each weight goes on as `a / (curvature + l2)` would, which it does if it alone meets a parabola.
-
-        On clicks that is ten times closer than a straight line through the last two, and sixty times closer
-        than the last.
-        """
-        (first, before), (second, last) = self._solved[0], self._solved[-1]
-        if (
-            solver.kinked
-            or not first > second > l2
-            or second / l2 > (first / second) ** 2
-            or self._problem.components
-        ):
-            return last
-        if self._curvatures is None or self._guesses % _GUESSES == 0:
-            self._curvatures = solver.curvatures()
-        self._guesses += 1
-        growth = (self._curvatures + first).div_(self._curvatures + l2)
-        return last.addcmul(last - before, growth, value=(second - l2) / (first - second))

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import TensorBoardLogger
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from torchlin.batch import UNKNOWN, Batch
 from torchlin.metrics import figures
+from torchlin.metrics.drawing import pixels_of
 from torchlin.training.driver import SolverModule
 from torchlin.training.scored import Scored
 
@@ -127,10 +127,7 @@ class RunLog(Callback):
             f"confusion_matrix/{name}": figures.confusion_matrix(targets, scores, self._class_names, weights),
         }
         for tag, figure in pictures.items():
-            canvas = FigureCanvasAgg(figure)
-            canvas.draw()
-            pixels = np.asarray(canvas.buffer_rgba())[..., :3]
-            self._logger.experiment.add_image(tag, pixels, self._step, dataformats="HWC")
+            self._logger.experiment.add_image(tag, pixels_of(figure), self._step, dataformats="HWC")
         module.trainer.save_checkpoint(self._folder / "last.ckpt", weights_only=False)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:

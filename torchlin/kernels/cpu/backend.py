@@ -37,7 +37,7 @@ def _rows(batch: Batch) -> Rows:
         offsets, codes, values = (part.numpy() for part in batch.ragged)
         ragged = (offsets, codes.view(np.uint32), values)
     codes, wide = batch.codes.numpy().view(np.uint32), _NO_COLUMNS
-    if codes.size >= _PREFETCH_CELLS:
+    if codes.size >= _PREFETCH_CELLS and codes[:128].max() > _CACHED_LEVELS:
         wide = np.flatnonzero(np.ptp(codes[:128], axis=0) > _CACHED_LEVELS)
     return Rows(_floats(batch.numbers), batch.numbers.shape[1], codes, *ragged, wide)
 
@@ -126,29 +126,33 @@ class NumbaBackend(Backend):
         return total, sums[..., :-8]
 
     def gram(self, batch: Batch, weights: Tensor, head: Tensor, features: int) -> Tensor:
-        width, size = batch.numbers.shape[1], len(head)
-        dense = int((head <= width).sum())
+        # In NumPy but for the product: a search makes many small ones, and torch's calls cost more.
+        width, size, chosen = batch.numbers.shape[1], len(head), head.numpy()
+        dense = int(np.searchsorted(chosen, width, "right"))
         slots = np.full(features - width - 1, -1, np.int32)
-        slots[head[dense:].numpy() - width - 1] = np.arange(size - dense)
+        slots[chosen[dense:] - width - 1] = np.arange(size - dense)
         parts = thread_count((batch.cells - batch.numbers.numel()) * 8)
-        below = np.zeros((parts, size - dense, size))
-        longest = batch.codes.shape[1] + 8 + int(np.diff(_rows(batch).offsets).max(initial=0))
+        below, gram = np.zeros((parts, size - dense, size)), np.zeros((size, size))
+        entries = np.diff(batch.ragged.offsets.numpy()).max(initial=0) if batch.ragged else 0
+        longest = batch.codes.shape[1] + 8 + int(entries)
         found = (np.empty((parts, longest), np.uint64), np.empty((parts, longest)))
-        gram = torch.zeros((size, size), dtype=torch.float64)
-        step = max(_GRAM_CELLS // (width + 1), 256)
+        step, corner = max(_GRAM_CELLS // (width + 1), 256), torch.from_numpy(gram[:dense, :dense])
         for start in range(0, len(batch), step):
-            block, own = batch[start : start + step], weights[start : start + step].double()
-            lead = gram.new_empty((len(block), width + 1))
-            lead[:, :width], lead[:, width] = block.numbers, 1
+            block = batch if step >= len(batch) else batch[start : start + step]
+            own, lead = (
+                weights.numpy()[start : start + step].astype(np.float64),
+                np.empty((len(block), width + 1)),
+            )
+            lead[:, :width], lead[:, width] = block.numbers.numpy(), 1
             if dense <= width:
-                lead = lead.index_select(1, head[:dense])
-            gram[:dense, :dense].addmm_((lead * own[:, None]).T, lead)
+                lead = lead.take(chosen[:dense], 1)
+            corner.addmm_(torch.from_numpy(lead * own[:, None]).T, torch.from_numpy(lead))
             if size > dense:
-                table_gram(parts, (_rows(block), own.numpy(), lead.numpy(), slots, *found, below))
-        half = torch.from_numpy(below).sum(0)
+                table_gram(parts, (_rows(block), own, lead, slots, *found, below))
+        half = below.sum(0)
         gram[dense:] += half
         gram[:, dense:] += half.T
-        return gram
+        return torch.from_numpy(gram)
 
     def descend(
         self, batch: Batch, w: Tensor, loss: Loss, rule: Rule, rates: Tensor, squares: Tensor | None

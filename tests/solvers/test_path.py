@@ -1,0 +1,54 @@
+"""A series of warm fits against the independent reference solver."""
+
+import numpy as np
+import pytest
+from benchmarks import ours
+from benchmarks.reference import Reference
+
+from torchlin.columns.labelled import Labelled
+from torchlin.estimators.series import fit_series
+from torchlin.solvers import auto
+
+STRENGTHS = [3.0, 0.001, 0.01, 0.03, 0.03, 0.1, 1.0, 100.0]
+
+
+def series(model, X, y, weights=None, values=STRENGTHS):
+    fits, rows = {}, Labelled.of(X, y, weights)
+    fit_series(model, [{"C": C} for C in values], rows, [rows], fits.__setitem__)
+    return [fits[index] for index in range(len(values))]
+
+
+@pytest.mark.parametrize(
+    ("loss", "classes", "l1_ratio"),
+    [("logistic", 2, 0), ("logistic", 3, 0), ("squared_hinge", 3, 0), ("hinge", 2, 0), ("logistic", 2, 0.5)],
+)
+@pytest.mark.parametrize("shape", ["tiny", "narrow", "many levels", "passes"])
+def test_each_fit_reaches_its_optimum(table, monkeypatch, loss, classes, l1_ratio, shape):
+    rows = {"tiny": 40, "narrow": 1500, "many levels": 1500, "passes": 17_000}[shape]
+    X, y = table(rows, classes)
+    generator = np.random.default_rng(0)
+    if shape in ("many levels", "passes"):
+        X = X.assign(user=[f"u{n}" for n in generator.zipf(1.1, rows) % (900 // (classes - 1))])
+        monkeypatch.setattr(auto, "_SAMPLE_ROWS", 2000)
+    weights, values = generator.integers(0, 3, rows), STRENGTHS[: None if shape != "passes" else -1]
+    reference = Reference(X, y, sample_weight=weights)
+    fits = series(ours.estimator(loss, 1.0, l1_ratio=l1_ratio), X, y, weights, values)
+    for C, fit in list(zip(values, fits, strict=True))[:: 1 if rows < 2000 else 3]:
+        model = fit.estimator()
+        assert fit.converged and model.C == C
+        assert reference.gap(model, loss, C, l1_ratio) < (1e-3 if loss == "hinge" else 1e-4)
+        np.testing.assert_allclose(fit.scores[0], model.decision_function(X[weights > 0]), atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_outliers_and_separable_rows_do_not_stop_a_narrow_path_short(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(int(generator.choice([30, 300, 5000])), 4)) * [1, 10, 0.1, 1]
+    y = X[:, 0] + generator.logistic(size=len(X)) * (seed % 2) > 0
+    X[np.flatnonzero(y)[:2], 0] *= 10.0 ** generator.integers(0, 6)
+    scale, values = [None, "standard"][seed // 4], np.logspace(-3, 4, 8)
+    reference = Reference(X, y, scale=scale)
+    for C, fit in zip(
+        values, series(ours.estimator("logistic", 1.0, scale=scale), X, y, None, values), strict=True
+    ):
+        assert reference.gap(fit.estimator(), "logistic", C) < 1e-4

@@ -1,0 +1,26 @@
+"""The candidates of a search in TensorBoard's hyperparameter view."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
+
+from torchlin.metrics.drawing import pixels_of
+
+
+def log_search(
+    folder: Path, candidates: Sequence[tuple[Mapping[str, Any], Mapping[str, float]]], figure: Figure
+) -> None:
+    """Each candidate is its settings and its metrics, and gets a folder of its own."""
+    for number, (settings, metrics) in enumerate(candidates):
+        with SummaryWriter(folder / f"candidate_{number}") as writer:
+            assert writer.file_writer is not None
+            for summary in hparams(dict(settings), dict(metrics)):
+                writer.file_writer.add_summary(summary)
+            for name, value in metrics.items():
+                writer.add_scalar(name, value)
+    with SummaryWriter(folder) as writer:
+        writer.add_image("search", pixels_of(figure), dataformats="HWC")
