@@ -1,4 +1,4 @@
-"""Heart disease: look at the features, then choose a subset, scaling and C by 10-fold search on the training rows.
+"""Heart disease: look at the features, then choose a subset, scaling and C by 10-fold search.
 
     python examples/heart_disease.py SAheart.data --out plots
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from benchmarks.datasets import REAL
 from benchmarks.kernel_data import covertype
+from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import GridSearchCV
@@ -50,7 +51,7 @@ def adult() -> None:
         return make_column_transformer((StandardScaler(), numbers), (one_hot, others))
 
     def best_of(name: str, fits: dict[str, Callable[[], float]]) -> None:
-        results = {setting: timed(fit, 2) for setting, fit in fits.items()}
+        results = {setting: timed(fit, 3 if "Regression" in name else 1) for setting, fit in fits.items()}
         setting, (seconds, loss) = min(results.items(), key=lambda pair: pair[1][0])
         row("", f"{name}, {setting}", seconds, ours, f"log loss {loss:.4f}")
 
@@ -98,34 +99,31 @@ def click_log() -> None:
 def kernel() -> None:
     """3 folds x 3 values of C x 3 of gamma and the refit. The accuracy is on 20,000 other rows."""
     X, y, test_X, test_y, _ = covertype()
-    grid, ours = {"C": [1, 10, 100], "gamma": [0.1, 0.3, 1.0]}, None
-    searches = [
-        *(
-            (
-                f"`SearchCV`, {n:,} rows, {m:,} components",
-                n,
-                torchlin.SearchCV(torchlin.RBFSVM(scale=None, n_components=m), grid, cv=3, strategy=s),
-            )
-            for n, m, s in RBF_RUNS
+    grid, model = {"C": [1, 10, 100], "gamma": [0.1, 0.3, 1.0]}, torchlin.RBFSVM(scale=None)
+
+    def staged() -> Any:
+        best = torchlin.SearchCV(model, grid, cv=3, refit=False).fit(X[:10_000], y[:10_000]).best_params_
+        return clone(model).set_params(**best).fit(X[:80_000], y[:80_000])
+
+    def on_20_000(search: Any) -> Any:
+        return search.fit(X[:20_000], y[:20_000]).best_estimator_
+
+    works = {
+        "`SearchCV` on 10,000 rows, and the winner fitted on 80,000": staged,
+        "`SearchCV` on 20,000 rows": partial(on_20_000, torchlin.SearchCV(model, grid, cv=3)),
+        "`GridSearchCV` on `SVC`, 20,000 rows": partial(
+            on_20_000, GridSearchCV(SVC(cache_size=4000), grid, cv=3, n_jobs=-1)
         ),
-        *(
-            (
-                f"`GridSearchCV` on `SVC`, {n:,} rows",
-                n,
-                GridSearchCV(SVC(cache_size=4000), grid, cv=3, n_jobs=-1),
-            )
-            for n in SVC_ROWS
-        ),
-    ]
-    for work, rows, search in searches:
-        seconds, _ = timed(partial(search.fit, X[:rows], y[:rows]))
-        ours = ours or seconds
-        result = f"accuracy {search.score(test_X[:20_000], test_y[:20_000]):.4f} at {search.best_params_}"
-        row("Covertype", work, seconds, ours, result)
+    }
+    ours = None
+    for work, fit in works.items():
+        seconds, best = timed(fit)
+        result = (
+            f"accuracy {best.score(test_X[:20_000], test_y[:20_000]):.4f} at C={best.C}, gamma={best.gamma}"
+        )
+        row("" if ours else "Covertype", work, seconds, ours := ours or seconds, result)
 
 
-RBF_RUNS = [(20_000, 2048, "grid")]
-SVC_ROWS = [20_000]
 CASES = {"adult": adult, "clicks": click_log, "covertype": kernel}
 
 
