@@ -108,7 +108,7 @@ def kernel() -> None:
     def on_20_000(search: Any) -> Any:
         return search.fit(X[:20_000], y[:20_000]).best_estimator_
 
-    works = {
+    works: dict[str, Callable[[], Any]] = {
         "`SearchCV` on 10,000 rows, and the winner fitted on 80,000": staged,
         "`SearchCV` on 20,000 rows": partial(on_20_000, torchlin.SearchCV(model, grid, cv=3)),
         "`GridSearchCV` on `SVC`, 20,000 rows": partial(
