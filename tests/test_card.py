@@ -100,7 +100,7 @@ def test_an_rbf_svm_is_streamed_too(card, table, monkeypatch):
     expected = RBFSVM(n_components=40).fit(X, y)
     first = placement.first_that_fits
     monkeypatch.setattr(
-        "torchlin.estimators.fitting.first_that_fits", lambda all, *rest: first(all[1:], *rest)
+        "torchlin.estimators.posing.first_that_fits", lambda all, *rest: first(all[1:], *rest)
     )
     model = RBFSVM(n_components=40, device=card, backend="torch").fit(X, y)
     assert model.backend_ == "torch, streamed"

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torchlin.batch import Batch
     from torchlin.estimators import RBFSVM, LinearSVM, LogisticRegression, load
     from torchlin.selection import SearchCV
+    from torchlin.team import together
     from torchlin.training import ClassifierModule, TableDataModule
 
 __version__ = "0.2.0"
@@ -29,6 +30,7 @@ __all__ = [
     "columns",
     "load",
     "nn",
+    "together",
 ]
 
 _HOMES = {
@@ -40,6 +42,7 @@ _HOMES = {
     "SearchCV": "selection",
     "TableDataModule": "training",
     "load": "estimators",
+    "together": "team",
 }
 
 

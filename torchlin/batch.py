@@ -1,6 +1,6 @@
 """Encoded rows: the one data structure that modules, kernels and solvers share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -85,6 +85,19 @@ class Batch:
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """A batch of each tensor's `change`."""
         return self._map(change, self.ragged and Ragged(*map(change, self.ragged)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+        """The rows of each part in turn."""
+        ragged = None
+        if bags := [part.ragged for part in parts if part.ragged]:
+            lengths = torch.cat([bags[0].offsets[:1], *(bag.offsets.diff() for bag in bags)])
+            ragged = Ragged(lengths.cumsum(0), *(torch.cat([bag[index] for bag in bags]) for index in (1, 2)))
+        fields = (
+            [getattr(part, name) for part in parts] for name in ("numbers", "codes", "targets", "weights")
+        )
+        numbers, codes, targets, weights = (None if own[0] is None else torch.cat(own) for own in fields)
+        return cls(numbers, codes, ragged, targets, weights)  # type: ignore[arg-type]
 
     def tensors(self) -> list[Tensor]:
         parts = (self.numbers, self.codes, *(self.ragged or ()), self.targets, self.weights)

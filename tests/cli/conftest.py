@@ -78,3 +78,21 @@ def train(run, customers):
         return run(f"train --data rows.csv --target label --verbose 0 {words}", *more)
 
     return command
+
+
+@pytest.fixture(scope="session")
+def sales(table):
+    """Sorted by label, with levels that come late and some rows that have no label."""
+    frame, y = table(4000)
+    generator = np.random.default_rng(1)
+    frame = frame.assign(label=np.where(y, "yes", "no")).sort_values(
+        "label", kind="stable", ignore_index=True
+    )
+    return frame.assign(
+        id=np.arange(4000),
+        day=(np.datetime64("2024-01-01") + generator.integers(400, size=4000)).astype(str),
+        tags=["|".join(generator.choice(list("pqrstu"), count)) for count in generator.integers(1, 4, 4000)],
+        late=np.where(np.arange(4000) > 3500, generator.choice(["x", "y", "z"], 4000), "x"),
+        w=generator.integers(0, 4, 4000),
+        label=frame.label.mask(generator.random(4000) < 0.01),
+    )

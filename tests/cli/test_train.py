@@ -185,3 +185,17 @@ def test_a_failed_run_leaves_the_old_model(train):
     result = train("--solver sgd --learning-rate 1e30 --clip-norm none --out m --json")
     assert (result.status, result.out, Path("m").read_text()) == (1, "", "old")
     assert "Training failed" in result.err
+
+
+def test_init_from_learns_new_levels_and_keeps_the_old(train, run, customers):
+    assert train("--out m --positive bad --C 3").status == 0
+    later = customers.assign(plan=customers.plan.replace("pro", "gold")).rename(columns=str.upper)
+    later.to_csv("later.csv", index=False, sep=";")
+    report = run("train --init-from m --data later.csv --out m2 --json").report
+    first, second = torchlin.load("m"), torchlin.load("m2")
+    assert (report["positive"], report["converged"], second.C) == ("bad", True, 3)
+    before, after = (dict(zip(m.get_feature_names_out(), m.coef_[0], strict=True)) for m in (first, second))
+    assert after["plan=pro"] == before["plan=pro"]
+    assert after["plan=gold"] > after["plan=basic"] + 1
+    assert "--hash cannot be changed" in run("train --init-from m --data later.csv --hash plan").refusal
+    assert run("train --resume", report["run_dir"], "--json").report["objective"] == report["objective"]

@@ -172,7 +172,7 @@ def test_bad_labels_and_weights_are_refused(y, weights, message):
         {"l1_ratio": 1, "solver": "pegasos"},
         {"class_weight": {"yes": 2}},
         {"class_weight": {0: 0}},
-        {"columns": ["0"]},
+        {"columns": [1.5]},
         {"device": "tpu"},
         {"device": "cuda:99"},
         {"backend": "c"},

@@ -111,9 +111,9 @@ def test_no_customer_is_on_both_sides_of_any_split(monkeypatch, model, cv):
     generator, sides, fit = np.random.default_rng(0), [], type(model)._trained
     X = pd.DataFrame({"customer": np.repeat(np.arange(50), 6), "x": generator.normal(size=300)})
 
-    def watch(self, X, y, weights, validation):
-        sides.append([set(own.numbers("customer")) for own in (X, validation[0])])
-        return fit(self, X, y, weights, validation)
+    def watch(self, job):
+        sides.append([set(own.numbers("customer")) for own in (job.X, job.validation[0])])
+        return fit(self, job)
 
     def score(model, X, y):
         assert not set(X["customer"]) & set().union(*sides[-1])

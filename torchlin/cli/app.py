@@ -4,10 +4,12 @@ A command's module is imported only when it runs, so that `--help` waits for no 
 """
 
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from inspect import Parameter, Signature, signature
 from typing import Any, TypeVar
 
@@ -25,8 +27,10 @@ from torchlin.cli.flags import (
     TuneFlags,
 )
 from torchlin.errors import TrainingError
+from torchlin.team import was_launched
 
 _Flags = TypeVar("_Flags")
+_arguments: ContextVar[list[str]] = ContextVar("arguments")
 
 app = typer.Typer(
     help="Logistic regression and SVMs for large tables.",
@@ -39,6 +43,7 @@ app = typer.Typer(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its status: 0 done, 2 bad input, 1 training failed, 130 or 143 interrupted."""
+    _arguments.set(list(sys.argv[1:] if arguments is None else arguments))
     try:
         with _terminating_by_exception(), _plain_warnings():
             app(arguments, prog_name="torchlin")
@@ -110,6 +115,10 @@ def _version(version: bool = typer.Option(False, "--version", help="Print the ve
 @_command(TrainFlags)
 def train(flags: TrainFlags) -> None:
     """Fit a model to a file or a built-in data set, measure it and save it."""
+    if (flags.devices or 1) > 1 and not was_launched():
+        from torchlin.cli.launching import launch
+
+        raise SystemExit(launch(flags.devices or 1, _arguments.get()))
     from torchlin.cli.training import run_train
 
     run_train(flags)

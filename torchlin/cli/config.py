@@ -1,5 +1,6 @@
 """Options in YAML. Values go through the parser as text, so a file and a flag cannot disagree in meaning."""
 
+import os
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -70,13 +71,23 @@ def load_defaults(context: typer.Context, path: Path | None) -> Path | None:
     return path
 
 
+def load_run(context: typer.Context, folder: Path | None) -> Path | None:
+    """Make a run's settings the defaults."""
+    if folder is not None:
+        if (folder / "config.yaml").is_file():
+            load_defaults(context, folder / "config.yaml")
+        elif int(os.environ.get("RANK", 0)) == 0:  # Another machine may not have it, and is given the flags.
+            raise InputError(f"--resume takes the folder of a run, but {folder} has no config.yaml.")
+    return folder
+
+
 def _options(command: Any) -> dict[str, tuple[Any, bool]]:
     """By each key that a file may have: the flag, and whether the key is its opposite."""
     options = {
         flag.removeprefix("--").replace("-", "_"): (option, flag in option.secondary_opts)
         for option in command.params
         for flag in (*option.opts, *option.secondary_opts)
-        if option.name != "config" and flag.startswith("--")
+        if option.name not in ("config", "resume") and flag.startswith("--")
     }
     return options | ({"random_state": options["seed"]} if "seed" in options else {})
 

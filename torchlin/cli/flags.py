@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from torchlin.cli.config import load_defaults
+from torchlin.cli.config import load_defaults, load_run
 
 ModelName = StrEnum("ModelName", ["logreg", "svm", "rbf-svm"])
 DatasetName = StrEnum("DatasetName", ["breast-cancer", "digits", "clicks", "census"])
@@ -29,7 +29,7 @@ def _panel(title: str) -> Any:
 _data, _text, _columns = _panel("Data"), _panel("Files"), _panel("Columns")
 _model, _solver, _output = _panel("Model"), _panel("Solver"), _panel("Output")
 _features, _kernel, _stopping = _panel("Features"), _panel("RBF kernel"), _panel("Early stopping")
-_search = _panel("Search")
+_search, _large = _panel("Search"), _panel("Large and long runs")
 _LIST = "COL,..."
 
 
@@ -140,6 +140,10 @@ class EstimatorFlags:
     patience: Annotated[int | None, _stopping("Passes to wait. Default 5.", "N")] = None
     device: Annotated[str | None, _solver("auto (default), cpu, cuda or such as cuda:1.", "NAME")] = None
     backend: Annotated[Backend | None, _solver("auto (default), numba, triton or torch.", "NAME")] = None
+    memory_limit: Annotated[
+        str | None, _large("Keep larger data on disk, as in 2GB. Default: half the free.", "SIZE")
+    ] = None
+    cache_dir: Annotated[Path | None, _large("Where; parsed files then stay for the next run.", "DIR")] = None
     seed: Annotated[int, _solver("Seeds the split and the solver.", "N", min=0)] = 0
 
 
@@ -169,6 +173,13 @@ class TrainFlags(ModelFlags):
     model: _Model = ModelName.logreg
     test: _Test = None
     validation: Annotated[str, _data("The share of rows to hold out, or a file.", "SHARE|FILE")] = "0.2"
+    devices: Annotated[
+        int | None, _large("Train on this many cards, or CPU processes.", "N", min=1, max=256)
+    ] = None
+    init_from: Annotated[Path | None, _large("Go on training this model with new data.", "MODEL")] = None
+    resume: Annotated[
+        Path | None, _large("Continue the run in this folder.", "RUN", is_eager=True, callback=load_run)
+    ] = None
     out: _ModelOut = None
     log_dir: _LogDir = Path("lightning_logs")
 

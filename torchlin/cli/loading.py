@@ -12,8 +12,12 @@ from torchlin.cli.inputs import amended
 from torchlin.cli.lists import split_list
 from torchlin.data.builtin import Dataset, load_dataset
 from torchlin.data.examples import Examples, Recipe
-from torchlin.data.preparation import Choices, Prepared, prepare
+from torchlin.data.opening import Storage, needs_of
+from torchlin.data.preparation import Choices, Prepared, choose_positive, prepare, prepare_more
+from torchlin.data.source import Part, Source
+from torchlin.data.streaming import share_of
 from torchlin.roles import Role
+from torchlin.team import current
 
 if TYPE_CHECKING:
     from torchlin.columns import Column
@@ -35,13 +39,34 @@ class Loaded:
 
 
 def open_dataset(flags: ColumnFlags) -> Dataset:
+    """With this rank's share of the rows. Of a large file, only the columns that the flags call for."""
     if flags.data is None:
-        dataset = load_dataset(str(flags.dataset), flags.rows, terminal.note)
-        usual = dataset.recipe
-        positive = usual.positive if flags.target in (None, usual.target) else None
-        return replace(dataset, recipe=replace(amended(usual, flags), positive=positive))
+        dataset = _built_in(flags)
+        positive = dataset.recipe.positive if flags.target in (None, dataset.recipe.target) else None
+        return replace(dataset, recipe=replace(amended(dataset.recipe, flags), positive=positive))
     recipe = amended(Recipe(), flags)
-    return Dataset(recipe, recipe.read(flags.data, terminal.note))
+
+    def needs(first: Source) -> tuple[list[str], list[str], list[str]]:
+        from torchlin.cli.columns import Declared
+
+        choices = choices_of(flags, Dataset(recipe, first))
+        names, texts, wanted = replace(choices, declared=Declared.of(flags, first).roles()).needs(first)
+        kept = first.require(split_list(getattr(flags, "keep", None)), "--keep")
+        return list(dict.fromkeys([*names, *kept])), [*texts, *kept], [*wanted, *kept]
+
+    return Dataset(recipe, _storage(flags).open(flags.data, recipe, needs, terminal.note))
+
+
+def _storage(flags: ColumnFlags) -> Storage:
+    return Storage(getattr(flags, "memory_limit", None), getattr(flags, "cache_dir", None))
+
+
+def _built_in(flags: ColumnFlags) -> Dataset:
+    dataset, ranks = load_dataset(str(flags.dataset), flags.rows, terminal.note), current()
+    part = Part(ranks.rank / ranks.size, (ranks.rank + 1) / ranks.size)
+    return replace(
+        dataset, train=share_of(dataset.train, part), test=dataset.test and share_of(dataset.test, part)
+    )
 
 
 def choices_of(flags: ColumnFlags, dataset: Dataset) -> Choices:
@@ -80,17 +105,55 @@ def load(
     declared = Declared.of(flags, dataset.train)
     choices = replace(choices_of(flags, dataset), declared=declared.roles())
     prepared = prepare(dataset.train, dataset.recipe, choices, fraction, seed, terminal.note, ordered)
-    splits = {"train": prepared.train}
-    if prepared.validation is not None:
-        splits["validation"] = prepared.validation
-    for split, path, built_in in (("validation", validation, None), ("test", test, dataset.test)):
-        if source := prepared.recipe.read(path, terminal.note, prepared.inputs) if path else built_in:
-            splits[split] = prepared.recipe.examples(source, prepared.inputs, terminal.note)
+    splits = _splits(flags, prepared, validation, test, dataset.test)
     columns = declared.columns(prepared)
     if flags.only:
         columns = subset(split_list(flags.only), columns or [], "--only")
     dataset.train.require(keep, "--keep")
     return Loaded(prepared, columns, splits, {name: dataset.train[name] for name in keep})
+
+
+def load_more(
+    flags: ModelFlags, estimator: Any, fraction: float, validation: Path | None, test: Path | None
+) -> Loaded:
+    """The same for a model that is to go on training. Its files are read as its first one was."""
+    from torchlin.estimators.files import inputs_of
+
+    recipe, inputs = amended(Recipe.from_metadata(estimator.metadata_), flags), inputs_of(estimator)
+    recipe = replace(
+        recipe,
+        weight=flags.weight or recipe.weight,
+        positive=choose_positive(inputs.classes, flags.positive)
+        if flags.positive or recipe.positive is None
+        else recipe.positive,
+    )
+    if flags.data is None:
+        dataset = _built_in(flags)
+        recipe = replace(recipe, target=recipe.target or dataset.recipe.target)
+    else:
+        needs = needs_of(recipe, inputs, [*filter(None, [flags.group, flags.time])])
+        dataset = Dataset(recipe, _storage(flags).open(flags.data, recipe, needs, terminal.note, inputs))
+    choices = Choices(recipe.target, weight=flags.weight, group=flags.group, time=flags.time)
+    prepared = prepare_more(dataset.train, recipe, inputs, choices, fraction, flags.seed, terminal.note)
+    return Loaded(prepared, None, _splits(flags, prepared, validation, test, dataset.test), {})
+
+
+def _splits(
+    flags: ModelFlags,
+    prepared: Prepared,
+    validation: Path | None,
+    test: Path | None,
+    usual_test: Source | None,
+) -> dict[str, Examples]:
+    splits, recipe, inputs = {"train": prepared.train}, prepared.recipe, prepared.inputs
+    if prepared.validation is not None:
+        splits["validation"] = prepared.validation
+    for split, path, source in (("validation", validation, None), ("test", test, usual_test)):
+        if path:
+            source = _storage(flags).open(path, recipe, needs_of(recipe, inputs), terminal.note, inputs)
+        if source:
+            splits[split] = recipe.examples(source, inputs, terminal.note)
+    return splits
 
 
 def describe(loaded: Loaded) -> str:
@@ -99,4 +162,4 @@ def describe(loaded: Loaded) -> str:
     counts = Counter(inputs.roles.values())
     kinds = [f"{counts[role]:,} {role}" for role in Role if counts[role]] or [f"{inputs.width:,} sparse"]
     shown = " and ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
-    return f"{len(loaded.prepared.train):,} rows, with {shown} columns"
+    return f"{sum(current().gather(len(loaded.prepared.train))):,} rows, with {shown} columns"

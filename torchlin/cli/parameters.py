@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import torchlin
@@ -26,6 +27,45 @@ def make_estimator(
 
     Unless `strict`, a flag that applies only to other models is passed over.
     """
+    return getattr(torchlin, _MODELS[model])(**_given(flags, model, classes, strict), columns=columns)
+
+
+def continued(flags: TrainFlags, path: Path) -> Any:
+    """The saved model, with the parameters that were given."""
+    estimator = torchlin.load(path)
+    fixed = (
+        "features",
+        "drop",
+        "categorical",
+        "numeric",
+        "date",
+        "fold_case",
+        "min_count",
+        "log",
+        "hash",
+        "multi",
+        "cross",
+        "columns",
+        "only",
+        "scale",
+        "bins",
+        "loss",
+    )
+    for name in fixed:
+        if getattr(flags, name) and getattr(flags, name) != getattr(estimator, name, None):
+            raise InputError(
+                f"--{name.replace('_', '-')} cannot be changed: the model of --init-from has settled it."
+            )
+    model = next(name for name, kind in _MODELS.items() if kind == type(estimator).__name__)
+    estimator.set_params(
+        **{"memory_limit": None, "cache_dir": None} | _given(flags, model, estimator.classes_.tolist(), True)
+    )
+    if not hasattr(estimator, "partial_fit"):
+        raise InputError("--init-from needs a linear model with --solver auto, and no L1 or --probability.")
+    return estimator
+
+
+def _given(flags: ModelFlags, model: str, classes: Sequence[Label], strict: bool) -> dict[str, Any]:
     values = {name: getattr(flags, name) for name in _FLAGS}
     given = {name: getattr(value, "value", value) for name, value in values.items() if value is not None}
     given["random_state"] = given.pop("seed")
@@ -49,7 +89,7 @@ def make_estimator(
         given["clip_norm"] = None if off else _number(flags.clip_norm, "--clip-norm takes a number or none")
     if flags.class_weight is not None:
         given["class_weight"] = _class_weight(flags.class_weight, classes)
-    return getattr(torchlin, _MODELS[model])(**given, columns=columns)
+    return given
 
 
 def defaults_used(flags: TrainFlags, estimator: Any) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from torchlin.team import current
+
 TITLES = {"accuracy": "Accuracy", "roc_auc": "ROC AUC", "log_loss": "Log loss"}
 
 
@@ -18,11 +20,14 @@ def result(message: str) -> None:
 
 
 def note(message: str) -> None:
-    _print(sys.stderr, message)
+    """Of several ranks, the first speaks for all."""
+    if current().rank == 0:
+        _print(sys.stderr, message)
 
 
 def warn(message: str) -> None:
-    _print(sys.stderr, f"Warning: {message}", "yellow")
+    if current().rank == 0:
+        _print(sys.stderr, f"Warning: {message}", "yellow")
 
 
 def error(message: str) -> None:

@@ -6,22 +6,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from torchlin import team
 from torchlin.cli import report, terminal
 from torchlin.cli.config import save_config
 from torchlin.cli.flags import DatasetName, TrainFlags
 from torchlin.cli.inputs import check_input, naming_lines
-from torchlin.cli.loading import describe, load
-from torchlin.cli.outputs import check_output, make_log_dir
-from torchlin.cli.parameters import defaults_used, make_estimator
+from torchlin.cli.launching import run_folder
+from torchlin.cli.loading import Loaded, describe, load, load_more
+from torchlin.cli.outputs import check_output
+from torchlin.cli.parameters import continued, defaults_used, make_estimator
 from torchlin.data.builtin import dataset_files
-from torchlin.data.examples import Examples
-from torchlin.data.labels import Label
 from torchlin.errors import InputError
 
-# Repeating a run should neither replace its model nor change how results are printed.
-NOT_RECORDED = ("config", "out", "json", "verbose")
+# Repeating a finished run should neither replace its model nor change how results are printed.
+NOT_RECORDED = ("config", "out", "json", "verbose", "resume")
 
 
 def run_train(flags: TrainFlags) -> None:
@@ -29,49 +27,22 @@ def run_train(flags: TrainFlags) -> None:
     if flags.data is None and flags.dataset is None:
         flags = replace(flags, dataset=DatasetName("breast-cancer"))
     fraction, validation_file = _validation(flags)
-    if flags.out:
-        check_output(
-            flags.out, [flags.data, flags.test, validation_file, flags.config, *dataset_files(flags.dataset)]
-        )
-    make_log_dir(flags.log_dir)
-
-    loaded = load(flags, flags.seed, fraction, validation_file, flags.test)
-    prepared, splits = loaded.prepared, loaded.splits
-    for flag, given in (("--early-stopping", flags.early_stopping), ("--probability", flags.probability)):
-        if given and "validation" not in splits and (flags.group or flags.time):
-            raise InputError(f"With --group or --time, {flag} needs validation rows. See --validation.")
-    terminal.note(f"Training on {describe(loaded)}.")
-    estimator = make_estimator(flags, flags.model, prepared.classes, loaded.columns)
-    estimator.set_params(log_dir=str(flags.log_dir), verbose=flags.verbose)
-    seconds = _fit(estimator, splits, prepared.classes)
-    estimator.metadata_.update(prepared.recipe.to_metadata())
-    measured = report.measure(estimator, splits)
-    path = _save(estimator, flags, validation_file or fraction)
-
-    outcome = "Converged" if estimator.converged_ else "Not converged"
-    report.show(
-        {
-            "model": str(path),
-            "run_dir": str(estimator.run_dir_),
-            "converged": bool(estimator.converged_),
-            "stop_reason": estimator.stop_reason_,
-            "epochs": int(estimator.n_iter_),
-            "objective": float(estimator.objective_),
-            "seconds": seconds,
-            "backend": estimator.backend_,
-            "device": str(estimator.device_),
-            "rows": len(prepared.train),
-            "features": prepared.inputs.roles,
-            "classes": prepared.classes,
-            "positive": prepared.recipe.positive,
-            **measured,
-        },
-        f"{outcome} at pass {estimator.n_iter_}, in {seconds:.1f} s with {estimator.backend_} on "
-        f"{estimator.device_}: {estimator.stop_reason_}",
-        f"Model: {path}",
-        f"Curves: tensorboard --logdir {flags.log_dir}",
-        as_json=flags.json,
-    )
+    settings = {name: value for name, value in asdict(flags).items() if name not in NOT_RECORDED}
+    settings["validation"] = validation_file or fraction
+    with team.together() as ranks:
+        if flags.out and ranks.rank == 0:
+            inputs = [flags.data, flags.test, validation_file, flags.config, *dataset_files(flags.dataset)]
+            check_output(flags.out, inputs)
+        with run_folder(flags, settings | {"out": flags.out}) as folder:
+            estimator, loaded = _set_up(flags, fraction, validation_file)
+            seconds = _fit(estimator, loaded, flags, folder)
+        estimator.metadata_.update(loaded.prepared.recipe.to_metadata())
+        measured = report.measure(estimator, loaded.splits)
+    if ranks.rank == 0:
+        for path in filter(None, [folder / "model.safetensors", flags.out]):
+            estimator.save(path)
+        save_config(settings | defaults_used(flags, estimator), folder / "config.yaml")
+        _show(estimator, loaded, flags, seconds, measured, path)
 
 
 def _validation(flags: TrainFlags) -> tuple[float, Path | None]:
@@ -85,32 +56,63 @@ def _validation(flags: TrainFlags) -> tuple[float, Path | None]:
     return fraction, None
 
 
-def _fit(estimator: Any, splits: dict[str, Examples], classes: list[Label]) -> float:
+def _set_up(flags: TrainFlags, fraction: float, validation_file: Path | None) -> tuple[Any, Loaded]:
+    if flags.init_from:
+        estimator = continued(flags, flags.init_from)
+        loaded = load_more(flags, estimator, fraction, validation_file, flags.test)
+    else:
+        loaded = load(flags, flags.seed, fraction, validation_file, flags.test)
+        estimator = make_estimator(flags, flags.model, loaded.prepared.classes, loaded.columns)
+    for flag, given in (("--early-stopping", flags.early_stopping), ("--probability", flags.probability)):
+        if given and "validation" not in loaded.splits and (flags.group or flags.time):
+            raise InputError(f"With --group or --time, {flag} needs validation rows. See --validation.")
+    terminal.note(f"Training on {describe(loaded)}.")
+    return estimator.set_params(log_dir=str(flags.log_dir), verbose=flags.verbose), loaded
+
+
+def _fit(estimator: Any, loaded: Loaded, flags: TrainFlags, folder: Path) -> float:
     """Fit, and return the seconds that it took."""
     from sklearn.exceptions import ConvergenceWarning
 
-    def arguments(examples: Examples) -> tuple[Any, ...]:
-        rows = examples.features, np.array(classes)[examples.targets]
-        return rows if examples.weights is None else (*rows, examples.weights)
-
-    validation = arguments(splits["validation"]) if "validation" in splits else None
-    start = time.perf_counter()
-    places = [splits[split].place_of for split in ("train", "validation") if split in splits]
-    with warnings.catch_warnings(), naming_lines(*places):
+    used = [loaded.splits[split] for split in ("train", "validation") if split in loaded.splits]
+    (X, y, *weights), *validation = (examples.for_fit(loaded.prepared.classes) for examples in used)
+    fit, start = estimator.partial_fit if flags.init_from else estimator.fit, time.perf_counter()
+    with warnings.catch_warnings(), naming_lines(*(examples.place_of for examples in used)):
         warnings.simplefilter("always", ConvergenceWarning)
-        estimator.fit(*arguments(splits["train"]), validation=validation)
+        fit(
+            X,
+            y,
+            sample_weight=next(iter(weights), None),
+            validation=next(iter(validation), None),
+            resume=folder,
+        )
     return time.perf_counter() - start
 
 
-def _save(estimator: Any, flags: TrainFlags, validation: Path | float) -> Path:
-    """Write the config and the model, and return the path to give the user."""
-    settings = asdict(flags) | defaults_used(flags, estimator) | {"validation": validation}
-    save_config(
-        {name: value for name, value in settings.items() if name not in NOT_RECORDED},
-        estimator.run_dir_ / "config.yaml",
+def _show(
+    estimator: Any, loaded: Loaded, flags: TrainFlags, seconds: float, measured: dict[str, Any], path: Path
+) -> None:
+    prepared, outcome = loaded.prepared, "Converged" if estimator.converged_ else "Not converged"
+    report.show(
+        {
+            "model": str(path),
+            "run_dir": str(estimator.run_dir_),
+            "converged": bool(estimator.converged_),
+            "stop_reason": estimator.stop_reason_,
+            "epochs": int(estimator.n_iter_),
+            "objective": float(estimator.objective_),
+            "seconds": seconds,
+            "backend": estimator.backend_,
+            "device": str(estimator.device_),
+            "rows": measured["split_rows"]["train"],
+            "features": prepared.inputs.roles,
+            "classes": prepared.classes,
+            "positive": prepared.recipe.positive,
+            **measured,
+        },
+        f"{outcome} at pass {estimator.n_iter_}, in {seconds:.1f} s with {estimator.backend_} on "
+        f"{estimator.device_}: {estimator.stop_reason_}",
+        f"Model: {path}",
+        f"Curves: tensorboard --logdir {flags.log_dir}",
+        as_json=flags.json,
     )
-    path = estimator.run_dir_ / "model.safetensors"
-    estimator.save(path)
-    if flags.out:
-        estimator.save(flags.out)
-    return flags.out or path

@@ -26,6 +26,7 @@ from torchlin.cli.training import NOT_RECORDED
 from torchlin.columns.base import roles_of
 from torchlin.data.writing import write_table
 from torchlin.errors import InputError
+from torchlin.runs import new_run_folder
 from torchlin.selection import SearchCV
 from torchlin.selection.figures import search_figure
 from torchlin.selection.folds import Fold
@@ -148,7 +149,6 @@ def _nested(
 
 def _write_run(flags: TuneFlags, search: SearchCV, candidates: list[dict[str, Any]], measure: str) -> Path:
     from torchlin.training.hyperparameters import log_search
-    from torchlin.training.run_log import new_run_folder
 
     folder, name = new_run_folder(flags.log_dir), measure.removeprefix("neg_")
     for path in filter(None, [folder / "model.safetensors", flags.out]):

@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
@@ -17,12 +17,13 @@ from torch import Tensor
 
 from torchlin.card import weighted_counts
 from torchlin.columns.lanes import Values
-from torchlin.columns.levels import TEXT
 from torchlin.columns.moments import Moments, moments
 from torchlin.columns.packing import CodeLane, NumberLane, count_indices
 from torchlin.columns.table import Table
 from torchlin.errors import InputError
 from torchlin.roles import Role
+from torchlin.spelling.buffers import TEXT
+from torchlin.team import ALONE, Team
 
 MAX_BUCKETS = 2**27
 
@@ -35,12 +36,26 @@ class Sample:
     weights: Tensor | None
     scale: str | None
     numeric_names: list[str]
+    #: The ranks whose rows `moments` takes in. All else here is of this rank's rows.
+    team: Team = ALONE
 
     @cached_property
     def moments(self) -> dict[str, Moments]:
         """Of all the numeric columns at once: one pass is much faster than one for each."""
         columns = [self.table.numbers(name) for name in self.numeric_names]
-        return dict(zip(self.numeric_names, moments(columns, self.weights), strict=True))
+        return dict(zip(self.numeric_names, self.moments_of(columns), strict=True))
+
+    def moments_of(self, columns: list[Values]) -> list[Moments]:
+        own = moments(columns, self.weights)
+        return (
+            own
+            if self.team.size == 1
+            else list(map(Moments.merged, zip(*self.team.gather(own), strict=True)))
+        )
+
+    def alone(self, name: str) -> "Sample":
+        """For one column. What is read from a table on disk is then let go before the next is."""
+        return replace(self, table=self.table.fresh(), numeric_names=[name]) if self.table.on_disk else self
 
     def totals(self, indices: Values, size: int) -> np.ndarray:
         """The weight of the rows that have each index from -1 to `size - 1`."""
@@ -99,6 +114,10 @@ class Column(ABC):
 
     @abstractmethod
     def fit(self, sample: Sample) -> Self: ...
+
+    def extended(self, sample: Sample) -> tuple[Self, np.ndarray]:
+        """A fitted column with the new levels of further rows too, and each old level's number in it."""
+        return self, np.arange(self.size)
 
     @property
     def size(self) -> int:

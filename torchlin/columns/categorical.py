@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 
 from torchlin.columns.base import MAX_BUCKETS, Column, Sample, names_from
-from torchlin.columns.levels import Levels, buffers_of, levels_of, texts_from, to_arrow
-from torchlin.columns.murmur import murmur3
+from torchlin.columns.levels import Levels, levels_of, to_arrow
 from torchlin.columns.packing import CodeLane, count_indices
 from torchlin.columns.table import Table
 from torchlin.columns.vocabulary import Vocabulary
 from torchlin.errors import CellError, InputError
 from torchlin.roles import Role
+from torchlin.spelling.buffers import buffers_of, texts_from
 from torchlin.spelling.folding import commonest_spellings, folded, meanings
+from torchlin.spelling.murmur import murmur3
 
 
 def commonest_first(counts: np.ndarray) -> np.ndarray:
@@ -106,12 +107,14 @@ class Categorical(SingleLevel):
 
     def fit(self, sample: Sample) -> Self:
         levels, fitted = sample.table.levels(self.name), copy(self)
-        counts = levels.counts()
+        counts = (
+            levels.counts() if sample.weights is None else sample.totals(levels.indices, len(levels.texts))
+        )
         fitted._has_missing = bool(counts[0])
         if self.vocabulary is not None:
             return fitted
         if self._pools or self.fold_case:
-            order = self._chosen(levels, sample.totals(levels.indices, len(levels.texts))[1:])
+            order = self._chosen(levels, counts[1:])
             fitted._known = Vocabulary(levels.texts.take(order))
             return fitted
         order = commonest_first(counts[1:])
@@ -121,6 +124,15 @@ class Categorical(SingleLevel):
         levels.learned.clear()
         levels.learned[fitted._known] = positions  # This saves hashing the texts again.
         return fitted
+
+    def extended(self, sample: Sample) -> tuple[Self, np.ndarray]:
+        if self.vocabulary is not None or self._buckets:  # It has a place for every level already.
+            return super().extended(sample)
+        more, fitted, known = self.fit(sample), copy(self), self._known
+        new = more._known.texts.filter(pa.array(known.find(more._known.texts) < 0))
+        fitted._known = Vocabulary(pa.concat_arrays([known.texts, new]))
+        fitted._has_missing |= more._has_missing
+        return fitted, np.append(np.arange(len(known)), np.full(int(self._has_missing), len(fitted._known)))
 
     def _chosen(self, levels: Levels, totals: np.ndarray) -> np.ndarray:
         if self.fold_case:

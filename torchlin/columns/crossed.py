@@ -14,13 +14,13 @@ from scipy import sparse
 
 from torchlin.columns.base import MAX_BUCKETS, Column, Sample, names_from
 from torchlin.columns.categorical import Categorical, Hashed, commonest_first
-from torchlin.columns.levels import TEXT
 from torchlin.columns.multi_valued import MultiValued
-from torchlin.columns.murmur import murmur3_of_words
 from torchlin.columns.packing import CodeLane
 from torchlin.columns.table import Table
 from torchlin.errors import CellError, InputError
 from torchlin.roles import Role
+from torchlin.spelling.buffers import TEXT
+from torchlin.spelling.murmur import murmur3_of_words
 
 #: The most combinations that the multi-valued parts of a cross may give one row.
 MAX_COMBINATIONS = 100_000
@@ -106,6 +106,25 @@ class Crossed(Column):
         totals = rows.totals(indices, len(keys))[1:] * (keys >= 0)
         fitted._keys = keys[commonest_first(totals * (totals >= self.min_count) if self._pools else totals)]
         return fitted
+
+    def extended(self, sample: Sample) -> tuple[Self, np.ndarray]:
+        if self.buckets or self._pools:
+            return super().extended(sample)
+        fitted, grown = copy(self), [part.extended(sample) for part in self._columns]
+        vars(fitted).pop("_sorted", None)
+        fitted.parts = [part for part, _ in grown]
+        if math.prod(size for _, _, size in fitted._factors()) >= 2**63:
+            raise InputError(f"{self.name!r} has grown past 2**63 possible combinations.")
+        moves = {id(old): moved for old, (_, moved) in zip(self._columns, grown, strict=True)}
+        rest, keys, unit = self._keys, np.zeros_like(self._keys), 1
+        for (part, start, size), (_, _, new_size) in zip(
+            self._factors()[::-1], fitted._factors()[::-1], strict=True
+        ):
+            rest, levels = np.divmod(rest, size)
+            keys, unit = keys + (moves[id(part)][start + levels] - start) * unit, unit * new_size
+        found = fitted._distinct(fitted._combinations(sample.table))[1]
+        fitted._keys = np.append(keys, np.setdiff1d(found[found >= 0], keys))
+        return fitted, np.arange(self.size)
 
     @property
     def _pools(self) -> bool:

@@ -24,7 +24,8 @@ def added_buckets(columns: Sequence[Column], bins: Any, sample: Sample) -> list[
     done = {column.name for column in columns if isinstance(column, Bucketized)}
     wanted: list[Column] = []
     for name in dict.fromkeys(column.name for column in columns if isinstance(column, Numeric)):
-        values, (_, _, low, high, _) = sample.table.numbers(name), sample.moments[name]
-        if name not in done and ((values > low) & (values < high)).any():
+        own = sample.alone(name)
+        values, (_, _, low, high, *_) = own.table.numbers(name), own.moments[name]
+        if name not in done and sample.team.any(bool(((values > low) & (values < high)).any())):
             wanted.append(Bucketized(name, bins=bins))
     return wanted

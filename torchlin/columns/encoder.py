@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import reduce
 from itertools import accumulate, chain, pairwise
 from operator import add
@@ -20,9 +21,11 @@ from torchlin.columns.defaults import KINDS, added_buckets
 from torchlin.columns.numeric import SCALES, Numeric, check_lane
 from torchlin.columns.packing import CodeLane, pack_codes, pack_numbers
 from torchlin.columns.ragged import ragged_from, ragged_of
+from torchlin.columns.summary import summary_for
 from torchlin.columns.table import Table, as_table
 from torchlin.errors import InputError
 from torchlin.jit import thread_count
+from torchlin.team import ALONE, Team
 
 MAX_LEVELS = 2**30
 
@@ -38,6 +41,17 @@ def _each(action: Callable[[Column], T], columns: Sequence[Column], rows: int) -
     with ThreadPoolExecutor(threads) as pool:
         done = pool.map(action, slow)
         return [action(column) if isinstance(column, Numeric) else next(done) for column in columns]
+
+
+def _learning(action: Callable[[Column, Sample], T], columns: Sequence[Column], sample: Sample) -> list[T]:
+    """Apply `action` to each column, with the rows that it is to learn from."""
+    if sample.team.size == 1:
+        return _each(lambda column: action(column, sample.alone(column.name)), columns, sample.table.rows)
+    samples = (sample.alone(column.name) for column in columns)
+    return [
+        action(column, own if isinstance(column, Numeric) else summary_for(column, own))
+        for column, own in zip(columns, samples, strict=True)
+    ]
 
 
 def _readable(table: Table, columns: Sequence[Column]) -> Table:
@@ -78,23 +92,38 @@ class Encoder:
     ) -> None:
         self.columns, self.scale, self.bins = columns, scale, bins
 
-    def fit(self, data: Any, sample_weight: Any = None) -> Self:
-        """Learn from the training rows. A row of weight 2 counts as two rows."""
+    def fit(self, data: Any, sample_weight: Any = None, team: Team = ALONE) -> Self:
+        """Learn from the training rows of all ranks in the `team`. A weight of 2 counts as two rows."""
         table = as_table(data)
         if self.scale not in SCALES:
             raise InputError(f"scale must be one of {SCALES}, not {self.scale!r}.")
         columns = self._specified(table)
-        table = _readable(table, columns)
-        weights = _by_row(sample_weight, "sample_weight", table, torch.float64, table.device)
-        if weights is not None and not weights.all():
-            table, weights = table.take(weights.nonzero()[:, 0]), weights[weights != 0]
-        sample = Sample(table, weights, self.scale, [c.name for c in columns if isinstance(c, Numeric)])
+        if team.size > 1 and len(set(team.gather(repr((columns, table.width))))) > 1:
+            raise InputError("The ranks' tables have different columns, or columns of different types.")
+        sample = self._sample(table, columns, sample_weight, team)
         if self.bins is not None:
             if not columns:
                 raise InputError("bins needs numeric columns, and a sparse matrix is taken as it is.")
             columns = [*columns, *added_buckets(columns, self.bins, sample)]
-        fitted = _each(lambda column: column.fit(sample), columns, table.rows)
+        fitted = _learning(lambda column, own: column.fit(own), columns, sample)
         return self._settle(fitted, table.width, table.names if table.named else None)
+
+    def _sample(self, table: Table, columns: Sequence[Column], sample_weight: Any, team: Team) -> Sample:
+        table = _readable(table, columns) if team.size == 1 else table.on_host()
+        weights = _by_row(sample_weight, "sample_weight", table, torch.float64, table.device)
+        if weights is not None and not weights.all():
+            table, weights = table.take(weights.nonzero()[:, 0]), weights[weights != 0]
+        return Sample(table, weights, self.scale, [c.name for c in columns if isinstance(c, Numeric)], team)
+
+    def extended(
+        self, data: Any, sample_weight: Any = None, team: Team = ALONE
+    ) -> tuple["Encoder", np.ndarray]:
+        """An encoder that knows the new levels of further rows too, and each old code's value in it."""
+        sample = self._sample(self._matched(as_table(data)), self.columns_, sample_weight, team)
+        grown = _learning(lambda column, own: column.extended(own), self.columns_, sample)
+        encoder = copy(self)._settle([column for column, _ in grown], self.input_width, self.input_names)
+        moves = [start + moved for start, (_, moved) in zip(encoder._starts, grown, strict=False)]
+        return encoder, np.concatenate([[UNKNOWN], *moves]) if grown else np.arange(1 + self.levels)
 
     def _specified(self, table: Table) -> Sequence[Column]:
         if self.columns is None and table.matrix is not None:
@@ -227,7 +256,11 @@ class Encoder:
     def unseen_shares(self, data: Any) -> dict[str, float]:
         """For each categorical column, the share of rows whose level the model does not know."""
         table = _readable(self._matched(as_table(data)), self.columns_)
-        shares = _each(lambda column: column.unseen_share(table), self.columns_, table.rows)
+        shares = _each(
+            lambda column: column.unseen_share(table.fresh() if table.on_disk else table),
+            self.columns_,
+            table.rows,
+        )
         return {c.name: share for c, share in zip(self.columns_, shares, strict=True) if share is not None}
 
     def feature_names(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Rows with labels and weights, checked once and encoded for training."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,16 @@ from torchlin.columns.lanes import Values
 from torchlin.columns.levels import distinct_on_card
 from torchlin.columns.packing import count_indices
 from torchlin.columns.table import Table, as_table, to_numpy
+from torchlin.disk import Picked
 from torchlin.errors import InputError
+from torchlin.team import ALONE, Team
 
 MAX_CLASSES = 10_000
 
 
 def _placed(X: Any, stay_on_card: bool) -> Table:
-    if isinstance(X, Table):
-        return X if stay_on_card else X.on_host()
+    if isinstance(X, Table | Picked):
+        return as_table(X) if stay_on_card else as_table(X).on_host()
     return Table(X, stay_on_card)
 
 
@@ -65,9 +67,18 @@ def _factorize(y: Any, table: Table) -> tuple[np.ndarray, Tensor]:
     if len(y) != table.rows:
         raise InputError(f"X has {table.rows} rows but y has {len(y)}: inconsistent numbers of samples.")
     indices: Values
+    if isinstance(y, pd.Categorical):  # Its codes spare a table of 8 bytes a row.
+        y, names = y.codes, np.asarray(y.categories)
+        indices, found = _small_integers(y) or pd.factorize(y)
+        indices, found = (indices, names[found]) if found.min() >= 0 else (y, found)
+        return _in_order(indices, found, table)
     indices, found = (
         distinct_on_card(y)[:2] if isinstance(y, Tensor) else _small_integers(y) or pd.factorize(y)
     )
+    return _in_order(indices, found, table)
+
+
+def _in_order(indices: Values, found: Any, table: Table) -> tuple[np.ndarray, Tensor]:
     if indices.min() < 0:
         raise InputError(
             f"y is missing (None or NaN) in row {int(indices.argmin())}. Leave out rows that have no label."
@@ -128,15 +139,22 @@ class Labelled:
         return cls(table, *_factorize(y, table), _checked_weights(sample_weight, table))
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any = None) -> "Labelled":
-        """Rows of weight zero are left out, and with them any class that has no others."""
+    def of(cls, X: Any, y: Any, sample_weight: Any = None, team: Team = ALONE) -> "Labelled":
+        """Rows of weight zero are left out, and with them any class that has no others on any rank."""
         rows = cls.whole(X, y, sample_weight)
-        if rows.weights is None or rows.weights.all():
-            return rows
-        rows = rows.take(rows.weights.nonzero()[:, 0])
-        present = rows.class_totals() > 0
-        targets = rows._by_class(np.cumsum(present, dtype=np.int32) - 1)
-        return cls(rows.table, rows.classes[present], targets, rows.weights)
+        if rows.weights is not None and not rows.weights.all():
+            rows = rows.take(rows.weights.nonzero()[:, 0])
+            present = rows.class_totals() > 0
+            rows = replace(
+                rows,
+                classes=rows.classes[present],
+                targets=rows._by_class(np.cumsum(present, dtype=np.int32) - 1),
+            )
+        return (
+            rows
+            if team.size == 1
+            else rows.numbered_by(np.unique(np.concatenate(team.gather(rows.classes))), "")
+        )
 
     @classmethod
     def held_out(cls, validation: Any, classes: np.ndarray, stay_on_card: bool = True) -> "Labelled":
@@ -144,12 +162,15 @@ class Labelled:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise InputError("validation must be (X, y) or (X, y, sample_weight).")
         rows = cls.of(_placed(validation[0], stay_on_card), *validation[1:])
+        return rows.numbered_by(classes, "The validation rows have labels that training does not")
+
+    def numbered_by(self, classes: np.ndarray, complaint: str) -> "Labelled":
         known = {label: index for index, label in enumerate(classes.tolist())}
-        strangers = [label for label in rows.classes.tolist() if label not in known]
+        strangers = [label for label in self.classes.tolist() if label not in known]
         if strangers:
-            raise InputError(f"The validation rows have labels that training does not: {strangers[:10]}.")
-        positions = np.array([known[label] for label in rows.classes.tolist()], np.int32)
-        return cls(rows.table, classes, rows._by_class(positions), rows.weights)
+            raise InputError(f"{complaint}: {strangers[:10]}.")
+        positions = np.array([known[label] for label in self.classes.tolist()], np.int32)
+        return replace(self, classes=classes, targets=self._by_class(positions))
 
     def _by_class(self, values: np.ndarray) -> Tensor:
         """For each row, the value of its class."""

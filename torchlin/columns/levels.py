@@ -15,8 +15,8 @@ from torch import Tensor
 
 from torchlin.columns.lanes import Values
 from torchlin.columns.packing import count_indices
+from torchlin.spelling.buffers import TEXT, raw_codes
 
-TEXT = pa.large_string()
 # Columns are read in threads, and a sort on a card takes several times its column's memory.
 _sorting = threading.Lock()
 
@@ -41,7 +41,7 @@ class Levels:
         if rows is None or not self.by_appearance:  # Texts that the rows lack stay, with a count of zero.
             return Levels(indices, self.texts, self.learned)
         encoded = pa.array(indices, mask=indices < 0 if indices.min() < 0 else None).dictionary_encode()
-        return Levels(_indices(encoded), self.texts.take(encoded.dictionary))
+        return Levels(raw_codes(encoded), self.texts.take(encoded.dictionary))
 
     def counts(self) -> np.ndarray:
         """How many rows are missing, and then how many have each text."""
@@ -98,13 +98,6 @@ def single(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
 
 
-def _indices(encoded: pa.DictionaryArray) -> np.ndarray:
-    indices = encoded.indices
-    if indices.null_count or not pa.types.is_signed_integer(indices.type):
-        indices = indices.cast(pa.int32()).fill_null(-1)
-    return indices.to_numpy()
-
-
 def distinct_on_card(column: Tensor) -> tuple[Tensor, np.ndarray, np.ndarray]:
     """Each row's int32 position among the sorted distinct values (-1 for NaN), these, and their counts."""
     with _sorting:
@@ -137,24 +130,10 @@ def levels_of(column: np.ndarray | Tensor | pd.Categorical | pa.Array | pa.Chunk
             arrow = arrow.cast(TEXT)
         distinct = plain = not pa.types.is_dictionary(arrow.type)
         encoded = single(arrow.dictionary_encode() if distinct else arrow)
-        indices, values = _indices(encoded), encoded.dictionary
+        indices, values = raw_codes(encoded), encoded.dictionary
     texts, still_distinct = as_text(values)
     if texts.null_count or not (distinct and still_distinct):
         merged = texts.dictionary_encode()
         if len(merged.dictionary) < len(texts):
-            indices, texts = np.append(_indices(merged), np.int32(-1))[indices], merged.dictionary
+            indices, texts = np.append(raw_codes(merged), np.int32(-1))[indices], merged.dictionary
     return Levels(indices, texts, by_appearance=plain)
-
-
-def buffers_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The int64 offsets, from 0, and the UTF-8 bytes of an array of `TEXT`."""
-    _, offsets, data = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    return bounds - bounds[0], np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]].copy()
-
-
-def texts_from(offsets: np.ndarray, data: np.ndarray) -> pa.Array:
-    """The inverse of `buffers_of`."""
-    texts = pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
-    texts.validate(full=True)
-    return texts

@@ -26,6 +26,18 @@ class Moments(NamedTuple):
     low: float
     high: float
     has_missing: bool
+    weight: float
+
+    @classmethod
+    def merged(cls, parts: Sequence["Moments"]) -> "Moments":
+        """Those of all the parts' rows together."""
+        filled = [part for part in parts if part.weight > 0] or parts[:1]
+        means, variances, lows, highs, _, weights = np.array(filled).T
+        shares = weights / (weights.sum() or 1)
+        with np.errstate(all="ignore"):
+            mean = means[0] + shares @ (means - means[0])
+            figures = (mean, shares @ (variances + (means - mean) ** 2), lows.min(), highs.max())
+        return cls(*map(float, figures), any(part.has_missing for part in parts), float(weights.sum()))  # type: ignore[call-arg, arg-type]
 
 
 @Threaded
@@ -105,4 +117,4 @@ def moments(columns: Sequence[Values], weights: Tensor | None) -> list[Moments]:
         present = (len(columns[0]) if weights is None else float(weights.sum())) - absent
         mean, variance = first / present, np.maximum(second / present - (first / present) ** 2, 0)
     figures = np.where(low > high, 0.0, [mean + pivots, variance, low, high]).tolist()
-    return list(map(Moments, *figures, (absent > 0).tolist()))
+    return list(map(Moments, *figures, (absent > 0).tolist(), np.where(low > high, 0.0, present).tolist()))

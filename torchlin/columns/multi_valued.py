@@ -11,11 +11,11 @@ from scipy import sparse
 
 from torchlin.columns.base import Column, Sample
 from torchlin.columns.categorical import Categorical, SingleLevel
-from torchlin.columns.levels import TEXT
 from torchlin.columns.numeric import LARGEST_UNSCALED
 from torchlin.columns.table import Table
 from torchlin.errors import CellError, InputError
 from torchlin.roles import Role, is_list, is_text
+from torchlin.spelling.buffers import TEXT
 
 COMBINERS = ("sum", "mean", "sqrtn")
 
@@ -114,13 +114,22 @@ class MultiValued(Column):
             raise CellError(name, table.row_number(owners[bad.argmax()]), problem)
         return weights
 
-    def fit(self, sample: Sample) -> Self:
-        fitted, (table, owners, _) = copy(self), self._entries(sample.table)
+    def _by_entry(self, sample: Sample) -> Sample:
+        table, owners, _ = self._entries(sample.table)
         if table is None:
             owners = np.zeros(1, np.int32)
             table = sample.table.of_entries(self.name, pa.nulls(1), owners)
-        fitted.column = self.column.fit(sample.repeated(table, owners))
+        return sample.repeated(table, owners)
+
+    def fit(self, sample: Sample) -> Self:
+        fitted = copy(self)
+        fitted.column = self.column.fit(self._by_entry(sample))
         return fitted
+
+    def extended(self, sample: Sample) -> tuple[Self, np.ndarray]:
+        fitted = copy(self)
+        fitted.column, moves = self.column.extended(self._by_entry(sample))
+        return fitted, moves
 
     @property
     def size(self) -> int:

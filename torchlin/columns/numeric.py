@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchlin.columns.base import Column, Sample, Unit
 from torchlin.columns.lanes import Values
-from torchlin.columns.moments import Moments, moments
+from torchlin.columns.moments import Moments
 from torchlin.columns.packing import NumberLane
 from torchlin.columns.table import Table
 from torchlin.errors import InputError
@@ -58,14 +58,10 @@ class Numeric(Column):
         return np.copysign(np.log1p(np.abs(values, dtype=np.float64)), values)
 
     def _moments(self, sample: Sample) -> Moments:
-        return (
-            moments([self._values(sample.table)], sample.weights)[0]
-            if self.log
-            else sample.moments[self.name]
-        )
+        return sample.moments_of([self._values(sample.table)])[0] if self.log else sample.moments[self.name]
 
     def fit(self, sample: Sample) -> Self:
-        mean, variance, low, high, has_missing = self._moments(sample)
+        mean, variance, low, high, has_missing, _ = self._moments(sample)
         deviation = math.sqrt(variance)
         if math.isinf(low) or math.isinf(high):
             check_lane(self.name, NumberLane(sample.table.numbers(self.name), 0, 0, 0), sample.table)

@@ -16,6 +16,7 @@ from torch import Tensor
 from torchlin.card import HOST, download, works_in_place
 from torchlin.columns.lanes import Values, readable
 from torchlin.columns.levels import Levels, levels_of, single, to_arrow
+from torchlin.disk import Picked
 from torchlin.errors import InputError
 from torchlin.roles import Role, is_number, is_text, role_of_type
 
@@ -73,11 +74,12 @@ class Table:
     Attributes:
         names: the columns' names as text. Where the input has none they are "0", "1", ...
         matrix: the input if it is a sparse matrix, and otherwise None.
+        on_disk: whether its columns are files, so that no more than a few of them should be copied at once.
         device: where the columns are. On a card they, and `matrix`, are tensors.
     """
 
     def __init__(self, data: Any, stay_on_card: bool = True) -> None:
-        self._input, self.device = data, HOST
+        self._input, self.device, self.on_disk = data, HOST, False
         by_name = isinstance(data, Mapping) and not sparse.issparse(data)  # A DOK matrix is a dict.
         if stay_on_card and (by_name or isinstance(data, Tensor)):
             self.device = _card_of(list(data.values()), 1) if by_name else _card_of([data], 2)
@@ -299,7 +301,11 @@ class Table:
             )
         if pa.types.is_decimal(column.type) or not is_number(column.type):
             column = column.cast(pa.float64())
-        return readable(column.to_numpy(zero_copy_only=False))
+        return readable(
+            single(column).to_numpy(zero_copy_only=False)
+            if self.on_disk
+            else column.to_numpy(zero_copy_only=False)
+        )
 
     def _parsed(self, name: str, texts: pd.Series) -> np.ndarray:
         values = pd.to_numeric(texts, errors="coerce").to_numpy(np.float64, na_value=np.nan)
@@ -330,4 +336,8 @@ class Table:
 
 
 def as_table(data: Any) -> Table:
+    if isinstance(data, Picked):
+        table = Table(data.table)
+        table.on_disk = True
+        return table.sharing() if len(data.rows) == table.rows else table.sharing().take(data.rows)
     return data if isinstance(data, Table) else Table(data)

@@ -6,40 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.columns.levels import TEXT, buffers_of
-from torchlin.columns.murmur import murmur3
-from torchlin.jit import kernel
+from torchlin.spelling.buffers import TEXT
 from torchlin.spelling.folding import meanings, unshared
+from torchlin.spelling.interning import Interned
 
 # Arrow builds a table at every call, which for this few texts costs less than loading compiled code.
 _FEW = 2000
 _DIGITS = {"true": "1", "false": "0"}
-
-
-@kernel
-def _insert(hashes: np.ndarray, slots: np.ndarray) -> None:
-    mask = len(slots) - 1
-    for position in range(len(hashes)):
-        slot = hashes[position] & mask
-        while slots[slot] >= 0:
-            slot = (slot + 1) & mask
-        slots[slot] = position
-
-
-@kernel
-def _probe(known: tuple, slots: np.ndarray, sought: tuple, hashes: np.ndarray, out: np.ndarray) -> None:
-    (bounds, letters), (offsets, data), mask = known, sought, len(slots) - 1
-    for i in range(len(out)):
-        slot, start, length = hashes[i] & mask, offsets[i], offsets[i + 1] - offsets[i]
-        while slots[slot] >= 0:
-            other, same = bounds[slots[slot]], 0
-            if bounds[slots[slot] + 1] - other == length:
-                while same < length and letters[other + same] == data[start + same]:
-                    same += 1
-                if same == length:
-                    break
-            slot = (slot + 1) & mask
-        out[i] = slots[slot]
 
 
 class Vocabulary:
@@ -70,15 +43,13 @@ class Vocabulary:
     def _exact(self, texts: pa.Array) -> np.ndarray:
         if len(self) <= _FEW:
             return pc.index_in(texts, self.texts).fill_null(-1).to_numpy(zero_copy_only=False, writable=True)
-        positions = np.empty(len(texts), np.int32)
-        _probe(*self._table, buffers_of(texts), murmur3(texts), positions)
-        return positions
+        return self._table.find(texts)
 
     @cached_property
-    def _table(self) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
-        slots = np.full(2 << len(self).bit_length(), -1, np.int32)
-        _insert(murmur3(self.texts), slots)
-        return buffers_of(self.texts), slots
+    def _table(self) -> Interned:
+        table = Interned()
+        table.add(self.texts)
+        return table
 
     @cached_property
     def _meant(self) -> tuple["Vocabulary", np.ndarray]:

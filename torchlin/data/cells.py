@@ -13,6 +13,7 @@ from torchlin.data.options import ReadOptions
 from torchlin.data.source import Source, listed
 from torchlin.errors import InputError
 from torchlin.roles import is_number
+from torchlin.spelling.buffers import raw_codes
 
 DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 NO_VALUE = r"(?i:n/?a|#n/a|nan|nat|null|none|<na>|\\n|[?.-])"
@@ -53,10 +54,12 @@ class Levels:
         options = ReadOptions() if is_number(column.type) else source.options
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
-        if not pa.types.is_string(column.type):
-            column = column.cast(pa.large_string())
-        encoded = column.dictionary_encode().combine_chunks()
-        levels = cls(encoded.dictionary, encoded.indices.fill_null(-1).to_numpy(), options, lenient)
+        if not (source.folder and pa.types.is_dictionary(column.type)):
+            column = (
+                column if pa.types.is_string(column.type) else column.cast(pa.large_string())
+            ).dictionary_encode()
+        encoded = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        levels = cls(encoded.dictionary, raw_codes(encoded), options, lenient)
         tidy = pc.utf8_trim_whitespace(levels.texts)
         return levels.respelled(pc.if_else(pc.equal(tidy, ""), None, tidy))
 
@@ -139,8 +142,15 @@ class Levels:
         if spelling.null_count < len(spelling):
             booleans = pa.array(["True", "True", "False", "False"], self.texts.type).take(spelling)
             levels = self.respelled(pc.coalesce(booleans, self.texts))
-        blanks = levels.codes < 0 if levels.filled < len(levels.codes) else None
-        return pa.DictionaryArray.from_arrays(levels.codes, levels.texts, mask=blanks, safe=False)
+        return coded(levels.codes, levels.texts)
+
+
+def coded(codes: np.ndarray, texts: pa.Array) -> pa.DictionaryArray:
+    """A column around int32 codes, with -1 for a blank. They are not copied."""
+    valid = pa.py_buffer(np.packbits(codes >= 0, bitorder="little")) if codes.min(initial=0) < 0 else None
+    return pa.DictionaryArray.from_buffers(
+        pa.dictionary(pa.int32(), texts.type), len(codes), [valid, pa.py_buffer(codes)], texts
+    )
 
 
 def is_scalar(kind: pa.DataType) -> bool:
@@ -152,6 +162,8 @@ def plain_numbers(source: Source, name: str) -> np.ndarray | None:
     """The column as numbers, with NaN for blanks, if it needs no cleaning; else None."""
     column = source[name]
     if pa.types.is_temporal(column.type) or (source.options.decimal != "." and not is_number(column.type)):
+        return None
+    if pa.types.is_dictionary(column.type) and source.folder:  # Its texts are fewer than its rows.
         return None
     try:
         # A cast that fails still works through a whole chunk, slowly, so try a few rows first.

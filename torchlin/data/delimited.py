@@ -6,9 +6,11 @@ supplies the header and, once something is known or suspected to be wrong, the l
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, islice, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +22,12 @@ from torchlin.data.dialect import Dialect, find_dialect
 from torchlin.data.header import SPARE, Header, fields, sparing_rows
 from torchlin.data.options import Expected, ReadOptions
 from torchlin.data.paths import separator_for
-from torchlin.data.source import Source, listed
+from torchlin.data.source import Part, Source, listed
 from torchlin.data.text_file import Record, TextFile
 from torchlin.errors import InputError
 from torchlin.spelling.folding import Spellings
 
+_BLOCKS_AT_ONCE, _WHOLE = 4, Part()
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\W*", re.IGNORECASE)
 
 
@@ -69,40 +72,102 @@ class DelimitedFile:
                 islice((record for record in records if not record.is_blank_line), len(sample) + skipped)
             )
         self._header = Header(file, top, options, expected)
-        self._names, self._has_rows = self._header.names, top[-1].last_line > self._header.lines
+        self._names = self._header.names
         # Looking for quotes takes a tenth of the time that it saves to know that there are none.
         self._quoted = bool(dialect.quote) and file.holds(dialect.quote, self._header.lines)
         # With a single column, an empty line is how a missing value is written.
         self._skips_empty_lines = len(self._names) > 1
-        self._kept: np.ndarray | None = None
+        self._schema = pa.schema([(name, pa.string()) for name in self._names])
+        self._check_quotes = cache(partial(self._check_rows, strict=True))
+        #: Whether each line feed ends a row, so that reading can start at any of them.
+        self.can_be_cut = file.is_plain and not (self._quoted or dialect.escape) and sample[0].endswith("\n")
 
     def read(self) -> Source:
         """Every column as text, so that no guess from one block of the file can change a value."""
-        schema = pa.schema([(name, pa.string()) for name in self._names])
+        table = self._schema.empty_table()
+        with self._explained(), self._file.open() as stream:
+            table = pyarrow.csv.read_csv(stream, *self._settings(self._header.lines))
+        return self._source(table, 0, 0, True)
+
+    def blocks(self, part: Part = _WHOLE) -> Iterator[Source]:
+        """The same a block at a time, and at least one. Only a file that `can_be_cut` takes a `part`."""
+        following: Any = ()
+        with self._explained():
+            pieces = self._stretches(part) if self.can_be_cut else self._batches()
+            for (table, offset, before), following in pairwise(chain(pieces, [None])):  # type: ignore[misc]
+                yield self._source(table, offset, before, following is None and part.stop == 1)
+        if following is not None:
+            yield self._source(self._schema.empty_table(), 0, 0, True)
+
+    def _stretches(self, part: Part) -> Iterator[tuple[pa.Table, int, int]]:
+        first, size = self._file.offset_after(self._header.lines), self._file.path.stat().st_size
+        with self._file.path.open("rb") as file:
+
+            def line_start(at: int) -> int:
+                """The first at or after `at`."""
+                file.seek(max(at - 1, 0))
+                return (
+                    first
+                    if at <= first
+                    else min(at - 1 + len(file.readline(2 * text_file.BLOCK_BYTES)), size)
+                )
+
+            own = part.of(size)
+            cuts = sorted(set(map(line_start, [*own[:: _BLOCKS_AT_ONCE * text_file.BLOCK_BYTES], own.stop])))
+            for start, stop in pairwise(cuts if len(cuts) > 1 else cuts * 2):
+                file.seek(start)
+                text = pa.BufferReader(file.read(stop - start))
+                table = (
+                    pyarrow.csv.read_csv(text, *self._settings(0))
+                    if stop > start
+                    else self._schema.empty_table()
+                )
+                yield table, start * (start > first), 0
+
+    def _batches(self) -> Iterator[tuple[pa.Table, int, int]]:
+        before = 0
+        with self._file.open() as stream:
+            for batch in pyarrow.csv.open_csv(stream, *self._settings(self._header.lines)):
+                yield pa.Table.from_batches([batch]), 0, before
+                before += len(batch)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            table = self._parse(schema)
+            yield
         except (pa.ArrowInvalid, UnicodeError):
             self._check_rows(strict=False)
             self._check_rows(strict=True)
-            if self._has_rows:
+            if next(self._rows(), None):  # pyarrow takes a file with no rows for a broken one.
                 raise
-            table = schema.empty_table()
-        if self._quoted and (self._ends_inside_quotes() or any(map(self._swallowed_rows, table.columns))):
-            self._check_rows(strict=True)
-        notes, path = [], self._file.path
-        if titles := self._header.titles:
+
+    def _source(self, table: pa.Table, offset: int, before: int, last: bool) -> Source:
+        """For the rows that start at a byte's `offset`, or else after so many others."""
+        if self._quoted and (
+            (last and self._ends_inside_quotes()) or any(map(self._swallowed_rows, table.columns))
+        ):
+            self._check_quotes()
+        notes, path, kept = [], self._file.path, None
+        if (titles := self._header.titles) and not offset + before:
             shown = listed([self._dialect.sep.join(titles[0].cells).strip(self._dialect.sep)])
             notes.append(
                 f"{path}: the table starts at {self._file.unit} {self._header.first.first_line}, below "
                 f"{shown}."
             )
         if len(empty := _empty_rows(table)):
-            self._kept = np.delete(np.arange(len(table)), empty)
-            table = table.take(self._kept)
+            kept = np.delete(np.arange(len(table)), empty)
+            table = table.take(kept)
             notes.append(f"{path}: left out {len(empty):,} row(s) with nothing but separators.")
+
+        def locate(row: int) -> str:
+            rows = self._rows(skipped=self._file.lines_before(offset) if offset else None)
+            return self._file.place(
+                next(islice(rows, before + int(row if kept is None else kept[row]), None)).first_line
+            )
+
         if SPARE in self._names:
             if len(filled := np.flatnonzero(~_blank(table[SPARE]))):
-                raise InputError(f"{self._locate(filled[0])} has a value in a last field that has no name.")
+                raise InputError(f"{locate(filled[0])} has a value in a last field that has no name.")
             table = table.drop_columns(SPARE)
         options = self._options
         if not options.has_header and table.num_columns <= 2:  # Too little to find the separator in again.
@@ -112,35 +177,34 @@ class DelimitedFile:
             table,
             options,
             False,
-            self._locate,
+            locate,
             self._header.advice,
             header_line=self._header.lines,
             notes=notes,
         )
-        self._refuse_totals(source)
+        if last:
+            self._refuse_totals(source)
         return source
 
-    def _parse(self, schema: pa.Schema) -> pa.Table:
+    def _settings(self, skipped: int) -> tuple[Any, Any, Any]:
         sep, quote, escape, _ = self._dialect
-        with self._file.open() as stream:
-            return pyarrow.csv.read_csv(
-                stream,
-                pyarrow.csv.ReadOptions(
-                    column_names=self._names,
-                    skip_rows=self._header.lines,
-                    encoding=self._file.encoding,
-                    block_size=text_file.BLOCK_BYTES,
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=sep,
-                    quote_char=self._quoted and quote,
-                    escape_char=escape or False,
-                    newlines_in_values=self._quoted,
-                    ignore_empty_lines=self._skips_empty_lines,
-                    invalid_row_handler=lambda row: "error" if row.text.strip(f" \t\x1a{sep}") else "skip",
-                ),
-                pyarrow.csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True),
-            )
+        return (
+            pyarrow.csv.ReadOptions(
+                column_names=self._names,
+                skip_rows=skipped,
+                encoding=self._file.encoding,
+                block_size=text_file.BLOCK_BYTES,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=sep,
+                quote_char=self._quoted and quote,
+                escape_char=escape or False,
+                newlines_in_values=self._quoted,
+                ignore_empty_lines=self._skips_empty_lines,
+                invalid_row_handler=lambda row: "error" if row.text.strip(f" \t\x1a{sep}") else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(column_types=self._schema, null_values=[""], strings_can_be_null=True),
+        )
 
     def _refuse_totals(self, source: Source) -> None:
         """A row of sums would pass for a row like any other."""
@@ -154,15 +218,11 @@ class DelimitedFile:
                 )
                 raise source.fault(name, source.rows - 1, problem)
 
-    def _rows(self, strict: bool = False) -> Iterator[Record]:
+    def _rows(self, strict: bool = False, skipped: int | None = None) -> Iterator[Record]:
         """The records that pyarrow makes rows of, or trips over."""
-        for record in self._file.records(self._dialect, self._header.lines, strict):
+        for record in self._file.records(self._dialect, skipped or self._header.lines, strict):
             if len(record.cells) == len(self._names) or record.filled or not self._skips_empty_lines:
                 yield record
-
-    def _locate(self, row: int) -> str:
-        row = row if self._kept is None else int(self._kept[row])
-        return self._file.place(next(islice(self._rows(), row, None)).first_line)
 
     def _check_rows(self, strict: bool) -> None:
         """Raise at the first line that is broken."""

@@ -1,11 +1,13 @@
 """Labelled rows, and the recipe by which a model reads more of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from torchlin.data.cells import Levels, read_numbers
@@ -14,8 +16,11 @@ from torchlin.data.labels import ClassIndex, Label, read_targets
 from torchlin.data.options import Expected, ReadOptions
 from torchlin.data.reading import read_file
 from torchlin.data.source import Notify, Source
+from torchlin.data.streaming import stream
+from torchlin.disk import Picked
 from torchlin.errors import InputError
 from torchlin.roles import Role
+from torchlin.team import ALONE, Team, current
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Examples:
     """Features, class indices (n,) and optional weights (n,). An index of -1 marks a row with no label.
 
     Attributes:
-        features: An Arrow table or a sparse matrix.
+        features: An Arrow table, rows picked from one that is on disk, or a sparse matrix.
         rows: Each one's row in its source.
         locate: From such a row to its file and line.
         groups, times: What folds must respect, if anything.
@@ -41,14 +46,40 @@ class Examples:
         return len(self.targets)
 
     def place_of(self, row: int) -> str:
-        return self.locate(int(self.rows[row]))
+        """For a row as an estimator numbers it."""
+        return self.locate(row if isinstance(self.features, Picked) else int(self.rows[row]))
 
     def where(self, mask: np.ndarray) -> Self:
         if mask.all():
             return self
-        features = self.features.filter(mask) if isinstance(self.features, pa.Table) else self.features[mask]
-        by_row = {name: own[mask] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
-        return replace(self, features=features, **by_row)
+        by_row, features = (
+            {name: own[mask] for name, own in vars(self).items() if isinstance(own, np.ndarray)},
+            self.features,
+        )
+        if isinstance(features, Picked):
+            return replace(self, features=features._replace(rows=by_row["rows"]), **by_row)
+        return replace(
+            self,
+            features=features.filter(mask) if isinstance(features, pa.Table) else features[mask],
+            **by_row,
+        )
+
+    def tally(self) -> np.ndarray:
+        """How many rows there are, how many have a label, and the weight of those."""
+        labelled = self.targets >= 0
+        return np.array(
+            [len(self), labelled.sum(), (labelled if self.weights is None else self.weights[labelled]).sum()]
+        )
+
+    def for_fit(self, classes: Sequence[Label]) -> tuple[Any, ...]:
+        """The first arguments of an estimator's `fit`."""
+        rows = (
+            self.features,
+            pd.Categorical.from_codes(
+                self.targets, pd.Index(classes, object if isinstance(classes[0], str) else None)
+            ),
+        )
+        return rows if self.weights is None else (*rows, self.weights)
 
 
 @dataclass(frozen=True)
@@ -92,14 +123,33 @@ class Recipe(Habits):
 
     def read(self, path: Path, notify: Notify, inputs: Inputs | None = None) -> Source:
         """Read a file to train on; or given a model's `inputs`, one to score, as in training."""
-        width = self.width or (inputs.width if inputs else None)
-        source = read_file(
-            path, self.options, Expected(self.target, list(inputs.roles) if inputs else (), width)
+        return self._noted(read_file(path, self.options, self._expected(inputs)), notify, inputs)
+
+    def blocks(
+        self, path: Path, notify: Notify, inputs: Inputs | None = None, team: Team = ALONE
+    ) -> Iterator[Source]:
+        """The same a block at a time: all of it, or a rank's share. No note is given twice."""
+        once = cache(notify)
+        return (
+            self._noted(block, once, inputs)
+            for block in stream(path, self.options, self._expected(inputs), team)
         )
+
+    def _expected(self, inputs: Inputs | None) -> Expected:
+        return Expected(
+            self.target,
+            list(inputs.roles) if inputs else (),
+            self.width or (inputs.width if inputs else None),
+        )
+
+    def _noted(self, source: Source, notify: Notify, inputs: Inputs | None) -> Source:
         if inputs and not source.typed and not self.options.has_header and self.options.names:
             source = self._without_absent_target(source, inputs.classes)
             if len(self.options.names) > len(source.names):
-                notify(f"{path} is one column short, so it is taken to lack the target, {self.target!r}.")
+                note = (
+                    f"{source.name} is one column short, so it is taken to lack the target, {self.target!r}."
+                )
+                source = replace(source, notes=[*source.notes, note])
         for note in source.notes:
             notify(note)
         return source
@@ -126,6 +176,7 @@ class Recipe(Habits):
     def examples(self, source: Source, inputs: Inputs, notify: Notify) -> Examples:
         """The labelled rows of a file to evaluate on."""
         examples = self.label(source, self.features(source, inputs), inputs.classes, notify)
+        self.check_labelled(source.name, np.sum(current().gather(examples.tally()), 0), notify)
         return examples.where(examples.targets >= 0)
 
     def label(self, source: Source, features: Any, classes: Sequence[Label], notify: Notify) -> Examples:
@@ -135,15 +186,21 @@ class Recipe(Habits):
             raise InputError("This model does not know its target column. Name it with --target.")
         source.require([target], "--target")
         targets = read_targets(source, target, classes, self.aliases)
-        labelled = targets >= 0
-        if not labelled.any():
-            raise InputError(f"{source.name} has no rows with a label in column {target!r}.")
-        if not labelled.all():
-            notify(
-                f"{source.name}: left out {(~labelled).sum():,} of {len(targets):,} rows for having no label."
-            )
-        weights = self._weights(source, labelled, notify)
-        return Examples(features, targets, weights, np.arange(len(targets)), source.place_of)
+        rows = np.arange(len(targets), dtype=np.int32)
+        weights = self._weights(source, targets >= 0, notify)
+        return Examples(
+            Picked(features, rows) if source.folder else features, targets, weights, rows, source.place_of
+        )
+
+    def check_labelled(self, name: str, tally: np.ndarray, notify: Notify) -> None:
+        """`tally` is the sum of `Examples.tally` over all blocks of the data called `name`."""
+        rows, labelled, weight = tally
+        if not labelled:
+            raise InputError(f"{name} has no rows with a label in column {self.target!r}.")
+        if not weight:
+            raise InputError(f"{name}, column {self.weight!r}: every weight is zero.")
+        if labelled < rows:
+            notify(f"{name}: left out {rows - labelled:,.0f} of {rows:,.0f} rows for having no label.")
 
     def _weights(self, source: Source, labelled: np.ndarray, notify: Notify) -> np.ndarray | None:
         if self.weight is None:
@@ -154,6 +211,4 @@ class Recipe(Habits):
         weights = read_numbers(source, self.weight)
         if (bad := labelled & ~(weights >= 0)).any():
             raise source.fault(self.weight, int(bad.argmax()), "a weight must be a number, zero or more.")
-        if not weights[labelled].any():
-            raise InputError(f"{source.name}, column {self.weight!r}: every weight is zero.")
         return weights

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from torchlin import disk
 from torchlin.data import cells
 from torchlin.data.cases import unified
 from torchlin.data.inference import Finding, as_categories, examine
@@ -16,6 +17,7 @@ from torchlin.data.source import Notify, Source, listed
 from torchlin.data.times import read_dates
 from torchlin.errors import InputError
 from torchlin.roles import Role, is_number, is_text
+from torchlin.spelling.buffers import raw_codes
 
 _T = TypeVar("_T")
 
@@ -44,13 +46,13 @@ class Features:
     habits: Habits
 
 
-def _read(source: Source, name: str, role: Role, habits: Habits) -> Finding:
+def read_column(source: Source, name: str, role: Role, habits: Habits) -> Finding:
     lenient = name in habits.lenient
     if role == Role.NUMERIC:
         return Finding(role, cells.read_numbers(source, name, lenient=lenient))
     if role == Role.DATE:
         times = read_dates(source, name, habits.day_first.get(name), lenient=lenient)
-        return Finding(role, times.instants, day_first=times.day_first)
+        return Finding(role, times.instants, day_first=source.day_first.get(name, times.day_first))
     if role == Role.CATEGORICAL and name in habits.flags and not is_number(source[name].type):
         return Finding(role, unified(cells.Levels.of(source, name), habits.flags[name]).categories())
     return Finding(role, source[name] if role == Role.MULTI_VALUED else cells.read_categories(source, name))
@@ -59,7 +61,25 @@ def _read(source: Source, name: str, role: Role, habits: Habits) -> Finding:
 def read_features(source: Source, roles: Mapping[str, Role], habits: Habits) -> pa.Table:
     """Read columns whose roles are known."""
     source.require(roles, "the model")
-    return pa.table(_for_each(roles, lambda name: _read(source, name, roles[name], habits).values))
+    return pa.table(
+        for_each(
+            roles, lambda name: _stored(source, name, read_column(source, name, roles[name], habits)).values
+        )
+    )
+
+
+def _stored(source: Source, name: str, found: Finding) -> Finding:
+    """If the source is on disk, then so must be the values that were made from its column."""
+    values = found.values
+    if source.folder is None or not isinstance(values, np.ndarray | pa.DictionaryArray):
+        return found
+    array, column = values if isinstance(values, np.ndarray) else raw_codes(values), source[name].chunk(0)
+    if array.ctypes.data == column.buffers()[1].address:
+        return found
+    array = disk.spilled(array, source.folder)
+    return replace(
+        found, values=array if isinstance(values, np.ndarray) else cells.coded(array, values.dictionary)
+    )
 
 
 def examine_all(
@@ -76,9 +96,11 @@ def examine_all(
             found = examine(source, name, fold_case)
             index = name.startswith("__index_level_")  # how pandas saves its index
             return replace(found, left_out_as="id-like") if index else found
-        if roles[name] == Role.CATEGORICAL and is_text(source[name].type):
+        if roles[name] == Role.CATEGORICAL and (
+            is_text(kind := source[name].type) or pa.types.is_dictionary(kind)
+        ):
             return replace(as_categories(cells.Levels.of(source, name), fold_case), left_out_as=None)
-        found = _read(source, name, roles[name], Habits(list(lenient)))
+        found = read_column(source, name, roles[name], Habits(list(lenient)))
         if name in lenient and (missing := np.isnan(found.values).sum()):
             what = "date" if found.role == Role.DATE else "number"
             if missing == source.rows and (levels := cells.Levels.of(source, name)).is_word.any():
@@ -89,7 +111,7 @@ def examine_all(
             return replace(found, notes=(f"has no {what} in {missing:,} of its rows.",))
         return found
 
-    return _for_each(names, find)
+    return for_each(names, lambda name: _stored(source, name, find(name)))
 
 
 def choose_features(
@@ -121,7 +143,7 @@ def choose_features(
     )
 
 
-def _for_each(names: Iterable[str], work: Callable[[str], _T]) -> dict[str, _T]:
+def for_each(names: Iterable[str], work: Callable[[str], _T]) -> dict[str, _T]:
     # Arrow's kernels use one thread each and release the GIL.
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         return dict(zip(names, pool.map(work, names), strict=True))
@@ -133,5 +155,5 @@ def _refuse_strays(source: Source, strays: Mapping[str, tuple[int, str]]) -> Non
     (name, (row, advice)), *others = strays.items()
     problem = f"{advice}; or pass --categorical {name!r} to read the column as categories."
     problem += f" The same goes for {listed([name for name, _ in others])}." * bool(others)
-    worded = not re.search(r"\d", source[name][row].as_py() or "") or len(others) > 1
+    worded = not re.search(r"\d", str(source[name][row].as_py())) or len(others) > 1
     raise source.fault(name, row, problem + cells.second_header_advice(source, row) * worded)

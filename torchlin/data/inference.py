@@ -54,7 +54,7 @@ def examine(source: Source, name: str, fold_case: bool = False) -> Finding:
     if not cells.is_scalar(column.type):
         return Finding(None, None, "not single values")
     if role == Role.DATE:
-        return _as_dates(read_dates(source, name).instants)
+        return _as_dates(read_dates(source, name).instants, source.day_first.get(name))
     if pa.types.is_boolean(column.type):
         return Finding(role, column, _useless(len(pc.unique(column)), column.null_count == len(column)))
     if source.typed and not is_number(column.type):
@@ -75,6 +75,38 @@ def examine(source: Source, name: str, fold_case: bool = False) -> Finding:
             if inexact.any():
                 return as_categories(levels, fold_case, f"{levels.first(inexact)[1]} looks like a code")
     return Finding(Role.NUMERIC, cells.finite(source, name, values), _constancy(values))
+
+
+def plain_values(
+    block: Source, name: str, day_first: bool | None, like: np.dtype | None = None
+) -> tuple[np.ndarray, bool | None] | None:
+    """A block's numbers, or its dates and their order, if nothing in it would make the column anything else.
+
+    `like` is the type of the blocks before.
+    """
+    column = block[name]
+    if role_of_type(column.type) == Role.DATE:
+        return read_dates(block, name).instants, None
+    values, levels = cells.plain_numbers(block, name), None
+    if values is None:
+        levels = Levels.of(block, name)
+        values = None if _surely_words(levels) or levels.is_word.any() else levels.numbers()
+    if values is not None and np.isnan(values).all():
+        return (
+            None
+            if like is None
+            else (np.full(len(values), "NaN" if like.kind == "f" else "NaT", like), day_first)
+        )
+    if values is not None:
+        return (
+            None
+            if (like is not None and like.kind != "f") or _may_be_codes(column, values, levels is not None)
+            else (values, None)
+        )
+    if levels is None or (like is not None and like.kind != "M") or not look_like_dates(levels):
+        return None
+    times = times_of(block, levels, day_first)
+    return None if times.stray else (times.instants, times.day_first)
 
 
 def _useless(distinct: int, empty: bool) -> str | None:
@@ -113,7 +145,7 @@ def _may_be_codes(column: pa.ChunkedArray, values: np.ndarray, padded: bool) -> 
     if max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= _EXACT_INTEGERS:
         return True
     if not pa.types.is_string(column.type):
-        return False
+        return padded
     zeros = pc.starts_with(pc.ascii_ltrim_whitespace(column) if padded else column, "0")
     return bool((np.asarray(zeros.fill_null(False)) & (values >= 1)).any())
 

@@ -92,7 +92,7 @@ def read_targets(
             "OLD=NEW to read it as one of them, or OLD= to leave its rows out."
         )
         raise source.fault(name, row, problem + cells.second_header_advice(source, row))
-    return levels.per_row(indices, -1)
+    return levels.per_row(indices.astype(np.int16), -1)
 
 
 class ClassIndex:

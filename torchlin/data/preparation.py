@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
+from torchlin.data.agreement import agreed_findings, all_labels, whole_column
 from torchlin.data.cells import Levels
 from torchlin.data.examples import Examples, Inputs, Recipe
 from torchlin.data.features import Features, Habits, choose_features, examine_all
@@ -16,6 +18,7 @@ from torchlin.data.times import read_order
 from torchlin.errors import InputError
 from torchlin.roles import Role
 from torchlin.spelling.folding import FLAG_WORDS
+from torchlin.team import current
 
 _LISTS = ("features", "drop", "categorical", "numeric", "date")
 _SPECIAL = ("target", "weight", "group", "time")
@@ -48,7 +51,9 @@ class Choices:
         def spelled(names: Sequence[str], flag: str) -> list[str]:
             return [source.require([name], flag)[0] for name in names] if source.require(names, flag) else []
 
-        changes: dict = {flag: spelled(getattr(self, flag), f"--{flag}") for flag in _LISTS}
+        # On disk, a dropped column was checked and then not kept.
+        given = replace(self, drop=[name for name in self.drop if name in source]) if source.folder else self
+        changes: dict = {flag: spelled(getattr(given, flag), f"--{flag}") for flag in _LISTS}
         changes |= {
             flag: spelled([name], f"--{flag}")[0] for flag in _SPECIAL if (name := getattr(self, flag))
         }
@@ -69,6 +74,19 @@ class Choices:
         """The columns that are features in their own right, if they can help."""
         excluded = {*(getattr(self, flag) for flag in _SPECIAL), *self.drop}
         return [name for name in dict.fromkeys(self.features or source.names) if name not in excluded]
+
+    def needs(self, first: Source) -> tuple[list[str], list[str], list[str]]:
+        """The columns to keep on disk, those that must stay text, and those that must not be left out."""
+        own = self.checked(first)
+        special = [name for flag in _SPECIAL if (name := getattr(own, flag))]
+        texts = [name for name, role in own.roles.items() if role in (Role.CATEGORICAL, Role.MULTI_VALUED)]
+        wanted = [*special, *own.features, *own.declared, *own.roles]
+        needed = {*own.plain_names(first), *wanted}
+        return (
+            [name for name in first.names if name in needed],
+            [*texts, *filter(None, [own.target, own.group])],
+            wanted,
+        )
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -111,6 +129,7 @@ def _features(source: Source, choices: Choices, notify: Notify) -> Features:
         return Features(source.matrix, {}, Habits())
     names = list(dict.fromkeys([*choices.plain_names(source), *choices.declared]))
     findings = examine_all(source, names, choices.roles, choices.lenient, choices.fold_case)
+    findings = agreed_findings(source, findings, choices.lenient, current())
     return choose_features(source, findings, notify, {*choices.features, *choices.declared})
 
 
@@ -118,8 +137,10 @@ def _remembered(source: Source, recipe: Recipe) -> Recipe:
     """With what later files need to be read alike."""
     options = replace(source.options, remembered=True)
     if not source.typed and not options.has_header and not options.names:
-        spare = source.table.columns[-1].null_count == source.rows  # from a separator at the end of each row
-        options = replace(options, names=source.names[: len(source.names) - spare])
+        names = source.all_names or source.names
+        # A separator at the end of each row makes a last column that is empty.
+        spare = not current().any(names[-1] not in source or source[names[-1]].null_count < source.rows)
+        options = replace(options, names=names[: len(names) - spare])
     return replace(recipe, options=options, width=source.width)
 
 
@@ -142,7 +163,13 @@ def prepare(
     if not source.rows:
         raise InputError(f"{source.name} has no rows.")
     features = _features(source, choices, notify)
-    classes = find_classes(source, choices.target, recipe.aliases, notify, choices.fold_case)
+    classes = find_classes(
+        all_labels(source, choices.target, current()),
+        choices.target,
+        recipe.aliases,
+        notify,
+        choices.fold_case,
+    )
     recipe = replace(
         _remembered(source, recipe),
         target=choices.target,
@@ -153,28 +180,72 @@ def prepare(
         flags=features.habits.flags,
     )
 
-    examples = recipe.label(source, features.table, classes, notify)
-    labelled = examples.targets >= 0
-    held = np.zeros_like(labelled)
-    if fraction or ordered:
-        groups = _groups(source, choices.group) if choices.group else None
-        examples = replace(
-            examples, groups=groups, times=_times(source, choices.time, labelled) if choices.time else None
-        )
-    if fraction:
-        order = (None if own is None else own[labelled] for own in (examples.groups, examples.times))
-        held[labelled] = hold_out(examples.targets[labelled], fraction, seed, *order)
-        if not held.any():
-            notify("There are too few rows, groups or times to hold any out, so there is no validation.")
-    train = examples.where(labelled & ~held)
-    if absent := [classes[index] for index in np.setdiff1d(range(len(classes)), train.targets)]:
+    inputs = Inputs(features.roles, classes, None if source.matrix is None else source.width)
+    plain = [name for name in choices.plain_names(source) if name in features.roles]
+    train, validation = _split(
+        source, recipe, features.table, classes, choices, fraction, seed, notify, ordered
+    )
+    present = np.any(current().gather(np.bincount(train.targets, minlength=len(classes))), 0)
+    if absent := [label for label, there in zip(classes, present, strict=True) if not there]:
         raise InputError(
             f"Every row of the class {listed(absent)} falls among the validation rows. "
             "Pass a smaller --validation, or 0."
         )
-    inputs = Inputs(features.roles, classes, None if source.matrix is None else source.width)
-    plain = [name for name in choices.plain_names(source) if name in features.roles]
-    return Prepared(recipe, inputs, plain, source.rows, train, examples.where(held) if held.any() else None)
+    return Prepared(recipe, inputs, plain, source.rows, train, validation)
+
+
+def prepare_more(
+    source: Source,
+    recipe: Recipe,
+    inputs: Inputs,
+    choices: Choices,
+    fraction: float,
+    seed: int,
+    notify: Notify,
+) -> Prepared:
+    """The same for a model that is to go on training, and so has its recipe, roles and classes."""
+    choices, features = choices.checked(source), recipe.features(source, inputs)
+    return Prepared(
+        recipe,
+        inputs,
+        [],
+        source.rows,
+        *_split(source, recipe, features, inputs.classes, choices, fraction, seed, notify),
+    )
+
+
+def _split(
+    source: Source,
+    recipe: Recipe,
+    features: Any,
+    classes: Sequence[Label],
+    choices: Choices,
+    fraction: float,
+    seed: int,
+    notify: Notify,
+    ordered: bool = False,
+) -> tuple[Examples, Examples | None]:
+    """Ranks hold out the rows that one process would, for which each needs every row's label."""
+    examples, team = recipe.label(source, features, classes, notify), current()
+    recipe.check_labelled(source.name, np.sum(team.gather(examples.tally()), 0), notify)
+    labelled, groups, times = examples.targets >= 0, None, None
+    held = np.zeros_like(labelled)
+    if fraction or ordered:
+        groups = _groups(whole_column(source, choices.group, team), choices.group) if choices.group else None
+        times = np.concatenate(team.gather(_times(source, choices.time, labelled))) if choices.time else None
+    if fraction:
+        shares = team.gather(examples.targets)
+        targets, start = np.concatenate(shares), sum(map(len, shares[: team.rank]))
+        known, chosen = targets >= 0, np.zeros(len(targets), bool)
+        chosen[known] = hold_out(
+            targets[known], fraction, seed, *(None if own is None else own[known] for own in (groups, times))
+        )
+        held = chosen[start : start + len(held)]
+        if not chosen.any():
+            notify("There are too few rows, groups or times to hold any out, so there is no validation.")
+    if ordered:
+        examples = replace(examples, groups=groups, times=times)
+    return examples.where(labelled & ~held), examples.where(held) if team.any(bool(held.any())) else None
 
 
 def choose_positive(classes: Sequence[Label], wanted: str | None) -> Label | None:

@@ -4,8 +4,9 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -34,30 +35,67 @@ _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 _NOTHING = Expected()
 
 
+@dataclass(frozen=True)
+class Files:
+    """What a path names.
+
+    Attributes:
+        keys: A Parquet folder named `year=2024` gives the files below it that column. By name, each file's
+            value.
+    """
+
+    paths: list[Path]
+    notes: list[str]
+    keys: dict[str, pa.Array]
+
+    @classmethod
+    def of(cls, path: Path, options: ReadOptions) -> "Files":
+        files, notes = files_of(path), []
+        if path.is_dir() and (parquet := [file for file in files if format_for(file) == "parquet"]):
+            others, files = [file.name for file in files if format_for(file) != "parquet"], parquet
+            notes = [f"{path}: left out {listed(others)}, for not being Parquet."] * bool(others)
+        if len(kinds := {options.format or format_for(file) or "text": str(file) for file in files}) > 1:
+            raise InputError(
+                f"{path} holds files of several formats, such as {listed(list(kinds.values()))}."
+            )
+        return cls(files, notes, _folder_keys(path, files) if "parquet" in kinds and files != [path] else {})
+
+    def with_keys(self, index: int, source: Source) -> Source:
+        table = source.table
+        for name, values in self.keys.items():
+            table = (
+                table if name in source else table.append_column(name, pa.repeat(values[index], source.rows))
+            )
+        return source if table is source.table else replace(source, table=table)
+
+
 def read_file(path: Path, options: ReadOptions, expected: Expected = _NOTHING) -> Source:
     """Several files are read as one, with their columns matched by name."""
-    files = files_of(path)
-    if files == [path]:
-        return _read_one(path, options, expected)
-    notes = []
-    if path.is_dir() and (parquet := [file for file in files if format_for(file) == "parquet"]):
-        others, files = [file.name for file in files if format_for(file) != "parquet"], parquet
-        notes = [f"{path}: left out {listed(others)}, for not being Parquet."] * bool(others)
-    if len(kinds := {options.format or format_for(file) or "text": str(file) for file in files}) > 1:
-        raise InputError(f"{path} holds files of several formats, such as {listed(list(kinds.values()))}.")
-    parts = [_read_one(file, options, expected) for file in files]
-    source = _joined(path, _with_folder_keys(path, files, parts) if "parquet" in kinds else parts)
-    return replace(source, notes=[*notes, *source.notes])
+    files = Files.of(path, options)
+    parts = [
+        files.with_keys(index, read_one(file, options, expected)) for index, file in enumerate(files.paths)
+    ]
+    source = parts[0] if files.paths == [path] else joined(path, parts)
+    return replace(source, notes=[*files.notes, *source.notes])
 
 
-def _read_one(path: Path, options: ReadOptions, expected: Expected) -> Source:
+@contextmanager
+def reporting_damage(path: Path) -> Iterator[None]:
     try:
-        kind = options.format or format_for(path) or ("libsvm" if looks_like_libsvm(path) else "text")
-        if kind == "text":
-            return DelimitedFile(TextFile(path, options.encoding), options, expected).read()
-        return _reader(kind)(path, options, expected)
+        yield
     except _DAMAGED as error:
         raise InputError(f"{path} cannot be read: {error}") from None
+
+
+def format_of(path: Path, options: ReadOptions) -> str:
+    return options.format or format_for(path) or ("libsvm" if looks_like_libsvm(path) else "text")
+
+
+def read_one(path: Path, options: ReadOptions, expected: Expected) -> Source:
+    with reporting_damage(path):
+        if (kind := format_of(path, options)) == "text":
+            return DelimitedFile(TextFile(path, options.encoding), options, expected).read()
+        return _reader(kind)(path, options, expected)
 
 
 def _reader(kind: str) -> Callable[[Path, ReadOptions, Expected], Source]:
@@ -72,8 +110,8 @@ def _reader(kind: str) -> Callable[[Path, ReadOptions, Expected], Source]:
     return read_libsvm if kind == "libsvm" else read_parquet
 
 
-def _with_folder_keys(path: Path, files: list[Path], parts: list[Source]) -> list[Source]:
-    """A folder named `year=2024` gives the files below it that column, as Spark and pandas mean it."""
+def _folder_keys(path: Path, files: list[Path]) -> dict[str, pa.Array]:
+    columns = {}
     folders = [(file.relative_to(path) if path.is_dir() else file).parts[:-1] for file in files]
     keys = [
         {unquote(key): unquote(text) for key, mark, text in (name.partition("=") for name in own) if mark}
@@ -83,24 +121,15 @@ def _with_folder_keys(path: Path, files: list[Path], parts: list[Source]) -> lis
         texts = [None if own.get(name, _NO_KEY) == _NO_KEY else own[name] for own in keys]
         # `0412` is a code, and must not become the number 412.
         whole = all(re.fullmatch(r"-?[1-9]\d{0,17}|0", text) for text in texts if text is not None)
-        values = pa.array(texts, pa.string()).cast(pa.int64() if whole else pa.string())
-        parts = [
-            part
-            if name in part
-            else replace(part, table=part.table.append_column(name, pa.repeat(value, part.rows)))
-            for part, value in zip(parts, values, strict=True)
-        ]
-    return parts
+        columns[name] = pa.array(texts, pa.string()).cast(pa.int64() if whole else pa.string())
+    return columns
 
 
-def _joined(path: Path, parts: list[Source]) -> Source:
+def joined(path: Path, parts: list[Source]) -> Source:
     first = parts[0]
     if first.matrix is not None and len(parts) > 1:
         raise InputError(f"{path} names several sparse files. Join them into one.")
-    tables = []
-    for part in parts:
-        first.require(part.names, part.name)
-        tables.append(part.table.select(part.require(first.names, first.name)).rename_columns(first.names))
+    tables = [part.matched_to(first).table for part in parts]
     try:
         table = pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:

@@ -1,11 +1,12 @@
 """A table as it was read, which can say where each of its cells came from."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -17,6 +18,16 @@ MAX_COLUMNS = 100_000
 
 Notify: TypeAlias = Callable[[str], None]
 """Receives a sentence about something that was decided on the user's behalf."""
+
+
+class Part(NamedTuple):
+    """A stretch of a file, from 0 to 1."""
+
+    start: float = 0.0
+    stop: float = 1.0
+
+    def of(self, count: int) -> range:
+        return range(round(self.start * count), round(self.stop * count))
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ class Source:
         width: How many columns the file's matrix has, sparse or not.
         header_line: In a text file that has a header, its last line.
         notes: What the reader left out.
+        folder: If the columns are on disk, where more may go. Then only the needed ones of `all_names` are
+            there, and text may have become numbers or dates, with the `day_first` that it showed.
     """
 
     name: str
@@ -45,6 +58,9 @@ class Source:
     width: int | None = None
     header_line: int = 0
     notes: Sequence[str] = ()
+    folder: Path | None = None
+    all_names: list[str] | None = None
+    day_first: Mapping[str, bool] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -90,6 +106,26 @@ class Source:
         )
         raise InputError(f"{self.name} has no column {listed(absent, 30)}, which {wanted_by} needs. {hint}")
 
+    def sliced(self, rows: range) -> "Source":
+        if len(rows) == self.rows:
+            return self
+        matrix, place_of = None if self.matrix is None else self.matrix[rows.start : rows.stop], self.place_of
+        return replace(
+            self,
+            table=self.table[rows.start : rows.stop],
+            matrix=matrix,
+            locate=lambda row: place_of(rows[row]),
+        )
+
+    def matched_to(self, model: "Source") -> "Source":
+        """With the columns of another part of the same data, in its order and spelling."""
+        if self.names == model.names:
+            return self
+        model.require(self.names, self.name)
+        return replace(
+            self, table=self.table.select(self.require(model.names, model.name)).rename_columns(model.names)
+        )
+
     def describe_columns(self) -> str:
         """The names, and for a text file the flags that would change them."""
         advice = "" if self.typed else " If that is wrong, see --sep, --skip-rows, --no-header and --names."
@@ -103,7 +139,7 @@ class Source:
 
     def fault(self, name: str, row: int, problem: str) -> InputError:
         """An error about one cell."""
-        if row and not self.typed and name in self and (self[name][int(row)].as_py() or "").strip() == name:
+        if row and not self.typed and name in self and str(self[name][int(row)].as_py()).strip() == name:
             problem = "this line repeats the header. Remove it, or give the parts as a folder or a pattern."
         return InputError(f"{self.place_of(int(row))}, column {name!r}: {problem}")
 

@@ -18,7 +18,9 @@ def hold_out(
     """
     if times is not None and groups is None:
         return _latest(times, fraction)
-    units = np.arange(len(targets)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if groups is None:
+        return _of_each_class(targets, fraction, seed)
+    units = np.unique(groups, return_inverse=True)[1]
     order = np.random.default_rng(seed).permutation(units.max() + 1)
     if times is not None:
         # Groups that end together are put in random order, for in a panel they all do.
@@ -34,6 +36,18 @@ def hold_out(
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
         held[members[: _how_many(sizes[members], fraction)]] = True
     return held[units]
+
+
+def _of_each_class(targets: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """What groups of one row each would give, in a quarter of the memory."""
+    order = np.random.default_rng(seed).permutation(np.arange(len(targets), dtype=np.int32))
+    order, held = (
+        order[np.argsort(targets[order].astype(np.int16), kind="stable")],
+        np.zeros(len(targets), bool),
+    )
+    for members in np.split(order, np.bincount(targets).cumsum()[:-1]):
+        held[members[: max(min(int(fraction * len(members) + 0.5), len(members) - 1), 0)]] = True
+    return held
 
 
 def _largest_per_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:

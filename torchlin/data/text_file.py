@@ -4,12 +4,13 @@ import codecs
 import csv
 import io
 import mmap
+import os
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from itertools import islice, takewhile
+from itertools import accumulate, islice, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -19,7 +20,7 @@ from torchlin.errors import InputError
 
 BLOCK_BYTES = 16 << 20  # also the longest row that is sure to be read
 _SAMPLE_LINES, _SAMPLE_LETTERS = 100, 200_000
-_FEW_COMMENTS = 20
+_FEW_COMMENTS, _PIECE_LINES, _WINDOW = 20, 5000, 1 << 25
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -38,7 +39,7 @@ class Record(NamedTuple):
 
 
 class TextFile:
-    """A file, or else `content` that stands in for it.
+    """A file, or else `content` that stands in for it: bytes, or a function that gives them in pieces.
 
     Attributes:
         unit: what messages call a line.
@@ -46,7 +47,9 @@ class TextFile:
 
     unit = "line"
 
-    def __init__(self, path: Path, encoding: str, content: bytes | None = None) -> None:
+    def __init__(
+        self, path: Path, encoding: str, content: bytes | Callable[[], Iterator[bytes]] | None = None
+    ) -> None:
         self.path, self._content, self._given = path, content, encoding
         self.encoding = "utf8" if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") else encoding
 
@@ -54,6 +57,8 @@ class TextFile:
         return f"{self.path}, {self.unit} {line}"
 
     def open(self) -> pa.NativeFile:
+        if callable(self._content):
+            return pa.PythonFile(io.BufferedReader(_Pieces(self._content())), "r")
         return open_bytes(self.path) if self._content is None else pa.BufferReader(self._content)
 
     def lines(self, skipped: int = 0) -> Generator[str, None, None]:
@@ -118,21 +123,67 @@ class TextFile:
 
     def holds(self, mark: str, skipped: int = 0) -> bool:
         """Whether the text after so many lines may hold this ASCII character. False is certain."""
-        if self._content is not None:
+        if isinstance(self._content, bytes):
             return mark.encode() in self._content
-        if is_packed(self.path):
+        if self._content or is_packed(self.path):
             return True
-        with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
-            ends = [end.end() for end in islice(re.finditer(rb"\r\n?|\n", view[: 1 << 22]), skipped)]
-            return view.find(mark.encode(), ends[-1] if ends and self.encoding == "utf8" else 0) >= 0
+        start = self.offset_after(skipped) if self.encoding == "utf8" else 0
+        with self.path.open("rb") as file:
+            for at in range(
+                0, size := os.fstat(file.fileno()).st_size, _WINDOW
+            ):  # So that few pages are held.
+                with mmap.mmap(
+                    file.fileno(), min(_WINDOW, size - at), access=mmap.ACCESS_READ, offset=at
+                ) as view:
+                    if view.find(mark.encode(), max(start - at, 0)) >= 0:
+                        return True
+        return False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its bytes on disk are its text, in UTF-8."""
+        return self._content is None and self.encoding == "utf8" and not is_packed(self.path)
+
+    def offset_after(self, lines: int) -> int:
+        with self.path.open(encoding="latin-1", newline="") as file:
+            return sum(map(len, islice(file, lines)))
+
+    def lines_before(self, offset: int) -> int:
+        with self.path.open(encoding="latin-1", newline="") as file:
+            return sum(1 for _ in takewhile(lambda end: end <= offset, accumulate(map(len, file))))
 
     def rewritten(self, dialect: Dialect, skipped: int, footer: int) -> "TextFile":
-        """A copy in memory without the dialect's padding and the last lines. Line numbers hold."""
-        lines = list(self.lines(skipped))
-        for _ in range(footer):
-            while lines and not lines.pop().strip():
-                pass
-        text = "\n" * skipped + dialect.unpadded("".join(lines))
-        copy = type(self)(self.path, "utf-8", text.encode())
-        copy.unit = self.unit
-        return copy
+        """The same without the dialect's padding and the last lines. Line numbers hold."""
+
+        def pieces() -> Iterator[bytes]:
+            yield b"\n" * skipped
+            lines, held = self.lines(skipped), list[str]()
+            while more := list(islice(lines, _PIECE_LINES)):
+                held += more
+                filled = [index for index, line in enumerate(held) if line.strip()] if footer else []
+                stop = ([0] * footer + filled)[-footer] if footer else len(held)
+                text = "".join(held[:stop])
+                # A piece must not end within quotes; but a stray quote must not hold up the whole file.
+                if not dialect.quote or text.count(dialect.quote) % 2 == 0 or len(text) > BLOCK_BYTES:
+                    yield dialect.unpadded(text).encode()
+                    held = held[stop:]
+            filled = [index for index, line in enumerate(held) if line.strip()]
+            yield dialect.unpadded(
+                "".join(held[: ([0] * footer + filled)[-footer] if footer else None])
+            ).encode()
+
+        return type(self)(self.path, "utf-8", pieces)
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._rest = filter(None, pieces), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._pieces, b""))
+        count = min(len(buffer), len(rest))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count

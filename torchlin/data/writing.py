@@ -2,6 +2,8 @@
 
 import csv
 import io
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,21 +28,32 @@ def check_format(path: Path) -> None:
 
 
 def write_table(table: pa.Table, path: Path) -> None:
-    """Write `table` in the format of the extension. If that fails, an older file stays as it was."""
+    write_tables([table], path)
+
+
+def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
+    """Write them as one, in the format of the extension. If that fails, an older file stays as it was."""
     check_format(path)
-    with replacing(path) as scratch:
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            pq.write_table(table, scratch)
-        else:
-            with pa.output_stream(scratch) as stream:
-                _write_text(table, stream, separator_for(path))
+    with replacing(path) as scratch, ExitStack() as stack:
+        out, sep = None, separator_for(path)
+        for table in tables:
+            if path.suffix.lower() in PARQUET_SUFFIXES:
+                out = out or stack.enter_context(pq.ParquetWriter(scratch, table.schema))
+                out.write_table(table.cast(out.schema))
+                continue
+            if out is None:
+                out = stack.enter_context(pa.output_stream(scratch))
+                _write_header(table, out, sep)
+            _write_rows(table, out, sep)
 
 
-def _write_text(table: pa.Table, stream: pa.NativeFile, sep: str) -> None:
+def _write_header(table: pa.Table, stream: pa.NativeFile, sep: str) -> None:
     header = io.StringIO()
     csv.writer(header, delimiter=sep).writerow(_defused(pa.array(table.column_names)).to_pylist())
     stream.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
 
+
+def _write_rows(table: pa.Table, stream: pa.NativeFile, sep: str) -> None:
     columns, quoted = [], False
     for name, column in zip(table.column_names, table.columns, strict=True):
         if not is_scalar(column.type):

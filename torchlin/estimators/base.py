@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -19,11 +20,13 @@ from torchlin import nn
 from torchlin.batch import Batch
 from torchlin.card import full_precision
 from torchlin.columns import Column, Encoder
+from torchlin.columns.blocks import row_blocks
 from torchlin.columns.table import Table, as_table, to_numpy
-from torchlin.errors import CellError, InputError
+from torchlin.errors import InputError
 from torchlin.estimators import model_file
 from torchlin.estimators.features import Columns
-from torchlin.estimators.fitting import fit
+from torchlin.estimators.files import FileRows, feature_blocks, is_path
+from torchlin.estimators.fitting import Job, fit
 from torchlin.estimators.parameters import checked_settings
 from torchlin.estimators.placement import Placement, first_that_fits, for_scoring
 from torchlin.formulas.losses import predicted_classes
@@ -75,6 +78,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         validation_fraction: the share of rows held out for that, if `fit` is given none.
         device: "cpu", "cuda" or "auto", which takes a card for CUDA tensors and for large tables.
         backend: "auto", "numba", "triton" or "torch".
+        memory_limit: bytes, or such as "2GB". Larger data is kept on disk. By default half of the free
+            memory.
+        cache_dir: where. If it is given, a file's parsed columns stay there for the next fit.
         random_state: seeds the order of rows, and any landmarks, frequencies and folds.
         log_dir: if given, each fit writes TensorBoard events and a checkpoint to a new folder in it.
         verbose: whether to draw a progress bar on standard error.
@@ -86,6 +92,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         converged_, stop_reason_: whether training stopped by its own rule, and why it stopped.
         n_iter_, history_: the number of epochs, and a record of each.
         backend_, device_: where training ran.
+        curvature_: how firmly the rows so far hold each feature's weights, for `partial_fit`.
         metadata_: a dict of your own JSON values, saved with the model.
         run_dir_: the folder that this fit logged to, or None.
     """
@@ -93,6 +100,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
     encoder_: Encoder
     module_: Any
+    curvature_: np.ndarray | None
     objective_: float
     converged_: bool
     stop_reason_: str
@@ -127,6 +135,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         patience: int = 5,
         device: str = "auto",
         backend: str = "auto",
+        memory_limit: float | str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
         log_dir: str | os.PathLike[str] | None = None,
         verbose: int = 0,
@@ -155,11 +165,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _scores(self, batch: Batch, backend: Backend, w: Tensor) -> Tensor:
         return backend.scores(batch, w)
 
-    def _trained(self, X: Any, y: Any, sample_weight: Any, validation: Any) -> dict[str, Any]:
+    def _trained(self, job: Job) -> dict[str, Any]:
         """The fitted attributes."""
-        parameters = self.get_params(deep=False)
-        checked_settings(parameters)
-        return fit(parameters, self._loss_name(), self._features, as_table(X), (y, sample_weight), validation)
+        return fit(self.get_params(deep=False), self._loss_name(), self._features, as_table(job.X), job)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -167,25 +175,47 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, validation: tuple[Any, ...] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        validation: tuple[Any, ...] | None = None,
+        resume: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Train from nothing.
 
         Args:
-            X: a pandas or Polars frame, Arrow table, dict of columns, array, tensor or sparse matrix.
+            X: a pandas or Polars frame, Arrow table, dict of columns, array, tensor or sparse matrix; or the
+                path of a file, folder or pattern, and then `y` and `sample_weight` name columns in it.
             y: (rows,) labels: text, whole numbers or booleans.
             sample_weight: (rows,); a weight of 2 equals a repeated row.
             validation: `(X, y)` or `(X, y, sample_weight)`, for the curves and early stopping.
+            resume: the `run_dir_` of an interrupted fit with these very arguments, to continue it.
         """
+        return self._run(Job(X, y, sample_weight, validation, resume))
+
+    def _run(self, job: Job) -> Self:
+        parameters = self.get_params(deep=False)
+        checked_settings(parameters)
+        goes_on = bool(job.earlier and job.earlier.encoder)
+        files, metadata = FileRows(parameters, self if goes_on else None), self.metadata_ if goes_on else {}
+        X, y, weights = files.read(*job[:3])
+        validation = (
+            files.read(*job.validation)
+            if isinstance(job.validation, tuple | list) and len(job.validation) in (2, 3)
+            else job.validation
+        )
         with torch.no_grad(), full_precision():
-            self.__dict__.update(self._trained(X, y, sample_weight, validation))
+            fitted = self._trained(job._replace(X=X, y=y, sample_weight=weights, validation=validation))
+        self.__dict__.update(fitted, metadata_=metadata | files.metadata)
         if not self.converged_:
             gap = self.history_[-1]["gap"]
             distance = (
                 "" if gap is None else f" The objective is an estimated {gap:.1e} of itself from the optimum."
             )
             warnings.warn(
-                f"Training did not converge: {self.stop_reason_}.{distance}", ConvergenceWarning, stacklevel=2
+                f"Training did not converge: {self.stop_reason_}.{distance}", ConvergenceWarning, stacklevel=3
             )
         return self
 
@@ -193,27 +223,41 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """`finish` of the float64 result of `decision_function`, computed where the rows are scored."""
         check_is_fitted(self)
 
+        if is_path(X):
+            blocks = [self._from_scores(block, finish) for block in feature_blocks(self, X)]
+            if not blocks:
+                raise InputError(f"{X} has no rows.")
+            return np.concatenate(blocks)
+
         def score(placement: Placement, table: Table) -> np.ndarray:
-            try:
+            with self._named_in_errors():
                 batch = self.encoder_.encode(table.fresh(), device=placement.device)
-            except CellError:
-                raise
-            except InputError as error:
-                raise InputError(
-                    str(error).replace("but the model is", f"but {type(self).__name__} is")
-                ) from None
             backend = choose_backend("torch" if self.backend == "torch" else "auto", placement.device)
             scores = self._scores(
                 batch, backend, self._linear().stacked().to(placement.device, torch.float32)
             )
             if not scores.sum(dtype=torch.float64).isfinite():
-                row = int((~scores.isfinite()).nonzero()[0, 0])
+                row = table.row_number(int((~scores.isfinite()).nonzero()[0, 0]))
                 raise InputError(f"Row {row} has numbers so large that its score is not finite.")
             return finish(scores.double().squeeze(1)).cpu().numpy()
 
         table = as_table(X)
+        parts = (table.take(rows) for rows in row_blocks(table)) if table.on_disk else [table]
         with full_precision():
-            return first_that_fits(for_scoring(self.device, table), table, score)
+            found = [first_that_fits(for_scoring(self.device, part), part, score) for part in parts]
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+    @contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        """scikit-learn's checks look for the class's name."""
+        try:
+            yield
+        except InputError as error:
+            if "but the model is" not in str(error):
+                raise
+            raise InputError(
+                str(error).replace("but the model is", f"but {type(self).__name__} is")
+            ) from None
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores: (rows,) toward `classes_[1]` for two classes, and otherwise (rows, classes)."""
@@ -308,6 +352,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             "classes": {"dtype": self.classes_.dtype.str, "labels": self.classes_.tolist()},
             "encoder": self.encoder_.state(),
             "weights": w,
+            "curvature": self.curvature_,
             "fit": {name: getattr(self, name) for name in self._RECORDED},
         }
 
@@ -320,7 +365,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             parameters["class_weight"] = dict(parameters["class_weight"])
         model = cls(**parameters)
         model.classes_ = np.array(state["classes"]["labels"], state["classes"]["dtype"])
-        model.encoder_, model.run_dir_ = encoder, None
+        model.encoder_, model.run_dir_, model.curvature_ = encoder, None, state.get("curvature")
         model.module_ = model._restored_module(state)
         model.__dict__.update({name: state["fit"][name] for name in cls._RECORDED})
         return model

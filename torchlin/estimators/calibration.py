@@ -8,6 +8,7 @@ from scipy import optimize, special
 
 from torchlin.columns.labelled import Labelled
 from torchlin.errors import InputError
+from torchlin.team import current
 
 _FOLDS = 5
 _BLOCK_CELLS = 1 << 18
@@ -29,7 +30,7 @@ class HeldOut(NamedTuple):
 
 
 def require_rows(rows: Labelled, least: int, what: str) -> None:
-    counts = np.bincount(rows.targets.cpu().numpy(), minlength=len(rows.classes))
+    counts = np.sum(current().gather(np.bincount(rows.targets.cpu().numpy(), minlength=len(rows.classes))), 0)
     if counts.min() < least:
         raise InputError(
             f"probability=True needs at least {least} {what} of each class, but class "

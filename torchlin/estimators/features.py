@@ -11,11 +11,13 @@ from torch import nn
 from torchlin.batch import Batch
 from torchlin.columns import Encoder
 from torchlin.columns.table import Table
+from torchlin.disk import memory_limit
 from torchlin.estimators.placement import Placement
-from torchlin.kernels import Backend, Mapped, Streamed, choose_backend
+from torchlin.kernels import Backend, Mapped, Streamed, Summed, choose_backend
 from torchlin.nn import Linear
 from torchlin.nn.feature_maps import FEATURE_MAPS
 from torchlin.nn.geometry import scale_gamma
+from torchlin.team import Team
 
 # Up to this many cells times classes, a pass costs less than the Python around it. Such tables are
 # solved by torch in float64, which is more exact and has nothing to compile.
@@ -24,6 +26,7 @@ _SMALL = 50_000
 _APPROXIMATE_TOL = 1e-2
 # What `n_components="auto"` gives: this many, and twice as many from so many rows on.
 _COMPONENTS, _MANY_ROWS = 2048, 50_000
+_POOLED_ROWS_EACH = 24
 
 
 class Columns:
@@ -42,11 +45,13 @@ class Columns:
         data: Batch,
         class_factors: np.ndarray,
         seed: int,
+        team: Team,
     ) -> None:
-        self._placement, self._encoder = placement, encoder
+        self._placement, self._encoder, self._team = placement, encoder, team
         name = parameters["backend"] or "auto"
         exact = (
-            self._is_small(data, len(class_factors))
+            team.size == 1
+            and self._is_small(data, len(class_factors))
             and parameters["solver"] == "auto"
             and name in ("auto", "torch")
         )
@@ -63,7 +68,12 @@ class Columns:
 
     def _placed(self, backend: Backend) -> Backend:
         device, home = self._placement
-        return backend if home == device else Streamed(backend, device)
+        backend = backend if home == device else Streamed(backend, device)
+        return backend if self._team.size == 1 else Summed(backend, self._team)
+
+    def _cells_per_row(self, data: Batch) -> int:
+        """The same on every rank."""
+        return max(self._team.gather(data.cells // len(data)))
 
     def rows(self, batch: Batch) -> Batch:
         """Encoded rows, as the back end is to be given them."""
@@ -72,7 +82,15 @@ class Columns:
     def fields(self, data: Batch) -> dict[str, Any]:
         """Of a `Problem` over these encoded rows."""
         encoder = self._encoder
-        shape = {"peaks": encoder.units()[2], "levels": encoder.levels, "spans": encoder.full_spans(data)}
+        shape: dict[str, Any] = {
+            "peaks": encoder.units()[2],
+            "levels": encoder.levels,
+            "spans": encoder.full_spans(data),
+        }
+        if self._team.size > 1:
+            spans = self._team.gather(shape["spans"])
+            shape["spans"] = [span for span in spans[0] if all(span in own for own in spans)]
+            shape["cells_per_row"] = max(self._cells_per_row(data), 1)
         return {"data": self.rows(data), "backend": self._placed(self._backend), **shape}
 
     def default_tol(self) -> float | None:
@@ -88,6 +106,13 @@ def component_count(setting: Any, rows: int) -> int:
     return _COMPONENTS * (1 + (rows >= _MANY_ROWS)) if setting == "auto" else int(setting)
 
 
+def _from_all_ranks(data: Batch, count: int, team: Team) -> Batch:
+    """The same rows on every rank: about `count`, from each in proportion to its share."""
+    some = data[torch.arange(min(len(data), -(-count // team.size)))]
+    some = some if some.weights is None else some[some.weights > 0]
+    return Batch.joined(team.gather(some.to("cpu"))).to(data.numbers.device)
+
+
 class KernelFeatures(Columns):
     """The features of `RBFSVM`."""
 
@@ -99,7 +124,12 @@ class KernelFeatures(Columns):
         data: Batch,
         class_factors: np.ndarray,
         seed: int,
+        team: Team,
     ) -> None:
+        rows = len(data) * team.size
+        count = component_count(parameters["n_components"], rows)
+        if team.size > 1:
+            data = _from_all_ranks(data, _POOLED_ROWS_EACH * count, team)
         if data.weights is not None and data.targets is not None:  # Class weights are for the loss alone.
             factors = torch.from_numpy(class_factors).to(data.weights)
             data = replace(data, weights=data.weights / factors[data.targets])
@@ -110,19 +140,22 @@ class KernelFeatures(Columns):
             # Under scale=None some columns are centred all the same, and scikit-learn's would not be.
             shifts = torch.from_numpy(encoder.units()[0] * (encoder.scale is None))
             gamma = scale_gamma(data, encoder.levels, shifts.to(placement.home))
-        count = component_count(parameters["n_components"], len(data))
         kind = FEATURE_MAPS[parameters["feature_map"]]
         self._map = kind.for_rows(data, encoder.levels, count, gamma, seed).to(placement.device)
         factor = self._map.factor
-        self._exact = factor is not None and (len(data) <= count or len(factor) < count)
-        super().__init__(parameters, placement, encoder, data, class_factors, seed)
+        self._exact = factor is not None and (rows <= count or len(factor) < count)
+        super().__init__(parameters, placement, encoder, data, class_factors, seed, team)
         if factor is not None and (factor.is_cuda or self._dtype == torch.float64):
             factor = factor.double()  # On a card a solve in float32 would heed the caller's TF32 setting.
         self._mapped = Mapped(
             self._backend, placement.device, self._map.columns(self._dtype), self._map.n_components, factor
         )
         # Streamed rows stay on the host, where their features would be of no use to the card.
-        self._room = parameters["cache_size"] * 2**20 if placement.home == placement.device else 0
+        room = min(
+            parameters["cache_size"] * 2**20,
+            np.inf if parameters["memory_limit"] is None else memory_limit(parameters["memory_limit"]),
+        )
+        self._room = room if placement.home == placement.device else 0
 
     @staticmethod
     def cells(parameters: Mapping[str, Any], table: Table) -> int:
@@ -137,7 +170,7 @@ class KernelFeatures(Columns):
 
     def rows(self, batch: Batch) -> Batch:
         batch, needed = super().rows(batch), len(batch) * self._map.n_components * self._dtype.itemsize
-        if needed > self._room:
+        if self._team.any(needed > self._room):
             return batch
         self._room -= needed
         return self._mapped.expanded(batch)
@@ -146,7 +179,7 @@ class KernelFeatures(Columns):
         room, components = self._room, self._map.n_components
         rows = self.rows(data)
         # Computing a feature takes as long as reading a few, and one more for each 32 cells of the row.
-        cost = 1 if self._room < room else 4 + data.cells // len(data) // 32
+        cost = 1 if self._room < room else 4 + self._cells_per_row(data) // 32
         return {
             "data": rows,
             "backend": self._placed(self._mapped),

@@ -1,14 +1,54 @@
 """The models that are linear in their columns."""
 
+import os
+from typing import Any, Self
+
 import numpy as np
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from torchlin.batch import UNKNOWN
+from torchlin.errors import InputError
 from torchlin.estimators.base import Classifier
+from torchlin.estimators.continuing import Earlier
+from torchlin.estimators.fitting import Job
+
+
+def _can_go_on(model: Any) -> bool:
+    calibrated = getattr(model, "probability", False) or getattr(model, "calibration_", None)
+    if model.solver != "auto" or model.l1_ratio or calibrated:
+        raise AttributeError("Going on from a model needs solver='auto' and l1_ratio=0, and no calibration.")
+    return True
 
 
 class LinearClassifier(Classifier):
     """A classifier with one weight for each feature and output."""
+
+    @available_if(_can_go_on)
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        validation: tuple[Any, ...] | None = None,
+        resume: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Go on with further rows, keeping what the earlier ones taught. Other arguments are `fit`'s.
+
+        New levels get weights of their own. Scaling and buckets stay as the first rows set them.
+
+        Args:
+            classes: all labels that will ever come, if the first rows lack some.
+        """
+        earlier = Earlier(None if classes is None else np.unique(classes))
+        if hasattr(self, "classes_"):
+            if classes is not None and set(np.asarray(classes).tolist()) != set(self.classes_.tolist()):
+                raise InputError(f"classes must stay {self.classes_.tolist()[:20]}.")
+            earlier = Earlier(self.classes_, self.encoder_, self.module_.stacked(), self.curvature_)
+        with self._named_in_errors():
+            return self._run(Job(X, y, sample_weight, validation, resume, earlier))
 
     def _weights(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)

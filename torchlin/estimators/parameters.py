@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 
 from torchlin.columns.bucketized import MAX_BINS
 from torchlin.columns.numeric import SCALES
+from torchlin.disk import memory_limit
 from torchlin.errors import InputError
 from torchlin.kernels import BACKENDS
 from torchlin.nn.feature_maps import FEATURE_MAPS, MAX_COMPONENTS
@@ -91,6 +92,8 @@ _RULES: dict[str, Rule] = {
         )
     ),
     "backend": _one_of("auto", None, *BACKENDS),
+    "cache_dir": _or_none((lambda value: isinstance(value, str | PathLike), "a path")),
+    "memory_limit": _or_none((lambda value: memory_limit(value) >= 0, "a size")),
     "log_dir": _or_none((lambda value: isinstance(value, str | PathLike), "a path")),
 }
 
@@ -125,7 +128,7 @@ def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     if class_weight is None:
         return np.ones(len(classes))
     if class_weight == "balanced":
-        return totals.mean() / totals
+        return totals.mean() / np.where(totals > 0, totals, 1)
     labels = classes.tolist()
     strangers = [label for label in class_weight if label not in labels]
     # A fold may lack a class, so a stranger is a mistake only if a real class went unmentioned.

@@ -15,8 +15,8 @@ from torchlin.columns.labelled import Labelled
 from torchlin.columns.table import Table
 from torchlin.errors import TrainingError
 from torchlin.estimators.base import Classifier
-from torchlin.estimators.fitting import Posed, placed
 from torchlin.estimators.placement import Placement
+from torchlin.estimators.posing import Posed, placed
 from torchlin.solvers.path import Path
 
 #: The parameters in which the fits of a series may differ.

@@ -13,13 +13,16 @@ from torchlin import nn
 from torchlin.batch import Batch
 from torchlin.columns import Column
 from torchlin.columns.labelled import Labelled
+from torchlin.errors import InputError
 from torchlin.estimators import calibration
 from torchlin.estimators.base import Classifier
 from torchlin.estimators.features import KernelFeatures
+from torchlin.estimators.fitting import Job
 from torchlin.estimators.linear import LinearClassifier
 from torchlin.estimators.parameters import checked_settings
 from torchlin.kernels import Backend, Mapped, choose_backend
 from torchlin.nn.feature_maps import FEATURE_MAPS
+from torchlin.team import current
 
 # Up to this many kernel values, scoring is done in float64: it then costs little, and a row scored
 # alone gets the digits that it gets among others.
@@ -50,18 +53,20 @@ class SVM(Classifier):
     def _gives_log_odds(self) -> bool:
         return self.calibration_ is not None if hasattr(self, "calibration_") else bool(self.probability)
 
-    def _trained(self, X: Any, y: Any, sample_weight: Any, validation: Any) -> dict[str, Any]:
-        seed = checked_settings(self.get_params(deep=False)).seed
+    def _trained(self, job: Job) -> dict[str, Any]:
         if not self.probability:
-            return {**super()._trained(X, y, sample_weight, validation), "calibration_": None}
+            return {**super()._trained(job), "calibration_": None}
+        seed, team, validation = checked_settings(self.get_params(deep=False)).seed, current(), job.validation
+        if validation is None and team.size > 1:
+            raise InputError("On several ranks, probability=True needs validation rows.")
         plain = clone(self).set_params(probability=False)
-        rows = Labelled.of(X, y, sample_weight)
+        rows = Labelled.of(*job[:3], team)
         rows.require_two_classes()
 
         def score(train: Labelled, held: Labelled) -> np.ndarray:
             model = clone(plain).set_params(log_dir=None)
             labels = train.classes[train.targets.cpu().numpy()]
-            vars(model).update(model._trained(train.table, labels, train.weights, None))
+            vars(model).update(model._trained(Job(train.table, labels, train.weights)))
             return model.decision_function(held.table)
 
         # What can be refused comes before the longest fit.
@@ -70,9 +75,10 @@ class SVM(Classifier):
         else:
             rows = Labelled.held_out(validation, rows.classes)
             calibration.require_rows(rows, 1, "validation row")
-        vars(plain).update(fitted := plain._trained(X, y, sample_weight, validation))
+        vars(plain).update(fitted := plain._trained(job))
         if validation is not None:
-            held_out = calibration.HeldOut.of(plain.decision_function(rows.table), rows)
+            parts = team.gather(calibration.HeldOut.of(plain.decision_function(rows.table), rows))
+            held_out = calibration.HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
         slope, offsets = calibration.calibrate(held_out)
         linear = plain._linear()
         linear.load_stacked(linear.stacked() * slope)
@@ -109,6 +115,8 @@ class LinearSVM(SVM, LinearClassifier):
         patience: int = 5,
         device: str = "auto",
         backend: str = "auto",
+        memory_limit: float | str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
         log_dir: str | os.PathLike[str] | None = None,
         verbose: int = 0,
@@ -165,6 +173,8 @@ class RBFSVM(SVM):
         patience: int = 5,
         device: str = "auto",
         backend: str = "auto",
+        memory_limit: float | str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
         log_dir: str | os.PathLike[str] | None = None,
         verbose: int = 0,

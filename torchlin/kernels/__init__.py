@@ -11,8 +11,20 @@ from torchlin.kernels.cpu import NumbaBackend
 from torchlin.kernels.mapped import Mapped
 from torchlin.kernels.reference import TorchBackend
 from torchlin.kernels.streamed import Streamed
+from torchlin.kernels.summed import Summed
 
-__all__ = ["BACKENDS", "SHARP", "Backend", "Mapped", "Rounding", "Rule", "Streamed", "Sums", "choose_backend"]
+__all__ = [
+    "BACKENDS",
+    "SHARP",
+    "Backend",
+    "Mapped",
+    "Rounding",
+    "Rule",
+    "Streamed",
+    "Summed",
+    "Sums",
+    "choose_backend",
+]
 
 
 def _triton() -> Backend:

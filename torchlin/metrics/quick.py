@@ -1,4 +1,4 @@
-"""Single measures in plain NumPy, for searches, which take hundreds of them.
+"""Single measures in plain NumPy, for searches, which take hundreds of them, and for very many rows.
 
 Each takes class indices (n,), scores (n,) for two classes or else (n, K), and weights (n,) or None.
 """

@@ -236,7 +236,7 @@ class AutoSolver(Solver):
         """How many slopes are not zero; or None if they are too many for one to pin a direction."""
         if self._smoothed.kinked:
             return None
-        count = int(self._smoothed.slopes.count_nonzero())
+        count = int(self.problem.team.sum(self._smoothed.slopes.count_nonzero()))
         return count if count < 10 * self.w.numel() else None
 
     def _preconditioner_for(self, hessian: Hessian) -> Preconditioner:

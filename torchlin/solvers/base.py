@@ -13,11 +13,20 @@ from torchlin.batch import UNKNOWN, Batch
 from torchlin.formulas.losses import Loss
 from torchlin.formulas.updates import penalty
 from torchlin.kernels import Backend
+from torchlin.team import ALONE, Team
 
 
 def column_dots(a: Tensor, b: Tensor) -> Tensor:
     """The (outputs,) inner products of two (features, outputs) matrices."""
     return torch.dot(a.view(-1), b.view(-1))[None] if a.shape[1] == 1 else (a * b).sum(0)
+
+
+class Prior(NamedTuple):
+    """Moves the L2 penalty's centre, and adds `precision * (w - centre)^2 / 2`, the intercept included."""
+
+    #: (features, outputs) and (features, 1).
+    centre: Tensor
+    precision: Tensor
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,12 @@ class Problem:
     #: If the back end maps each row to this many features of its own, and what that costs in cells.
     components: int = 0
     cells_per_row: int = 0
+    prior: Prior | None = None
+    #: The ranks that each hold as many rows as `data`. The back end sums over them, and so must all else
+    #: that steers.
+    team: Team = ALONE
+    #: Whether there is room to copy a large part of the rows.
+    in_memory: bool = True
 
     @property
     def outputs(self) -> int:
@@ -80,15 +95,20 @@ class Problem:
         return self.data.numbers.new_zeros((self.features, self.outputs))
 
     def best_constant(self) -> tuple[Tensor, float]:
-        """Weights that are zero but for an intercept that suits the classes' shares, and their objective."""
+        """A start and its objective: the prior's centre, or only an intercept that suits the classes."""
+        if self.prior and self.prior.precision.any():
+            return self.prior.centre.clone(), self.objective(self.prior.centre)
         totals, w = torch.from_numpy(self.class_totals), self.zeros()
         scores = self.loss.base_score((totals / totals.sum()).clamp(1e-15, 1 - 1e-15))[-self.outputs :]
         w[self.intercept] = scores
         return w, float(self.loss.of_rows(scores.expand(len(totals), -1), torch.arange(len(totals))) @ totals)
 
     def objective(self, w: Tensor) -> float:
-        terms = penalty(w, self.l2, self.l1)
+        moved = w - self.prior.centre if self.prior else w
+        terms = penalty(moved, self.l2, self.l1)
         terms[self.intercept] = 0
+        if self.prior:
+            terms += moved.square() * self.prior.precision / 2
         return float(self.backend.gradient(self.data, w, self.loss)[1].loss.sum() + terms.sum())
 
     def dot(self, a: Tensor, b: Tensor) -> np.ndarray:

@@ -62,6 +62,8 @@ class Hessian:
         def curved(rows: slice) -> Tensor:
             return self.problem.loss.curvature(self.slopes[rows].abs(), self.sharpness).sum(1) > 0
 
+        if self.problem.team.size > 1 or not self.problem.in_memory:
+            return self
         if curved(slice(None, None, max(1, len(self.rows) // 1000))).float().mean() > 0.4:
             return self
         kept = curved(slice(None)).nonzero()[:, 0]
@@ -132,7 +134,7 @@ class Sketch:
         blocks, typical, work = [], [], 0.0
         for output in range(problem.outputs):
             weights = hessian.row_curvatures(output)
-            typical.append(weights @ weights / weights.sum().clamp(min=1e-30))
+            typical.append(self._typical(weights))
             if appeal is None:
                 chosen = weights.nonzero()[:, 0]
                 weights = weights[chosen]
@@ -148,18 +150,21 @@ class Sketch:
                 weights = weights[chosen] / chances[chosen]
             drawn = rows if len(chosen) == len(rows) and appeal is None else rows[chosen]
             blocks.append(problem.backend.gram(drawn, weights, self.head, problem.features))
-            if problem.components and len(chosen):
+            count = sum(problem.team.gather(len(chosen)))
+            if problem.components and count:
                 # A landmark that no drawn row is near would seem to have no curvature, and take a huge step.
-                lump = (
-                    weights @ weights / weights.sum().clamp(min=1e-30) - typical[-1] / hessian.scale
-                ).clamp(min=0)
+                lump = (self._typical(weights) - typical[-1] / hessian.scale).clamp(min=0)
                 blocks[-1].diagonal().add_(peak_squares[self.head, 0] * lump * _UNSEEN)
-            work += len(chosen) * min(problem.intercept, size) ** 2 + size**3
+            work += count // problem.team.size * min(problem.intercept, size) ** 2 + size**3
         # A pass spends about five multiply-adds' time on a cell, and any call from Python a million.
         self.cost = work / (5 * problem.cells(rows) * (1 + problem.outputs / 4) + 1e6)
         return (blocks[0][None] if len(blocks) == 1 else torch.stack(blocks)).mul_(
             hessian.scale
         ), torch.stack(typical)
+
+    def _typical(self, weights: Tensor) -> Tensor:
+        squares, total = self.problem.team.sum(torch.stack([weights @ weights, weights.sum()]))
+        return squares / total.clamp(min=1e-30)
 
     def _appeal(self, hessian: Hessian, peak_squares: Tensor, draws: int) -> Tensor:
         """(rows, outputs): a row's chance of being drawn, for each unit of its curvature.

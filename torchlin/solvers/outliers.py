@@ -44,6 +44,9 @@ class OutlierGuard:
         inflated = torch.maximum(sizes.mean_squares, sizes.peak_squares / len(problem.data))[: len(usual), 0]
         self._suspects = (inflated - medians.square() > _INFLATED * usual).nonzero()[:, 0]
         self._medians, self._usual = medians[self._suspects, None], usual[self._suspects, None]
+        if problem.team.size > 1:
+            own = problem.team.first([part.cpu() for part in (self._suspects, self._medians, self._usual)])
+            self._suspects, self._medians, self._usual = (part.to(usual.device) for part in own)
 
     def __len__(self) -> int:
         """How many features are suspect."""

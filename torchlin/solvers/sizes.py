@@ -29,9 +29,13 @@ class Sizes(NamedTuple):
             peaks[problem.intercept + 1 :].scatter_reduce_(
                 0, whole.codes[large].long(), whole.values[large].abs(), "amax"
             )
+            if problem.team.size > 1:
+                peaks = torch.stack(problem.team.gather(peaks.cpu())).amax(0).to(peaks.device)
         # Where it pulls, the squared hinge has a curvature of 2 in every row.
         pulling = sample.numbers.new_ones((len(sample), 1))
         sums = problem.backend.hessian_diagonal(sample, problem.features, SQUARED_HINGE, 1.0, pulling)
         peaks = peaks.square_()[:, None]
         once = torch.where(peaks > 0, peaks, 1) / len(problem.data)
-        return cls(torch.where(sums > 0, sums / (2 * sample.total_weight), once), peaks)
+        return cls(
+            torch.where(sums > 0, sums / (2 * sum(problem.team.gather(sample.total_weight))), once), peaks
+        )

@@ -54,7 +54,7 @@ class Smoothed:
         self.sharpness = 1.0
         # On separable rows a margin short of 1 by a rounding error costs more than the whole
         # optimum. Stretching the answer slightly lifts such margins clear, and costs little.
-        self.stretch = 1 + tol / 10 if problem.loss.kinked else 1.0
+        self.stretch = 1 + tol / 10 if problem.loss.kinked and not problem.prior else 1.0
         self.centers = torch.zeros_like(self.slopes) if problem.loss.kinked else None
         if problem.l1:
             self._l1_centers = problem.zeros()
@@ -65,6 +65,8 @@ class Smoothed:
         mean_squares, self.sharpness = self.sizes.mean_squares, min(self.sharpness, _RESUMED)
         self._l2 = torch.full_like(mean_squares, problem.l2)
         self._l2[problem.intercept] = 0
+        if problem.prior:
+            self._l2 += problem.prior.precision
         if problem.l1:
             self._l1_centers = self._l1_centers * (problem.l1 / self.problem.l1)
             self._l1_sharpness = mean_squares.sqrt() * (problem.l1 / _L1_WIDTH * self.sharpness)
@@ -89,8 +91,11 @@ class Smoothed:
         on_kink[self.problem.intercept] = False
         return on_kink
 
+    def _moved(self, w: Tensor) -> Tensor:
+        return w - self.problem.prior.centre if self.problem.prior else w
+
     def add_penalty_gradient(self, gradient: Tensor, w: Tensor) -> Tensor:
-        gradient.addcmul_(w, self._l2)
+        gradient.addcmul_(self._moved(w), self._l2)
         return gradient.add_(self._l1_slopes(w)) if self.problem.l1 else gradient
 
     def hessian(self, rows: slice, objective: float, w: Tensor | None = None) -> Hessian:
@@ -101,10 +106,10 @@ class Smoothed:
         problem, batch = self.problem, self.problem.data[rows]
         # Where nothing else gives curvature, a trace of it keeps the matrix invertible.
         trace = max(_TRACE * objective, 1e-25)
-        ridge = self._l2.clone() if problem.l2 else self.sizes.mean_squares * trace
+        ridge = self._l2.clone() if problem.l2 else self.sizes.mean_squares * trace + self._l2
         if problem.l1:
             ridge = ridge + (self._l1_sharpness if w is None else self._l1_sharpness * self._on_kink(w))
-        ridge[problem.intercept] = trace
+        ridge[problem.intercept] = trace + self._l2[problem.intercept]
         return Hessian(
             problem, batch, self.slopes[rows], self.sharpness, len(problem.data) / len(batch), ridge
         )
@@ -119,8 +124,9 @@ class Smoothed:
     def repriced(self, w: Tensor, loss_gradient: Tensor, sums: Sums) -> Point:
         """The point at which a pass found these, under the present penalty."""
         problem = self.problem
-        pulled = w * self._l2
-        ridge = problem.dot(pulled, w) / 2
+        away = self._moved(w)
+        pulled = away * self._l2
+        ridge = problem.dot(pulled, away) / 2
         values = ridge + problem.by_problem(sums.tangent - sums.drift if problem.loss.kinked else sums.loss)
         objective, drift = float(sums.loss.sum()) + ridge.sum() * self.stretch**2, float(sums.drift.sum())
         if problem.l1:

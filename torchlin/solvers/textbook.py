@@ -43,7 +43,9 @@ class TextbookSolver(Solver):
         steps_per_epoch = math.ceil(rows / size)
         self.max_epochs = settings.max_epochs or min(max(50_000 // steps_per_epoch, 100), 1000)
         if self.w.is_cuda:
-            steps = min(_STEPS_PER_GRAPH, _CELLS_PER_GRAPH * steps_per_epoch // max(problem.data.cells, 1))
+            steps = min(
+                _STEPS_PER_GRAPH, _CELLS_PER_GRAPH * steps_per_epoch // max(problem.cells(problem.data), 1)
+            )
         else:
             steps = max(_ROWS_PER_CALL, problem.features // 8) // size
         self._rows_per_call = size * max(1, steps)
@@ -53,7 +55,7 @@ class TextbookSolver(Solver):
         if self._squares is None and not problem.l1:
             return 64
         # Every weight is visited at every step, so a batch should hold as many cells as there are weights.
-        return max(64, problem.features * len(problem.data) // max(problem.data.cells, 1))
+        return max(64, problem.features * len(problem.data) // max(problem.cells(problem.data), 1))
 
     def begin_epoch(self) -> int:
         data = self.problem.data

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchlin.batch import Batch
 from torchlin.errors import TrainingError
 from torchlin.solvers import Report, Solver
+from torchlin.solvers.saving import state_of
 from torchlin.training.module import ClassifierModule
 from torchlin.training.scored import Scored
 
@@ -21,7 +22,7 @@ class Steps:
         self._module = module
 
     def __iter__(self) -> Iterator[int]:
-        yield from range(self._module.solver.begin_epoch())
+        yield from self._module.steps()
 
 
 class SolverModule(ClassifierModule):
@@ -54,12 +55,34 @@ class SolverModule(ClassifierModule):
         self._patience, self._unit = patience, unit
         self._best: tuple[float, int, Tensor] | None = None
         self._start = time.perf_counter()
+        self._steps, self._pending = 0, range(0)
 
     def configure_optimizers(self) -> None:
         return None
 
+    def steps(self) -> range:
+        """Those of the next epoch, or the rest of the one that was interrupted."""
+        steps, self._pending = self._pending or range(self.solver.begin_epoch()), range(0)
+        self._steps = steps.stop
+        return steps
+
+    def state_at(self, step: int) -> dict[str, Any]:
+        """All that is needed to go on exactly from before that step."""
+        history = [
+            {name: value if value is None or name == "epoch" else float(value) for name, value in own.items()}
+            for own in self.history
+        ]
+        where = {"steps": [step, self._steps], "seconds": time.perf_counter() - self._start}
+        return {"solver": state_of(self.solver), "history": history, "best": self._best, **where}
+
+    def go_on_from(self, state: dict[str, Any]) -> None:
+        self.history, self._best, self._pending = state["history"], state["best"], range(*state["steps"])
+        self._start -= state["seconds"]
+
     def scored(self, rows: Batch) -> Scored:
-        return Scored.of(self.solver.problem.backend.scores(rows, self.solver.w), rows)
+        """With those of the other ranks."""
+        problem = self.solver.problem
+        return Scored.of(problem.backend.scores(rows, self.solver.w), rows).gathered(problem.team)
 
     def training_step(self, step: int, index: int) -> None:  # type: ignore[override]
         self.report = self.solver.step(step)

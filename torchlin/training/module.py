@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchlin import nn
 from torchlin.batch import Batch
+from torchlin.team import ALONE, Ranks
 from torchlin.training.data import TableDataModule
 from torchlin.training.scored import Scored
 
@@ -93,6 +94,7 @@ class ClassifierModule(LightningModule):
         self._log_scored("test")
 
     def _log_scored(self, split: str) -> None:
-        measures = Scored.joined(self._scored).measures(self.objective.loss)
+        team = Ranks() if self.trainer.world_size > 1 else ALONE
+        measures = Scored.joined(self._scored).gathered(team).measures(self.objective.loss)
         self._scored = []
-        self.log_dict({f"{split}/{name}": value for name, value in measures.items()})
+        self.log_dict({f"{split}/{name}": value for name, value in measures.items()}, sync_dist=True)

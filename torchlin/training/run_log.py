@@ -1,22 +1,23 @@
 """A run's folder: TensorBoard events and a checkpoint."""
 
-import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.loggers import TensorBoardLogger
+from torch.utils.tensorboard import SummaryWriter
 
 from torchlin.batch import UNKNOWN, Batch
 from torchlin.metrics import figures
 from torchlin.metrics.drawing import pixels_of
+from torchlin.solvers import Solver
+from torchlin.team import Team
 from torchlin.training.driver import SolverModule
+from torchlin.training.hyperparameters import log_settings
 from torchlin.training.scored import Scored
 
 # Curves are measured on at most this many rows and cells, and the final metrics on all.
@@ -24,20 +25,7 @@ _CURVE_ROWS, _CURVE_CELLS = 30_000, 1 << 25
 # Every step gets a point at first, and later ones this far apart. So a run of ten steps draws
 # a curve, and one of a million is not slowed.
 _SPACING = 1.1
-
-
-def new_run_folder(log_dir: str | os.PathLike[str]) -> Path:
-    """Make the next `version_N`. Making it is what claims it, so parallel fits never share one."""
-    root = Path(log_dir)
-    root.mkdir(parents=True, exist_ok=True)
-    taken = [int(path.name[8:]) for path in root.glob("version_*") if path.name[8:].isdecimal()]
-    for version in count(max(taken, default=-1) + 1):
-        try:
-            (root / f"version_{version}").mkdir()
-        except FileExistsError:
-            continue
-        break
-    return root / f"version_{version}"
+_DRAWN_ROWS = 1_000_000
 
 
 @dataclass
@@ -50,24 +38,42 @@ class _Totals:
 
 
 class RunLog(Callback):
+    """Every rank measures, and the first writes.
+
+    Args:
+        position: what `position` gave, if the run is resumed.
+    """
+
     def __init__(
-        self, folder: Path, hyperparameters: Mapping[str, Any], class_names: Sequence[object]
+        self,
+        folder: Path,
+        hyperparameters: Mapping[str, Any],
+        class_names: Sequence[object],
+        team: Team,
+        position: Any,
     ) -> None:
         self._folder, self._hyperparameters, self._class_names = folder, hyperparameters, class_names
-        self._logger = TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False)
-        self._step = self._logged_step = self._rows = 0
+        start: Any = position or (0, 0, 0, [], {})
+        self._step, self._logged_step, self._rows, passes, losses = start
+        self._writer = None
+        if team.rank == 0:  # Points past the checkpoint are about to be drawn again.
+            self._writer = SummaryWriter(folder, purge_step=self._step if position else None)
         self._since = _Totals()
         self._splits: dict[str, Batch] = {}
         self._samples: dict[str, Batch] = {}
-        self._passes: list[float] = []
-        self._losses: dict[str, list[float]] = {}
+        self._passes: list[float] = passes
+        self._losses: dict[str, list[float]] = losses
 
     def __enter__(self) -> "RunLog":
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._logger.experiment.close()
+        if self._writer:
+            self._writer.close()
         self._splits, self._samples = {}, {}
+
+    def position(self) -> Any:
+        return self._step, self._logged_step, self._rows, self._passes, self._losses
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         splits = {"train": module.solver.problem.data, "validation": module.validation}
@@ -96,42 +102,56 @@ class RunLog(Callback):
         if solver.gap is not None and np.isfinite(solver.gap):
             scalars["solver/estimated_gap"] = solver.gap
         measures = _measures(module, {name: module.scored(rows) for name, rows in self._samples.items()})
-        self._logger.log_metrics(scalars | measures, self._step)
+        if self._writer:
+            self._write_point(self._writer, solver, scalars | measures)
         self._passes.append(self._rows / len(solver.problem.data))
         for name in self._samples:
             self._losses.setdefault(name, []).append(measures[f"{name}/loss"])
+        self._logged_step, self._since = self._step, _Totals(began=time.perf_counter())
+
+    def _write_point(self, writer: SummaryWriter, solver: Solver, scalars: Mapping[str, float]) -> None:
+        for name, value in scalars.items():
+            writer.add_scalar(name, value, self._step)
         intercept = solver.problem.intercept
         for name, weights in (
             ("numeric", solver.w[:intercept]),
             ("categorical", solver.w[intercept + 2 + UNKNOWN :]),
         ):
             if weights.numel():
-                spaced = weights[:: max(1, weights.numel() // 100_000)]
-                self._logger.experiment.add_histogram(f"weights/{name}", spaced, self._step, bins=64)
-        self._logged_step, self._since = self._step, _Totals(began=time.perf_counter())
+                writer.add_histogram(
+                    f"weights/{name}", weights[:: max(1, weights.numel() // 100_000)], self._step, bins=64
+                )
 
     def finish(self, module: SolverModule) -> None:
         """Log the kept weights, one step after the last, and write the checkpoint."""
         self._step += 1
         self._log_point(module)
         scored = {name: module.scored(rows) for name, rows in self._splits.items()}
-        measures = _measures(module, scored)
-        final = {f"final/{name.replace('/', '_')}": value for name, value in measures.items()}
-        self._logger.log_hyperparams(
-            dict(self._hyperparameters), {**final, "final/objective": module.final_objective}
+        if not self._writer:
+            return
+        final = {
+            f"final/{name.replace('/', '_')}": value for name, value in _measures(module, scored).items()
+        }
+        log_settings(
+            self._writer, self._hyperparameters, {**final, "final/objective": module.final_objective}
         )
-        name, (targets, scores, weights) = list(scored.items())[-1]
+        name, last = list(scored.items())[-1]
+        targets, scores, weights = last.thinned(_DRAWN_ROWS)
         pictures = {
             "learning_curve": figures.learning_curve(self._passes, self._losses),
             f"roc_curve/{name}": figures.roc_curve(targets, scores, self._class_names, weights),
             f"confusion_matrix/{name}": figures.confusion_matrix(targets, scores, self._class_names, weights),
         }
         for tag, figure in pictures.items():
-            self._logger.experiment.add_image(tag, pixels_of(figure), self._step, dataformats="HWC")
+            self._writer.add_image(tag, pixels_of(figure), self._step, dataformats="HWC")
         module.trainer.save_checkpoint(self._folder / "last.ckpt", weights_only=False)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
-        if isinstance(exception, KeyboardInterrupt | SystemExit) and module.solver.w.isfinite().all():
+        if (
+            isinstance(exception, KeyboardInterrupt | SystemExit)
+            and self._writer
+            and module.solver.w.isfinite().all()
+        ):
             module.model.load_stacked(module.solver.w)
             trainer.save_checkpoint(self._folder / "last.ckpt", weights_only=False)
 

@@ -1,6 +1,6 @@
 """Scores beside their targets, and the measures that are logged of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from torchlin.batch import Batch
 from torchlin.formulas.losses import loss_named
 from torchlin.metrics import summarise
+from torchlin.team import Team
 
 
 class Scored(NamedTuple):
@@ -25,6 +26,20 @@ class Scored(NamedTuple):
     def joined(cls, parts: list["Scored"]) -> "Scored":
         targets, scores, weights = zip(*parts, strict=True)
         return cls(torch.cat(targets), torch.cat(scores), None if weights[0] is None else torch.cat(weights))
+
+    def gathered(self, team: Team) -> "Scored":
+        """With those of the other ranks."""
+        if team.size == 1:
+            return self
+        own: Any = (None if part is None else part.cpu().clone() for part in self)
+        return self.joined(team.gather(Scored(*own)))
+
+    def thinned(self, most: int) -> "Scored":
+        """Evenly spaced rows, each weighted for those that it stands for."""
+        if (step := -(-len(self.targets) // most)) == 1:
+            return self
+        weights = torch.ones_like(self.scores[::step, 0]) if self.weights is None else self.weights[::step]
+        return Scored(self.targets[::step], self.scores[::step], weights * step)
 
     def mean_loss(self, loss: str) -> float:
         losses = loss_named(loss, self.scores.shape[1]).of_rows(self.scores, self.targets)

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from torchlin.columns.levels import buffers_of
 from torchlin.jit import helper, kernel
+from torchlin.spelling.buffers import buffers_of
 
 _MASK = 0xFFFFFFFF
 

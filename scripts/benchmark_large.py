@@ -1,0 +1,88 @@
+"""Time whole processes on a file of clicks that is over the memory limit, beside Vowpal Wabbit."""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from benchmarks.click_file import click_file, sorted_click_file, wabbit_file
+from benchmarks.processes import Measured, python
+from sklearn.metrics import log_loss
+
+HELD_OUT = 500_000
+# The best of rates from 0.02 to 1 and of FTRL, on 2M rows.
+WABBIT = ["--loss_function", "logistic", "-b", "24", "-l", "0.1", "--holdout_off", "--quiet"]
+
+
+def train(rows: int, scratch: Path, *flags: object, threads: int | None = None) -> tuple[Measured, Any]:
+    measured = python(
+        *("-m", "torchlin", "train", "--data", sorted_click_file(rows), "--target", "click", "--C", 0.1),
+        *("--validation", 0, "--json", "--log-dir", scratch, *flags),
+        env=None if threads is None else {**os.environ, "OMP_NUM_THREADS": str(threads)},
+    )
+    return measured, json.loads(measured.out)
+
+
+def sizes(rows: int, scratch: Path) -> None:
+    print("| Rows | Train, s | µs a row | Heap, GB | Gap | Predict, s | Heap, GB |\n" + "|---" * 7 + "|")
+    for count in (rows // 10, rows):
+        measured, report = train(count, scratch, "--memory-limit", "1GB")
+        gap = report["objective"] / train(count, scratch, "--tol", 1e-6)[1]["objective"] - 1
+        data, out = sorted_click_file(count), scratch / "out.parquet"
+        predicted = python("-m", "torchlin", "predict", report["model"], "--data", data, "--out", out)
+        print(
+            f"| {count:,} | {measured.seconds:.1f} | {1e6 * measured.seconds / count:.1f} | "
+            f"{measured.heap:.2f} "
+            f"| {gap:.1e} | {predicted.seconds:.1f} | {predicted.heap:.2f} |"
+        )
+
+
+def wabbit(rows: int, scratch: Path, passes: int = 4) -> None:
+    data, held_out, test = wabbit_file(rows), click_file(HELD_OUT, True), wabbit_file(HELD_OUT, True)
+    ours, report = train(rows, scratch, "--memory-limit", "1GB")
+    evaluated = python("-m", "torchlin", "evaluate", report["model"], "--data", held_out, "--json")
+    print("| Work | Seconds | Against torchlin | Held-out log loss |\n|---|---|---|---|")
+    print(
+        f"| torchlin | {ours.seconds:.1f} | 1x | "
+        f"{json.loads(evaluated.out)['metrics']['test']['log_loss']:.5f} |"
+    )
+    start, model, scores = time.time(), scratch / "vw", scratch / "scores"
+    again = ("--passes", passes, "--cache_file", scratch / "cache", "--save_per_pass")
+    python("-m", "vowpalwabbit", "-d", data, "-f", model, *again, *WABBIT)
+    for number, saved in enumerate(sorted(scratch.glob("vw.*")), 1):
+        python(
+            "-m", "vowpalwabbit", "-d", test, "-i", saved, "-t", "-p", scores, "--link", "logistic", "--quiet"
+        )
+        loss = log_loss(pd.read_csv(held_out, usecols=["click"]).click, np.loadtxt(scores))
+        seconds = saved.stat().st_mtime - start
+        print(
+            f"| Vowpal Wabbit, pass {number} | {seconds:.1f} | {seconds / ours.seconds:.2f}x | {loss:.5f} |"
+        )
+
+
+def ranks(rows: int, scratch: Path) -> None:
+    print("| Ranks of one thread | Whole process, s | Fit, s | Objective |\n|---|---|---|---|")
+    for count in (1, 2):
+        measured, report = train(rows, scratch, "--devices", count, "--memory-limit", "1GB", threads=1)
+        print(f"| {count} | {measured.seconds:.1f} | {report['seconds']:.1f} | {report['objective']:,.0f} |")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (sizes, wabbit, ranks)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=20_000_000)
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](arguments.rows, Path(scratch))
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()

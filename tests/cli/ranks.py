@@ -1,0 +1,43 @@
+"""What each rank of a `torchrun` job does: several commands, a fit from frames and a user's Trainer."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import lightning
+import pandas as pd
+import torch
+
+import torchlin
+from torchlin.cli import main
+from torchlin.training.run_log import RunLog
+
+RunLog.finish = lambda *_: None
+torch.distributed.init_process_group("gloo")
+rank, found = torch.distributed.get_rank(), {}
+for flags in json.loads(sys.argv[1]):
+    with redirect_stdout(StringIO()) as out:
+        assert main(flags.split()) == 0
+    found[flags] = out.getvalue()
+
+frame = pd.read_parquet("frame.parquet")
+with torchlin.together():
+    own = frame[:3000] if rank == 0 else frame[3000:]
+    model = torchlin.LogisticRegression(columns=["a", "b", "shop", "late"], tol=1e-6).fit(own, own.label)
+found["frames"] = [model.objective_, model.predict_proba(frame[::100]).tolist()]
+
+data = torchlin.TableDataModule(
+    frame[:1025],
+    frame.a[:1025] > 0,
+    validation=(frame[:257], frame.a[:257] > 0.5),
+    columns=["a", "shop"],
+    batch_size=128,
+)
+module = torchlin.ClassifierModule.for_data(data, optimizer=lambda own: torch.optim.SGD(own, 0.1))
+quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, **quiet)
+trainer.fit(module, data)
+found["trainer"] = [module.model.stacked().tolist(), float(trainer.callback_metrics["validation/roc_auc"])]
+Path(f"rank{rank}.json").write_text(json.dumps(found))

@@ -1,0 +1,159 @@
+"""Real jobs of two ranks, on this machine's loopback."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import lightning
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import torchlin
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+TRAIN = "train --data rows.csv --target label --verbose 0 --json --device cpu"
+
+
+@pytest.fixture(autouse=True)
+def uneven(sales, monkeypatch):
+    """Longer lines give the first rank fewer rows. Only the second has the class `rare`, and two levels."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    frame = sales.assign(
+        label=sales.label.mask(sales.index > 3900, "rare"),
+        note=np.where(sales.index < 900, "long" * 40, "short"),
+    )
+    frame.to_csv("rows.csv", index=False)
+    return frame
+
+
+def torchrun(port, *arguments):
+    address = ["--master-addr", "127.0.0.1", "--master-port", str(port)]
+    return ["-m", "torch.distributed.run", *address, *map(str, arguments)]
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@contextmanager
+def started(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, *arguments], **pipes) as process:
+        try:
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for own in (
+                    psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ()
+                ):
+                    own.kill()
+            process.kill()
+
+
+def agree(team, alone, gap):
+    assert "2 ranks" in team["backend"]
+    assert team["converged"]
+    for key in ("features", "split_rows", "classes", "unseen"):
+        assert team[key] == alone[key]
+    assert team["objective"] == pytest.approx(alone["objective"], rel=gap)
+    for split, metrics in alone["metrics"].items():
+        assert team["metrics"][split] == pytest.approx(metrics, abs=gap**0.5)
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_two_ranks_match_one_process(python, run, uneven, port):
+    frame = uneven.dropna(subset="label")
+    frame.to_parquet("frame.parquet")
+    assert run(f"{TRAIN} --out earlier --features a,b,late").status == 0
+    gaps = {
+        f"{TRAIN} --tol 1e-6 --test rows.csv": 1e-5,
+        f"{TRAIN} --tol 1e-6 --memory-limit 1kB --weight w --class-weight balanced --group shop": 1e-5,
+        f"{TRAIN} --tol 1e-6 --model svm --bins auto --cross late,a --multi tags=|": 1e-5,
+        f"{TRAIN} --tol 1e-6 --model svm --probability --time day": 1e-5,
+        f"{TRAIN} --tol 1e-4 --model svm --loss hinge --l1-ratio 0.5 --batch-size 250": 2e-4,
+        f"{TRAIN} --tol 1e-6 --init-from earlier": 1e-5,
+    }
+    kernel = f"{TRAIN} --model rbf-svm --n-components 200 --features a,b,c,shop"
+    script = Path(__file__).with_name("ranks.py")
+    result = python(*torchrun(port, "--nproc-per-node", 2, script, json.dumps([*gaps, kernel])))
+    assert result.status == 0, result.err
+    first, second = (json.loads(Path(f"rank{rank}.json").read_text()) for rank in (0, 1))
+    assert len(list(Path("lightning_logs").iterdir())) == len(gaps) + 2
+    for flags, gap in gaps.items():
+        assert second[flags] == ""
+        agree(json.loads(first[flags]), run(flags).report, gap)
+    # Its landmarks are drawn from other rows.
+    assert json.loads(first[kernel])["objective"] == pytest.approx(run(kernel).report["objective"], rel=0.03)
+
+    model = torchlin.LogisticRegression(columns=["a", "b", "shop", "late"], tol=1e-6).fit(frame, frame.label)
+    assert first["frames"] == second["frames"]
+    assert first["frames"][0] == pytest.approx(model.objective_, rel=1e-5)
+    np.testing.assert_allclose(first["frames"][1], model.predict_proba(frame[::100]), atol=3e-3)
+
+    # The last batch has one row, so one rank gets none of it.
+    data = torchlin.TableDataModule(
+        frame[:1025],
+        frame.a[:1025] > 0,
+        validation=(frame[:257], frame.a[:257] > 0.5),
+        columns=["a", "shop"],
+        batch_size=128,
+    )
+    module = torchlin.ClassifierModule.for_data(data, optimizer=lambda own: torch.optim.SGD(own, 0.1))
+    trainer = lightning.Trainer(
+        accelerator="cpu", devices=1, max_epochs=2, logger=False, enable_progress_bar=False
+    )
+    trainer.fit(module, data)
+    assert first["trainer"] == second["trainer"]
+    np.testing.assert_allclose(first["trainer"][0], module.model.stacked(), atol=1e-6)
+    assert first["trainer"][1] == pytest.approx(
+        float(trainer.callback_metrics["validation/roc_auc"]), abs=1e-6
+    )
+
+
+def test_two_nodes(run, port):
+    flags = f"{TRAIN} --tol 1e-6 --out m".split()
+    nodes = (torchrun(port, "--nnodes", 2, "--node-rank", node, "-m", "torchlin", *flags) for node in (0, 1))
+    with started(*next(nodes)) as first, started(*next(nodes)) as second:
+        (out, err), (other, _) = first.communicate(timeout=300), second.communicate(timeout=60)
+    assert (first.returncode, second.returncode, other) == (0, 0, ""), err
+    assert torchlin.load("m").objective_ == json.loads(out)["objective"]
+    agree(json.loads(out), run(" ".join(flags)).report, 1e-5)
+
+
+def test_a_killed_rank_ends_the_job_and_a_restart_resumes_it(python, port):
+    flags = (
+        f"{TRAIN} --solver sgd --tol 0 --max-epochs 8 --batch-size 16 --backend torch --features a,b".split()
+    )
+    whole = python("-m", "torchlin", *flags, "--devices", "2", "--log-dir", "whole").report
+    job, saved = (
+        torchrun(port, "--nproc-per-node", 2, "-m", "torchlin"),
+        Path("lightning_logs/version_0/resume.pt"),
+    )
+    with started(*job, *flags) as process:
+        deadline = time.monotonic() + 300
+        while not (saved.exists() and torch.load(saved)["ranks"]):
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.05)
+        ranks = {own.environ().get("RANK"): own for own in psutil.Process(process.pid).children()}
+        ranks["1"].send_signal(signal.SIGKILL)
+        process.communicate(timeout=60)
+    assert process.returncode and not saved.with_name("model.safetensors").exists()
+    resumed = python(*job, "train", "--resume", saved.parent, "--json").report
+    assert (resumed["objective"], resumed["metrics"]) == (whole["objective"], whole["metrics"])
+
+
+def test_a_fault_in_one_share_ends_the_job_with_its_message(python, uneven):
+    uneven.assign(a=uneven.a.mask(uneven.index == 3800, np.inf)).to_csv("rows.csv", index=False)
+    message = python("-m", "torchlin", *TRAIN.split(), "--devices", "2").refusal
+    assert "line 3802, column 'a'" in message
+    assert "Traceback" not in message

@@ -1,0 +1,91 @@
+"""Starting `train` on several ranks, and the folder of its run."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from torchlin import team
+from torchlin.cli import terminal
+from torchlin.cli.config import save_config
+from torchlin.cli.flags import TrainFlags
+from torchlin.cli.outputs import make_log_dir
+from torchlin.errors import InputError
+from torchlin.runs import new_run_folder
+
+_GRACE_SECONDS = 30
+
+
+@contextmanager
+def run_folder(flags: TrainFlags, settings: Mapping[str, Any]) -> Iterator[Path]:
+    """The run to resume, or a new one. Its config comes first, so that it can be resumed after any kill."""
+    ranks, folder = team.current(), flags.resume
+    if folder is None and ranks.rank == 0:
+        make_log_dir(flags.log_dir)
+        folder = new_run_folder(flags.log_dir, lambda draft: save_config(settings, draft / "config.yaml"))
+    folder = ranks.first(folder)
+    assert folder is not None
+    try:
+        yield folder
+    except (InputError, OSError):
+        if flags.resume is None and ranks.rank == 0 and not (folder / "resume.pt").exists():
+            shutil.rmtree(folder, ignore_errors=True)  # A run that was refused leaves nothing behind.
+        raise
+    except (KeyboardInterrupt, SystemExit):
+        terminal.note(f"To go on: torchlin train --resume {shlex.quote(str(folder))}")
+        raise
+
+
+def launch(count: int, arguments: list[str]) -> int:
+    """Run this command as `count` ranks on this machine, and return the status of the first that fails."""
+    import torch
+    from torch.distributed import TCPStore
+
+    # The store is served from here, so its port cannot be taken between being found and being used.
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    shared = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": store.port,
+        "TORCHELASTIC_USE_AGENT_STORE": True,
+        "TORCHELASTIC_RESTART_COUNT": 0,
+    }
+    shared |= {
+        "WORLD_SIZE": count,
+        "LOCAL_WORLD_SIZE": count,
+        "OMP_NUM_THREADS": max(1, torch.get_num_threads() // count),
+    }
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-m", "torchlin", *arguments],
+            env={
+                **os.environ,
+                **{name: str(value) for name, value in {**shared, "RANK": rank, "LOCAL_RANK": rank}.items()},
+            },
+        )
+        for rank in range(count)
+    ]
+    try:
+        waiting = list(ranks)
+        while waiting and not any(rank.returncode for rank in ranks):
+            time.sleep(0.02)
+            waiting = [rank for rank in waiting if rank.poll() is None]
+        # A rank that was refused makes the others fail too, and may be the slower to exit.
+        failed = any(rank.returncode for rank in ranks)
+        for rank in waiting if failed else ():
+            with suppress(subprocess.TimeoutExpired):
+                rank.wait(3)
+        return max(*(rank.returncode or 0 for rank in ranks), failed)
+    finally:
+        for rank in ranks:
+            rank.send_signal(signal.SIGTERM)
+        for rank in ranks:
+            with suppress(subprocess.TimeoutExpired):
+                rank.wait(_GRACE_SECONDS)
+            rank.kill()

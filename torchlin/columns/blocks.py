@@ -1,0 +1,98 @@
+"""Encoding a table a block of rows at a time, into arrays that may be on disk."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin import disk
+from torchlin.batch import Batch, Ragged
+from torchlin.columns.table import Table
+
+_BLOCK_CELLS = 1 << 24
+
+
+def row_blocks(table: Table) -> list[np.ndarray]:
+    size = max(1024, _BLOCK_CELLS * table.rows // max(table.cells, 1))
+    return [
+        np.arange(start, min(start + size, table.rows), dtype=np.int32)
+        for start in range(0, table.rows, size)
+    ]
+
+
+class _Target:
+    """An array of zeros that is filled in stretches."""
+
+    def __init__(self, like: Tensor, size: int, folder: Path | None, stack: ExitStack) -> None:
+        self._shape, self._dtype = (size, *like.shape[1:]), like.numpy().dtype
+        self._row_bytes = int(np.prod(like.shape[1:])) * self._dtype.itemsize
+        self._file = stack.enter_context(disk.scratch_file(folder)) if folder else None
+        if self._file:
+            self._file.truncate(size * self._row_bytes)
+        else:
+            self._array = np.zeros(self._shape, self._dtype)
+
+    def put(self, at: int, values: Tensor) -> None:
+        if self._file:
+            self._file.seek(at * self._row_bytes)
+            disk.write(self._file, values.numpy())
+        else:
+            self._array[at : at + len(values)] = values.numpy()
+
+    def tensor(self) -> Tensor:
+        return torch.from_numpy(
+            disk.mapped(self._file, self._dtype).reshape(self._shape) if self._file else self._array
+        )
+
+
+def encode_in_blocks(
+    table: Table,
+    encode: Callable[[np.ndarray, Tensor], Batch],
+    places: Tensor,
+    size: int,
+    folder: Path | None,
+) -> Batch:
+    """A batch of `size` rows, in which the table's row `i` is row `places[i]` and any others are zero.
+
+    Args:
+        encode: from some rows of the table, and their places among themselves, to a batch on the host.
+        places: those of a block must make few unbroken stretches, as dealt ones do.
+        folder: where to keep the batch; None for memory.
+    """
+    with ExitStack() as stack:
+        targets: dict[str, _Target] = {}
+        bags: list[tuple[int, Ragged]] = []
+        for rows in row_blocks(table):
+            wanted = places.numpy()[rows]
+            order = np.argsort(wanted, kind="stable")
+            own = np.empty(len(rows), np.int32)
+            own[order] = np.arange(len(rows), dtype=np.int32)
+            batch, wanted = encode(rows, torch.from_numpy(own)), wanted[order]
+            parts = {name: part for name, part in vars(batch).items() if isinstance(part, Tensor)}
+            targets = targets or {name: _Target(part, size, folder, stack) for name, part in parts.items()}
+            ragged = batch.ragged
+            if ragged and folder:
+                ragged = Ragged(*(torch.from_numpy(disk.spilled(part.numpy(), folder)) for part in ragged))
+            cuts = [0, *(np.flatnonzero(np.diff(wanted) != 1) + 1).tolist(), len(rows)]
+            for stretch in map(slice, cuts, cuts[1:]):
+                for name, part in parts.items():
+                    targets[name].put(int(wanted[stretch.start]), part[stretch])
+                if ragged:
+                    bags.append((int(wanted[stretch.start]), ragged.take(stretch)))
+        whole = {name: target.tensor() for name, target in targets.items()}
+        return Batch(**whole, ragged=_joined(bags, size, folder, stack) if bags else None)
+
+
+def _joined(bags: list[tuple[int, Ragged]], size: int, folder: Path | None, stack: ExitStack) -> Ragged:
+    offsets = torch.zeros(size + 1, dtype=torch.int64)
+    for start, bag in bags:
+        offsets[start + 1 : start + len(bag.offsets)] = bag.offsets.diff()
+    offsets.cumsum_(0)
+    codes, values = (_Target(part, int(offsets[-1]), folder, stack) for part in bags[0][1][1:])
+    for start, bag in bags:
+        codes.put(int(offsets[start]), bag.codes)
+        values.put(int(offsets[start]), bag.values)
+    return Ragged(offsets, codes.tensor(), values.tensor())

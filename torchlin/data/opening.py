@@ -1,0 +1,79 @@
+"""Opening data to train on: whole or a rank's share, in memory or on disk."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torchlin import disk, team
+from torchlin.data.examples import Inputs, Recipe
+from torchlin.data.reading import Files, joined
+from torchlin.data.source import Notify, Source
+from torchlin.data.streaming import bytes_in_memory
+from torchlin.errors import InputError
+
+#: From the first block: the columns that are needed, those of them that must stay text, and those that must
+#: stay.
+Needs = Callable[[Source], tuple[Sequence[str], Collection[str], Collection[str]]]
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Each field has the name of its flag."""
+
+    memory_limit: Any = None
+    cache_dir: Any = None
+
+    def open(
+        self, path: Path, recipe: Recipe, needs: Needs, notify: Notify, inputs: Inputs | None = None
+    ) -> Source:
+        ranks = team.current()
+        large = bytes_in_memory(path, recipe.options) / ranks.size > disk.memory_limit(self.memory_limit)
+        if not large and ranks.size == 1:
+            return recipe.read(path, notify, inputs)
+
+        def blocks() -> Iterator[Source]:
+            return recipe.blocks(path, lambda _: None, inputs, ranks)
+
+        with closing(blocks()) as some:  # type: ignore[type-var]
+            first = next((block for block in some if block.rows), None)
+        if first is None:
+            raise InputError(
+                f"{path} has no rows"
+                + (f" for rank {ranks.rank}. Use fewer ranks." if ranks.size > 1 else ".")
+            )
+        if not large or first.matrix is not None:
+            source = joined(path, list(blocks()))
+        else:
+            from torchlin.data.spool import spool
+
+            names, as_text, wanted = needs(first)
+            first = replace(first, name=str(path), table=first.table.schema.empty_table())
+            stats = [(str(file.resolve()), file.stat()) for file in Files.of(path, recipe.options).paths]
+            stamps = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+            identity = [[str(path.absolute()), ranks.rank, ranks.size], stamps]
+            notify(
+                f"{path} is over the memory limit, so its columns go to "
+                f"{disk.scratch_folder(self.cache_dir)}."
+            )
+            source = spool(blocks, first, list(names), set(as_text), wanted, self.cache_dir, identity)
+        for note in dict.fromkeys(source.notes):
+            notify(note)
+        return source
+
+
+def needs_of(recipe: Recipe, inputs: Inputs, others: Sequence[str] = ()) -> Needs:
+    """Those of a model, for a file with labels. `others` are further columns to keep as text."""
+
+    def needs(first: Source) -> tuple[list[str], list[str], list[str]]:
+        first.require(inputs.roles, "the model")
+        texts = [name for name, role in inputs.roles.items() if role in ("categorical", "multi-valued")]
+        texts += [*recipe.day_first, *others, *filter(None, [recipe.target])]
+        given = [*inputs.roles, *texts, *filter(None, [recipe.weight])]
+        names, texts = (
+            [first.require([name], "")[0] for name in own if name in first] for own in (given, texts)
+        )
+        return list(dict.fromkeys(names)), texts, names
+
+    return needs

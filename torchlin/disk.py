@@ -1,0 +1,71 @@
+"""Arrays kept in files, for tables that do not fit in memory. The system caches what it has room for."""
+
+import os
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from torchlin.errors import InputError
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_SHARE_OF_FREE = 0.5
+
+
+def memory_limit(setting: Any) -> float:
+    """In bytes, from a number of them or a text such as "2GB". None is half of the free memory."""
+    if setting is None:
+        free = psutil.virtual_memory().available
+        with suppress(OSError, ValueError):  # A container may have less than its machine.
+            free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        return float(free * _SHARE_OF_FREE / int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) ?([kmgt]?)(i?)b?", str(setting).lower())
+    if not found:
+        raise InputError(f"memory_limit must be a size such as '2GB' or a number of bytes, not {setting!r}.")
+    return float(found[1]) * (1024 ** list(_UNITS).index(found[2]) if found[3] else _UNITS[found[2]])
+
+
+class Picked(NamedTuple):
+    """Some rows of an Arrow table whose columns are on disk. Copying them would bring them into memory."""
+
+    table: Any
+    rows: np.ndarray
+
+
+def scratch_folder(cache_dir: str | os.PathLike[str] | None) -> Path:
+    """`/tmp` is often held in memory, so by default `/var/tmp` comes first."""
+    if cache_dir is not None:
+        Path(cache_dir).mkdir(parents=True, exist_ok=True)
+        return Path(cache_dir)
+    return Path(
+        "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    )
+
+
+def scratch_file(folder: Path) -> IO[bytes]:
+    """It has no name, so not even a killed process leaves it behind."""
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def write(file: IO[bytes], array: np.ndarray) -> None:
+    """Writing through a map instead would turn a full disk into a crash."""
+    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def mapped(file: IO[bytes], dtype: Any) -> np.ndarray:
+    """All of a file as a flat array, which outlives the file's closing."""
+    file.flush()
+    if not os.fstat(file.fileno()).st_size:
+        return np.empty(0, dtype)
+    return np.asarray(np.memmap(file, dtype, "r+" if file.writable() else "r"))
+
+
+def spilled(array: np.ndarray, folder: Path) -> np.ndarray:
+    """The same values on disk."""
+    with scratch_file(folder) as file:
+        write(file, array)
+        return mapped(file, array.dtype).reshape(array.shape)

@@ -1,0 +1,75 @@
+"""Paths in place of tables."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torchlin.columns import Column
+from torchlin.columns.base import roles_of
+from torchlin.data.examples import Inputs, Recipe
+from torchlin.data.opening import Storage, needs_of
+from torchlin.data.preparation import Choices, prepare
+from torchlin.errors import InputError
+
+
+def is_path(X: Any) -> bool:
+    return isinstance(X, str | os.PathLike)
+
+
+def inputs_of(model: Any) -> Inputs:
+    encoder = model.encoder_
+    return Inputs(
+        encoder.roles, model.classes_.tolist(), None if encoder.input_names else encoder.input_width
+    )
+
+
+class FileRows:
+    """Reads files as `torchlin train` does. A `fitted` model's files are read as its first one was.
+
+    Attributes:
+        metadata: what a model must remember to read more like them, and what was decided on the way.
+    """
+
+    def __init__(self, parameters: Mapping[str, Any], fitted: Any = None) -> None:
+        self._storage, self._columns = (
+            Storage(parameters["memory_limit"], parameters["cache_dir"]),
+            parameters["columns"],
+        )
+        self._recipe = Recipe.from_metadata(fitted.metadata_) if fitted else Recipe()
+        self._inputs = inputs_of(fitted) if fitted else None
+        self.metadata: dict[str, Any] = {}
+
+    def read(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Any, ...]:
+        """The arguments of `fit`, with rows in place of any path."""
+        if not is_path(X):
+            return X, y, sample_weight
+        if not isinstance(y, str) or not isinstance(sample_weight, str | None):
+            raise InputError("With a path for X, y and sample_weight must be the names of columns in it.")
+        path, notify = Path(X), self.metadata.setdefault("notes", []).append
+        recipe = replace(self._recipe, target=y, weight=sample_weight)
+        if self._inputs:
+            source = self._storage.open(path, recipe, needs_of(recipe, self._inputs), notify, self._inputs)
+            return (*recipe.examples(source, self._inputs, notify).for_fit(self._inputs.classes), None)[:3]
+        given = self._columns or ()
+        roles = {str(name): None for name in given if not isinstance(name, Column)} | roles_of(
+            c for c in given if isinstance(c, Column)
+        )
+        choices = Choices(y, weight=sample_weight, features=list(roles), declared=roles)
+        prepared = prepare(
+            self._storage.open(path, recipe, choices.needs, notify), recipe, choices, 0, 0, notify
+        )
+        self._recipe, self._inputs = prepared.recipe, prepared.inputs
+        self.metadata |= prepared.recipe.to_metadata()
+        return (*prepared.train.for_fit(prepared.classes), None)[:3]
+
+
+def feature_blocks(model: Any, path: Any) -> Iterator[Any]:
+    """A file's rows for a fitted model to score, a block at a time."""
+    recipe, inputs = Recipe.from_metadata(model.metadata_), inputs_of(model)
+    return (
+        recipe.features(block, inputs)
+        for block in recipe.blocks(Path(path), lambda _: None, inputs)
+        if block.rows
+    )

@@ -1,0 +1,105 @@
+"""Saving a fit as it goes, so that it can continue exactly after an interruption."""
+
+import signal
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback
+
+from torchlin.atomic import replacing
+from torchlin.errors import InputError
+from torchlin.team import Team
+from torchlin.training.run_log import RunLog
+
+FILE = "resume.pt"
+# The state is saved when this many seconds have passed, and this many times what the last saving took.
+_SECONDS, _PATIENCE = 0.25, 20
+
+
+def saved_state(folder: Path, identity: Mapping[str, Any], team: Team) -> Any:
+    """This rank's state, or None if the run had not got so far. `identity` must be that of the run."""
+    parts = None
+    if team.rank == 0:
+        for scratch in folder.glob(f".*.{FILE}"):  # A kill leaves these.
+            scratch.unlink()
+        try:
+            saved = torch.load(folder / FILE, weights_only=True) if (folder / FILE).exists() else None
+            changed = [
+                name for name, value in identity.items() if saved and saved["identity"].get(name) != value
+            ]
+        except Exception as error:  # What torch raises depends on where the damage is.
+            raise InputError(f"{folder / FILE} is damaged, or cannot be read here: {error}") from None
+        if changed:
+            raise InputError(
+                f"{folder} cannot be resumed, because this has changed since: {', '.join(changed)}."
+            )
+        parts = (saved and saved["ranks"]) or [None] * team.size
+    return team.scatter(parts)
+
+
+class Checkpoints(Callback):
+    """Saves before a step now and then. SIGTERM and Ctrl-C wait for the next step, and one more saving."""
+
+    def __init__(
+        self, folder: Path, identity: Mapping[str, Any], team: Team, log: RunLog, fresh: bool
+    ) -> None:
+        self._folder, self._identity, self._team, self._log = folder, dict(identity), team, log
+        self._signal: int | None = None
+        self._handlers: dict[int, Any] = {}
+        self._due = time.monotonic() + _SECONDS
+        if fresh:
+            self._write([])
+
+    def __enter__(self) -> "Checkpoints":
+        return self
+
+    def __exit__(self, kind: object, *error: object) -> None:
+        self._release()
+        if kind is None and self._signal:  # It came after the last step.
+            self._pass_on()
+
+    def _release(self) -> None:
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+
+    def _pass_on(self) -> None:
+        number, self._signal = self._signal or signal.SIGTERM, None
+        self._release()
+        signal.raise_signal(number)
+
+    def _note(self, number: int, frame: object) -> None:
+        again, self._signal = self._signal, number
+        # A launcher passes on a Ctrl-C that its ranks have had already.
+        if again and self._team.size == 1:
+            self._pass_on()
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                    self._handlers[number] = signal.signal(number, self._note)
+
+    def on_train_batch_start(self, trainer: Any, module: Any, step: int, index: int) -> None:
+        started = time.monotonic()
+        if not self._team.any(self._signal is not None or started >= self._due):
+            return
+        stopping = self._team.any(self._signal is not None)
+        if module.solver.w.isfinite().all():
+            self._write(
+                self._team.gather_to_first({"module": module.state_at(step), "log": self._log.position()})
+            )
+        # Until the file is there, no rank may leave: its launcher would end the others.
+        self._team.any(False)
+        self._due = time.monotonic() + max(_SECONDS, _PATIENCE * (time.monotonic() - started))
+        if stopping:
+            self._pass_on()
+            self.on_train_start(trainer, module)  # The caller's handler has let training go on.
+
+    def _write(self, ranks: list[Any]) -> None:
+        if self._team.rank == 0:
+            with replacing(self._folder / FILE) as scratch, scratch.open("wb") as file:
+                torch.save({"identity": self._identity, "ranks": ranks}, file)
