@@ -15,8 +15,18 @@ from benchmarks.processes import Measured, python
 from sklearn.metrics import log_loss
 
 HELD_OUT = 500_000
-# The best of rates from 0.02 to 1 and of FTRL, on 2M rows.
-WABBIT = ["--loss_function", "logistic", "-b", "24", "-l", "0.1", "--holdout_off", "--quiet"]
+# On 2M rows this was the best of seven rates of the default update and four settings of FTRL.
+WABBIT = [
+    "--loss_function",
+    "logistic",
+    "-b",
+    "24",
+    "--ftrl",
+    "--ftrl_alpha",
+    "0.1",
+    "--holdout_off",
+    "--quiet",
+]
 
 
 def train(rows: int, scratch: Path, *flags: object, threads: int | None = None) -> tuple[Measured, Any]:

@@ -132,6 +132,18 @@ def item(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def peek(typing: Any, address: Any, offset: Any, kind: Any) -> Any:
+    """The value of type `kind` that lies `offset` bytes past an address."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = builder.gep(builder.inttoptr(arguments[0], cgutils.voidptr_t), [arguments[1]])
+        pointer = context.get_value_type(signature.return_type).as_pointer()
+        return builder.load(builder.bitcast(place, pointer), align=1)
+
+    return kind.instance_type(types.int64, types.int64, kind), build
+
+
+@intrinsic
 def add_to(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Add one value at `index`."""
 

@@ -65,7 +65,8 @@ def test_every_layout(run, sales):
     sales.assign(day=pd.to_datetime(sales.day), tags=sales.tags.str.split("|")).to_parquet("rows.parquet")
     quoted = sales.assign(shop=sales.shop + ",\nltd").to_csv(index=False)
     Path("rows.csv.gz").write_bytes(gzip.compress(quoted.encode()))
-    for data in ("parts", "parts/*.csv", "rows.parquet", "rows.csv.gz"):
+    sales.assign(shop=sales.shop.mask(sales.index > 2500, "a,\nb")).to_csv("late_quote.csv", index=False)
+    for data in ("late_quote.csv", "parts", "parts/*.csv", "rows.parquet", "rows.csv.gz"):
         agree(run, data)
 
 

@@ -1,7 +1,9 @@
 """Encoding a table a block of rows at a time, into arrays that may be on disk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +13,14 @@ from torch import Tensor
 from torchlin import disk
 from torchlin.batch import Batch, Ragged
 from torchlin.columns.table import Table
+from torchlin.stretches import stretches
 
 _BLOCK_CELLS = 1 << 24
 
 
-def row_blocks(table: Table) -> list[np.ndarray]:
+def row_blocks(table: Table) -> Iterator[np.ndarray]:
     size = max(1024, _BLOCK_CELLS * table.rows // max(table.cells, 1))
-    return [
-        np.arange(start, min(start + size, table.rows), dtype=np.int32)
-        for start in range(0, table.rows, size)
-    ]
+    return (np.arange(rows.start, rows.stop, dtype=np.int32) for rows in stretches(table.rows, size))
 
 
 class _Target:
@@ -62,9 +62,15 @@ def encode_in_blocks(
         places: those of a block must make few unbroken stretches, as dealt ones do.
         folder: where to keep the batch; None for memory.
     """
-    with ExitStack() as stack:
+    with ExitStack() as stack, ThreadPoolExecutor(1) as writer:
         targets: dict[str, _Target] = {}
         bags: list[tuple[int, Ragged]] = []
+
+        def write(parts: dict[str, Tensor], runs: list[tuple[int, slice]]) -> None:
+            for (name, part), (at, stretch) in product(parts.items(), runs):
+                targets[name].put(at, part[stretch])
+
+        written = writer.submit(write, {}, [])
         for rows in row_blocks(table):
             wanted = places.numpy()[rows]
             order = np.argsort(wanted, kind="stable")
@@ -77,11 +83,11 @@ def encode_in_blocks(
             if ragged and folder:
                 ragged = Ragged(*(torch.from_numpy(disk.spilled(part.numpy(), folder)) for part in ragged))
             cuts = [0, *(np.flatnonzero(np.diff(wanted) != 1) + 1).tolist(), len(rows)]
-            for stretch in map(slice, cuts, cuts[1:]):
-                for name, part in parts.items():
-                    targets[name].put(int(wanted[stretch.start]), part[stretch])
-                if ragged:
-                    bags.append((int(wanted[stretch.start]), ragged.take(stretch)))
+            runs = [(int(wanted[start]), slice(start, stop)) for start, stop in pairwise(cuts)]
+            bags += [(at, ragged.take(stretch)) for at, stretch in runs if ragged]
+            written.result()
+            written = writer.submit(write, parts, runs)
+        written.result()
         whole = {name: target.tensor() for name, target in targets.items()}
         return Batch(**whole, ragged=_joined(bags, size, folder, stack) if bags else None)
 

@@ -143,6 +143,9 @@ class Categorical(SingleLevel):
     def lane(self, table: Table) -> CodeLane:
         levels, known = table.levels(self.name), self._known
         positions = known.find(levels.texts, levels.learned.get(known))
+        if known not in levels.learned:  # Each block of a table on disk has the same texts.
+            levels.learned.clear()
+            levels.learned[known] = positions
         if self._buckets and len(unseen := np.flatnonzero(positions < 0)):
             positions = positions.copy()
             buckets = _buckets(levels.texts.take(unseen), self._buckets, self.fold_case)

@@ -8,12 +8,9 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from torchlin.jit import helper
-from torchlin.simd import prefetch_address
+from torchlin.simd import peek, prefetch_address
 
 #: A column: a NumPy array, or a tensor if the input is on a card.
 Values: TypeAlias = Any
@@ -34,22 +31,10 @@ def describe(columns: Sequence[np.ndarray]) -> np.ndarray:
     return np.array(facts, np.int64).reshape(-1, 4)
 
 
-@intrinsic
-def _peek(typing: Any, address: Any, offset: Any, kind: Any) -> Any:
-    """The value of type `kind` that lies `offset` bytes past an address."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        place = builder.gep(builder.inttoptr(arguments[0], cgutils.voidptr_t), [arguments[1]])
-        pointer = context.get_value_type(signature.return_type).as_pointer()
-        return builder.load(builder.bitcast(place, pointer), align=1)
-
-    return kind.instance_type(types.int64, types.int64, kind), build
-
-
 @helper
 def _copy(kind: Any, address: int, stride: int, count: int, out: np.ndarray, step: int) -> None:
     for i in range(count):
-        out[np.uint64(i * step)] = _peek(address, i * stride, kind)
+        out[np.uint64(i * step)] = peek(address, i * stride, kind)
 
 
 @helper
@@ -95,7 +80,7 @@ def read_tile(lanes: np.ndarray, by_row: bool, start: int, size: int, out: np.nd
             prefetch_address(address + 16 * lanes[0, 1] + line)
         if lanes[0, 2] == 0:
             for j in range(width):
-                row[j] = _peek(address, 4 * j, np.float32)
+                row[j] = peek(address, 4 * j, np.float32)
         else:
             for j in range(width):
-                row[j] = _peek(address, 8 * j, np.float64)
+                row[j] = peek(address, 8 * j, np.float64)

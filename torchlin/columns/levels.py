@@ -16,6 +16,7 @@ from torch import Tensor
 from torchlin.columns.lanes import Values
 from torchlin.columns.packing import count_indices
 from torchlin.spelling.buffers import TEXT, raw_codes
+from torchlin.spelling.numbering import numbered
 
 # Columns are read in threads, and a sort on a card takes several times its column's memory.
 _sorting = threading.Lock()
@@ -27,7 +28,7 @@ class Levels:
     indices: Values
     #: Distinct, and never null or empty.
     texts: pa.Array
-    #: The latest vocabulary to be learned from `texts`, with their positions in it.
+    #: The latest vocabulary to meet `texts`, with their positions in it.
     learned: dict[object, Any] = field(default_factory=dict)
     counted: np.ndarray | None = None
     #: Whether `texts` are in the order in which rows first have them, and not in one that the input gave.
@@ -129,8 +130,11 @@ def levels_of(column: np.ndarray | Tensor | pd.Categorical | pa.Array | pa.Chunk
         if pa.types.is_null(arrow.type):
             arrow = arrow.cast(TEXT)
         distinct = plain = not pa.types.is_dictionary(arrow.type)
-        encoded = single(arrow.dictionary_encode() if distinct else arrow)
-        indices, values = raw_codes(encoded), encoded.dictionary
+        if arrow.type in (pa.string(), TEXT):
+            values, indices = numbered(arrow)
+        else:
+            encoded = single(arrow.dictionary_encode() if distinct else arrow)
+            indices, values = raw_codes(encoded), encoded.dictionary
     texts, still_distinct = as_text(values)
     if texts.null_count or not (distinct and still_distinct):
         merged = texts.dictionary_encode()

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchlin.columns.lanes import Values, adjacent, describe, read_tile
 from torchlin.jit import Threaded, share, thread_count
 from torchlin.simd import aligned
+from torchlin.stretches import stretches
 
 # Sums are kept for this many cells side by side, as many rows as fit, so that the loop over them
 # is long enough to vectorise however few the columns are. Not 512: arrays 4 KB apart collide in cache.
@@ -82,7 +83,7 @@ def _pivots(columns: Sequence[Values]) -> np.ndarray:
 def _sums(columns: Sequence[np.ndarray], pivots: np.ndarray, weights: Tensor | None) -> np.ndarray:
     """(5, columns): the sums of `value - pivot` and its square, the missing weight, the low, the high."""
     if len(columns) > _CELLS:
-        groups = (slice(start, start + _CELLS) for start in range(0, len(columns), _CELLS))
+        groups = stretches(len(columns), _CELLS)
         return np.hstack([_sums(columns[group], pivots[group], weights) for group in groups])
     rows, width = len(columns[0]), len(columns)
     parts, used = thread_count(rows * width), _CELLS // width * width

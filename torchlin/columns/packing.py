@@ -12,6 +12,7 @@ from torchlin.card import BLOCK_CELLS, HOST, Uploads
 from torchlin.columns.lanes import Values, adjacent, describe, read, read_tile
 from torchlin.jit import Threaded, inlined, kernel, share, thread_count
 from torchlin.simd import aligned, prefetch
+from torchlin.stretches import stretches
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _CODE_TILE = 256
@@ -139,7 +140,7 @@ def _on_host(
         finite.append(fill([column[rows] for column in columns], _IN_ORDER, block.numpy()))
         return rows, uploads.send(block)
 
-    for rows, block in uploads.ahead(sent(slice(start, start + size)) for start in range(0, len(out), size)):
+    for rows, block in uploads.ahead(map(sent, stretches(len(out), size))):
         out[rows if places is None else places[rows]] = block
     return all(finite)
 

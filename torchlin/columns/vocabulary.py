@@ -47,7 +47,7 @@ class Vocabulary:
 
     @cached_property
     def _table(self) -> Interned:
-        table = Interned()
+        table = Interned(blank=True)
         table.add(self.texts)
         return table
 

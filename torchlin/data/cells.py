@@ -13,7 +13,8 @@ from torchlin.data.options import ReadOptions
 from torchlin.data.source import Source, listed
 from torchlin.errors import InputError
 from torchlin.roles import is_number
-from torchlin.spelling.buffers import raw_codes
+from torchlin.spelling.buffers import TEXT, raw_codes
+from torchlin.spelling.numbering import numbered
 
 DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 NO_VALUE = r"(?i:n/?a|#n/a|nan|nat|null|none|<na>|\\n|[?.-])"
@@ -54,12 +55,11 @@ class Levels:
         options = ReadOptions() if is_number(column.type) else source.options
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
-        if not (source.folder and pa.types.is_dictionary(column.type)):
-            column = (
-                column if pa.types.is_string(column.type) else column.cast(pa.large_string())
-            ).dictionary_encode()
-        encoded = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        levels = cls(encoded.dictionary, raw_codes(encoded), options, lenient)
+        if source.folder and pa.types.is_dictionary(column.type):
+            levels = cls(column.chunk(0).dictionary, raw_codes(column.chunk(0)), options, lenient)
+        else:
+            column = column if pa.types.is_string(column.type) else column.cast(TEXT)
+            levels = cls(*numbered(column), options, lenient)
         tidy = pc.utf8_trim_whitespace(levels.texts)
         return levels.respelled(pc.if_else(pc.equal(tidy, ""), None, tidy))
 

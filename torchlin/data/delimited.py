@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import chain, islice, pairwise
 from typing import Any
 
@@ -73,14 +73,21 @@ class DelimitedFile:
             )
         self._header = Header(file, top, options, expected)
         self._names = self._header.names
-        # Looking for quotes takes a tenth of the time that it saves to know that there are none.
-        self._quoted = bool(dialect.quote) and file.holds(dialect.quote, self._header.lines)
         # With a single column, an empty line is how a missing value is written.
         self._skips_empty_lines = len(self._names) > 1
         self._schema = pa.schema([(name, pa.string()) for name in self._names])
         self._check_quotes = cache(partial(self._check_rows, strict=True))
-        #: Whether each line feed ends a row, so that reading can start at any of them.
-        self.can_be_cut = file.is_plain and not (self._quoted or dialect.escape) and sample[0].endswith("\n")
+        self._by_lines = file.is_plain and not dialect.escape and sample[0].endswith("\n")
+
+    @cached_property
+    def _quoted(self) -> bool:
+        """Looking for quotes takes a tenth of the time that it saves to know that there are none."""
+        return bool(self._dialect.quote) and self._file.holds(self._dialect.quote, self._header.lines)
+
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether each line feed ends a row, so that reading can start at any of them."""
+        return self._by_lines and not self._quoted
 
     def read(self) -> Source:
         """Every column as text, so that no guess from one block of the file can change a value."""
@@ -93,13 +100,14 @@ class DelimitedFile:
         """The same a block at a time, and at least one. Only a file that `can_be_cut` takes a `part`."""
         following: Any = ()
         with self._explained():
-            pieces = self._stretches(part) if self.can_be_cut else self._batches()
+            pieces = self._stretches(part) if self._by_lines else self._batches(0)
             for (table, offset, before), following in pairwise(chain(pieces, [None])):  # type: ignore[misc]
                 yield self._source(table, offset, before, following is None and part.stop == 1)
         if following is not None:
             yield self._source(self._schema.empty_table(), 0, 0, True)
 
     def _stretches(self, part: Part) -> Iterator[tuple[pa.Table, int, int]]:
+        """Rows, with the byte where reading began and the rows since. After a quote, cutting is unsafe."""
         first, size = self._file.offset_after(self._header.lines), self._file.path.stat().st_size
         with self._file.path.open("rb") as file:
 
@@ -112,23 +120,31 @@ class DelimitedFile:
                     else min(at - 1 + len(file.readline(2 * text_file.BLOCK_BYTES)), size)
                 )
 
-            own = part.of(size)
+            own, text = part.of(size), bytearray()  # Reused, to spare its page faults.
             cuts = sorted(set(map(line_start, [*own[:: _BLOCKS_AT_ONCE * text_file.BLOCK_BYTES], own.stop])))
             for start, stop in pairwise(cuts if len(cuts) > 1 else cuts * 2):
                 file.seek(start)
-                text = pa.BufferReader(file.read(stop - start))
+                text = text if len(text) >= stop - start else bytearray((stop - start) * 9 // 8)
+                length = file.readinto(memoryview(text)[: stop - start])
+                self._quoted = (
+                    bool(self._dialect.quote) and text.find(self._dialect.quote.encode(), 0, length) >= 0
+                )
+                if self._quoted:
+                    yield from self._batches(start * (start > first))
+                    return
+                stream = pa.BufferReader(pa.py_buffer(text)[:length])
                 table = (
-                    pyarrow.csv.read_csv(text, *self._settings(0))
-                    if stop > start
-                    else self._schema.empty_table()
+                    pyarrow.csv.read_csv(stream, *self._settings(0)) if length else self._schema.empty_table()
                 )
                 yield table, start * (start > first), 0
 
-    def _batches(self) -> Iterator[tuple[pa.Table, int, int]]:
+    def _batches(self, offset: int) -> Iterator[tuple[pa.Table, int, int]]:
         before = 0
         with self._file.open() as stream:
-            for batch in pyarrow.csv.open_csv(stream, *self._settings(self._header.lines)):
-                yield pa.Table.from_batches([batch]), 0, before
+            if offset:
+                stream.seek(offset)
+            for batch in pyarrow.csv.open_csv(stream, *self._settings(0 if offset else self._header.lines)):
+                yield pa.Table.from_batches([batch]), offset, before
                 before += len(batch)
 
     @contextmanager

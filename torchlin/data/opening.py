@@ -1,8 +1,8 @@
 """Opening data to train on: whole or a rank's share, in memory or on disk."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -34,15 +34,17 @@ class Storage:
             return recipe.read(path, notify, inputs)
 
         def blocks() -> Iterator[Source]:
-            return recipe.blocks(path, lambda _: None, inputs, ranks)
+            return begun.pop() if begun else recipe.blocks(path, lambda _: None, inputs, ranks)
 
-        with closing(blocks()) as some:  # type: ignore[type-var]
-            first = next((block for block in some if block.rows), None)
+        begun: list[Iterator[Source]] = []
+        rest = blocks()
+        first = next((block for block in rest if block.rows), None)
         if first is None:
             raise InputError(
                 f"{path} has no rows"
                 + (f" for rank {ranks.rank}. Use fewer ranks." if ranks.size > 1 else ".")
             )
+        begun.append(chain(iter([first]), rest))
         if not large or first.matrix is not None:
             source = joined(path, list(blocks()))
         else:
@@ -58,6 +60,7 @@ class Storage:
                 f"{disk.scratch_folder(self.cache_dir)}."
             )
             source = spool(blocks, first, list(names), set(as_text), wanted, self.cache_dir, identity)
+            begun.clear()
         for note in dict.fromkeys(source.notes):
             notify(note)
         return source

@@ -61,8 +61,11 @@ class _Column:
             self.dtype, self.day_first = found[0].dtype, found[1]
             disk.write(self.file, found[0])
         elif self.kind == _CODED:
-            levels = Levels.of(block, self.name)
-            disk.write(self.file, levels.per_row(self.levels.add(levels.texts), -1))
+            if block.typed:
+                levels = Levels.of(block, self.name)
+                disk.write(self.file, levels.per_row(self.levels.add(levels.texts), -1))
+            else:  # Padding is seen to later, once for each text.
+                disk.write(self.file, self.levels.add(block[self.name]))
             if self.droppable and len(self.levels) == self.rows >= _ID_ROWS:
                 self.kind, self.levels = _ID, Interned()
         return True

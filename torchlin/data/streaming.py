@@ -1,6 +1,7 @@
 """Reading data a block of rows at a time: all of it, or one rank's share."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,12 +37,21 @@ def stream(path: Path, options: ReadOptions, expected: Expected, team: Team = AL
     low, high = (sizes.sum() * rank // team.size for rank in (team.rank, team.rank + 1))
     for index, (file, start, size) in enumerate(zip(files.paths, starts, sizes, strict=True)):
         part = Part(float(np.clip((low - start) / size, 0, 1)), float(np.clip((high - start) / size, 0, 1)))
-        for block in _blocks(file, options, expected, part) if part.start < part.stop else ():
+        for block in _ahead(_blocks(file, options, expected, part)) if part.start < part.stop else ():
             block = files.with_keys(index, block)
             block = block if model is None else block.matched_to(model)
             model = model or replace(block, table=block.table.schema.empty_table(), matrix=None)
             yield replace(block, notes=[*notes, *block.notes])
             notes = []
+
+
+def _ahead(blocks: Iterator[Source]) -> Iterator[Source]:
+    """The next block is read while each is used."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = reader.submit(next, blocks, None)
+            yield block
 
 
 def _blocks(path: Path, options: ReadOptions, expected: Expected, part: Part) -> Iterator[Source]:
@@ -51,12 +61,12 @@ def _blocks(path: Path, options: ReadOptions, expected: Expected, part: Part) ->
             yield from parquet_blocks(path, options, part)
         elif kind != "text":
             yield share_of(read_one(path, options, expected), part)
-        elif (
-            file := DelimitedFile(TextFile(path, options.encoding), options, expected)
-        ).can_be_cut or part == (0, 1):
-            yield from file.blocks(part)
-        else:  # A row may span lines, so the only way to a row is from the start.
-            yield from _within(file.blocks(), part.of(sum(block.rows for block in file.blocks())))
+        else:
+            file = DelimitedFile(TextFile(path, options.encoding), options, expected)
+            if part == Part() or file.can_be_cut:
+                yield from file.blocks(part)
+            else:  # A row may span lines, so the only way to a row is from the start.
+                yield from _within(file.blocks(), part.of(sum(block.rows for block in file.blocks())))
 
 
 def share_of(source: Source, part: Part) -> Source:

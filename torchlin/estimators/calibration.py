@@ -8,6 +8,7 @@ from scipy import optimize, special
 
 from torchlin.columns.labelled import Labelled
 from torchlin.errors import InputError
+from torchlin.stretches import stretches
 from torchlin.team import current
 
 _FOLDS = 5
@@ -68,9 +69,7 @@ def calibrate(held_out: HeldOut) -> tuple[float, np.ndarray]:
     # As in Platt's method the labels are softened, or separable rows would give an infinite slope.
     # Softening them toward the classes' shares keeps the mean probability at the base rate.
     doubt = 2 / (rows + 2)
-    blocks = [
-        slice(start, start + _BLOCK_CELLS // classes) for start in range(0, rows, _BLOCK_CELLS // classes)
-    ]
+    blocks = stretches(rows, _BLOCK_CELLS // classes)
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = 0.0, np.zeros_like(point)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -14,11 +13,6 @@ from torchlin.kernels.base import SHARP, Backend, Rounding, Rule, Sums
 
 #: Each block's place among the rows, the block, and its part of each array that goes by row.
 Blocks = Iterator[tuple[slice, Batch, list[Any]]]
-
-
-def stretches(rows: int, size: int, multiple: int = 1) -> list[slice]:
-    """Cuts the rows into parts of about `size`, each but the last a multiple of `multiple`."""
-    return [slice(*ends) for ends in pairwise([*range(0, rows, max(1, size // multiple) * multiple), rows])]
 
 
 class Blockwise(Backend):

@@ -14,8 +14,9 @@ from torchlin.batch import Batch
 from torchlin.card import empty
 from torchlin.formulas.losses import Loss
 from torchlin.kernels.base import Backend, Rule
-from torchlin.kernels.blockwise import Blocks, Blockwise, stretches
+from torchlin.kernels.blockwise import Blocks, Blockwise
 from torchlin.kernels.reference import times
+from torchlin.stretches import stretches
 
 # On the CPU a block should still be in cache when it is used. A card needs long ones to keep busy.
 _BLOCK_CELLS, _CARD_BLOCK_CELLS = 1 << 21, 1 << 26

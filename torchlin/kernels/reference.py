@@ -9,6 +9,7 @@ from torch.nn.functional import embedding_bag
 from torchlin.batch import UNKNOWN, Batch
 from torchlin.formulas.losses import Loss, signs
 from torchlin.kernels.base import SHARP, Backend, Rounding, Sums
+from torchlin.stretches import stretches
 
 # Rows are taken in blocks of about this many cells, which bounds the temporaries.
 _BLOCK_CELLS, _CARD_BLOCK_CELLS = 1 << 22, 1 << 25
@@ -45,8 +46,7 @@ def _blocks(batch: Batch, cells: int) -> Iterator[tuple[slice, Batch]]:
     size = max(
         1, len(batch) * (_CARD_BLOCK_CELLS if batch.numbers.is_cuda else _BLOCK_CELLS) // max(cells, 1)
     )
-    for start in range(0, len(batch), size):
-        rows = slice(start, start + size)
+    for rows in stretches(len(batch), size):
         yield rows, batch if size >= len(batch) else batch[rows]
 
 

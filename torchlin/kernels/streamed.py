@@ -6,7 +6,8 @@ from torch import Tensor
 from torchlin.batch import Batch
 from torchlin.card import BLOCK_CELLS, Uploads
 from torchlin.kernels.base import Backend
-from torchlin.kernels.blockwise import Blocks, Blockwise, stretches
+from torchlin.kernels.blockwise import Blocks, Blockwise
+from torchlin.stretches import stretches
 
 
 class Streamed(Blockwise):

@@ -6,6 +6,10 @@ Each takes class indices (n,), scores (n,) for two classes or else (n, K), and w
 import numpy as np
 from scipy.special import logsumexp
 
+from torchlin.stretches import stretches
+
+_BLOCK_CELLS = 1 << 16
+
 
 def accuracy(targets: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
     return float(
@@ -15,15 +19,16 @@ def accuracy(targets: np.ndarray, scores: np.ndarray, weights: np.ndarray | None
 
 def log_loss(targets: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
     """Of scores that are log-odds."""
-    if scores.ndim > 1:
-        return float(
-            np.average(
-                logsumexp(scores.astype(np.float64), 1) - scores[np.arange(len(scores)), targets],
-                weights=weights,
-            )
-        )
-    wrong = np.where(targets == 1, -scores, scores).astype(np.float64)
-    return float(np.average(np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong))), weights=weights))
+    total = 0.0
+    for rows in stretches(len(scores), _BLOCK_CELLS * len(scores) // scores.size):
+        own = scores[rows].astype(np.float64)
+        if own.ndim > 1:
+            losses = logsumexp(own, 1) - own[np.arange(len(own)), targets[rows]]
+        else:
+            own *= 1 - 2 * targets[rows].astype(np.int8)
+            losses = np.maximum(own, 0) + np.log1p(np.exp(-np.abs(own)))
+        total += losses.sum() if weights is None else losses @ weights[rows]
+    return float(total / (len(scores) if weights is None else weights.sum(dtype=np.float64)))
 
 
 def roc_auc(targets: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:

@@ -15,6 +15,7 @@ from torchlin.errors import InputError
 from torchlin.kernels.mapped import block_rows, numbers_only, whitened
 from torchlin.kernels.reference import allows_tf32
 from torchlin.nn import geometry, landmarks
+from torchlin.stretches import stretches
 
 #: Nyström features take 12 bytes for each pair of components while they are made: 13 GB at this limit.
 MAX_COMPONENTS = 32_768
@@ -135,8 +136,8 @@ class FeatureMap(nn.Module):
         columns = self.columns(batch.numbers.dtype)
         size = block_rows(self.n_components, batch.numbers.device)
         features = batch.numbers.new_empty((len(batch), self.n_components))
-        for start in range(0, len(batch), size):
-            features[start : start + size] = columns(batch[start : start + size])
+        for rows in stretches(len(batch), size):
+            features[rows] = columns(batch[rows])
         return numbers_only(whitened(features, self.factor), batch)
 
     def without_factor(self) -> Self:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchlin.batch import Batch
 from torchlin.kernels.mapped import nearest
 from torchlin.nn.geometry import entries, products
+from torchlin.stretches import stretches
 
 # Landmarks are chosen from a sample with this many rows for each, in this many rounds.
 _ROWS_EACH, _ROUNDS = 12, 3
@@ -86,8 +87,8 @@ def _k_means(rows: Batch, points: Points, slots: Tensor) -> Points:
     size = max(1, _BLOCK_CELLS // count)
     for _ in range(_ROUNDS):
         dense, groups = torch.cat([points.dense, points.squared_lengths()[None] / -2]), []
-        for start in range(0, len(rows), size):
-            block = rows[start : start + size]
+        for stretch in stretches(len(rows), size):
+            block = rows[stretch]
             numbers = torch.nn.functional.pad(block.numbers, (0, 1), value=1.0)
             closeness = products(block, numbers, dense, slots, points.table)
             groups.append(nearest(closeness))

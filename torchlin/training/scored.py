@@ -8,7 +8,10 @@ from torch import Tensor
 from torchlin.batch import Batch
 from torchlin.formulas.losses import loss_named
 from torchlin.metrics import summarise
+from torchlin.stretches import stretches
 from torchlin.team import Team
+
+_BLOCK_CELLS = 1 << 21
 
 
 class Scored(NamedTuple):
@@ -42,10 +45,11 @@ class Scored(NamedTuple):
         return Scored(self.targets[::step], self.scores[::step], weights * step)
 
     def mean_loss(self, loss: str) -> float:
-        losses = loss_named(loss, self.scores.shape[1]).of_rows(self.scores, self.targets)
-        return float(
-            losses.mean() if self.weights is None else (losses * self.weights).sum() / self.weights.sum()
-        )
+        of_rows, total = loss_named(loss, self.scores.shape[1]).of_rows, 0.0
+        for rows in stretches(len(self.scores), _BLOCK_CELLS // self.scores.shape[1]):
+            losses = of_rows(self.scores[rows], self.targets[rows])
+            total += float((losses if self.weights is None else losses * self.weights[rows]).sum())
+        return total / float(len(self.scores) if self.weights is None else self.weights.sum())
 
     def measures(self, loss: str) -> dict[str, float]:
         """The mean loss, the accuracy and, where it is defined, the area under the ROC curve."""
