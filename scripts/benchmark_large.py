@@ -4,15 +4,18 @@ import argparse
 import json
 import os
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 from benchmarks.click_file import click_file, sorted_click_file, wabbit_file
 from benchmarks.processes import Measured, python
+from scipy.special import expit
 from sklearn.metrics import log_loss
+
+from torchlin.estimators import model_file
 
 HELD_OUT = 500_000
 # On 2M rows this was the best of seven rates of the default update and four settings of FTRL.
@@ -61,25 +64,36 @@ def wabbit(rows: int, scratch: Path, passes: int = 4) -> None:
         f"| torchlin | {ours.seconds:.1f} | 1x | "
         f"{json.loads(evaluated.out)['metrics']['test']['log_loss']:.5f} |"
     )
-    start, model, scores = time.time(), scratch / "vw", scratch / "scores"
-    again = ("--passes", passes, "--cache_file", scratch / "cache", "--save_per_pass")
-    python("-m", "vowpalwabbit", "-d", data, "-f", model, *again, *WABBIT)
-    for number, saved in enumerate(sorted(scratch.glob("vw.*")), 1):
-        python(
-            "-m", "vowpalwabbit", "-d", test, "-i", saved, "-t", "-p", scores, "--link", "logistic", "--quiet"
-        )
-        loss = log_loss(pd.read_csv(held_out, usecols=["click"]).click, np.loadtxt(scores))
-        seconds = saved.stat().st_mtime - start
+    model, scores, best = scratch / "vw", scratch / "scores", np.inf
+    for count in range(1, passes + 1):
+        again = ("--passes", count, "--cache_file", scratch / "cache", "--kill_cache") * (count > 1)
+        seconds = python("-m", "vowpalwabbit", "-d", data, "-f", model, *again, *WABBIT).seconds
+        python("-m", "vowpalwabbit", "-d", test, "-i", model, "-t", "-p", scores, "--quiet")
+        loss = log_loss(pd.read_csv(held_out, usecols=["click"]).click, expit(np.loadtxt(scores)))
         print(
-            f"| Vowpal Wabbit, pass {number} | {seconds:.1f} | {seconds / ours.seconds:.2f}x | {loss:.5f} |"
+            f"| Vowpal Wabbit, {count} pass(es) | {seconds:.1f} | {seconds / ours.seconds:.2f}x | "
+            f"{loss:.5f} |"
         )
+        if loss >= best:
+            break
+        best = loss
 
 
 def ranks(rows: int, scratch: Path) -> None:
-    print("| Ranks of one thread | Whole process, s | Fit, s | Objective |\n|---|---|---|---|")
+    print(
+        "| Ranks of one thread | Whole process, s | Fit, s | Solver, s | Objective |\n|---|---|---|---|---|"
+    )
+    process = psutil.Process()
+    cores = process.cpu_affinity()
     for count in (1, 2):
+        process.cpu_affinity(cores[:count])  # Or the threads that read and write would borrow a second core.
         measured, report = train(rows, scratch, "--devices", count, "--memory-limit", "1GB", threads=1)
-        print(f"| {count} | {measured.seconds:.1f} | {report['seconds']:.1f} | {report['objective']:,.0f} |")
+        solving = model_file.read(report["model"])["fit"]["history_"][-1]["seconds"]
+        print(
+            f"| {count} | {measured.seconds:.1f} | {report['seconds']:.1f} | {solving:.1f} | "
+            f"{report['objective']:,.0f} |"
+        )
+    process.cpu_affinity(cores)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torchlin.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from torchlin import columns, nn
+    from torchlin import columns, export, nn, reporting
     from torchlin.batch import Batch
     from torchlin.estimators import RBFSVM, LinearSVM, LogisticRegression, load
     from torchlin.selection import SearchCV
@@ -28,8 +28,10 @@ __all__ = [
     "TableDataModule",
     "TrainingError",
     "columns",
+    "export",
     "load",
     "nn",
+    "reporting",
     "together",
 ]
 

@@ -12,9 +12,11 @@ import torch
 
 import torchlin
 from torchlin.cli import main
+from torchlin.kernels import summed
 from torchlin.training.run_log import RunLog
 
 RunLog.finish = lambda *_: None
+summed._BLOCK_ROWS = 1000
 torch.distributed.init_process_group("gloo")
 rank, found = torch.distributed.get_rank(), {}
 for flags in json.loads(sys.argv[1]):

@@ -21,6 +21,11 @@ def imported(result):
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in result.err.splitlines()}
 
 
+def usual(result):
+    """The measures that `train` gives too."""
+    return {name: result.report["metrics"]["test"][name] for name in ("accuracy", "roc_auc", "log_loss")}
+
+
 def test_the_script_is_the_train_command_and_its_help_is_light(python):
     script = python("-X", "importtime", SCRIPT, "--help")
     assert "--max-epochs" in script.out
@@ -39,7 +44,7 @@ def test_a_new_process_gives_the_same_scores_without_lightning(python, train, cu
     predicted = python(*command, "predict", "m", "--data", "rows.csv", "--out", "out.parquet")
     evaluated = python(*command, "evaluate", "m", "--data", "rows.csv", "--json")
     assert not (imported(predicted) | imported(evaluated)) & {"lightning", "pytorch_lightning"}
-    assert evaluated.report["metrics"]["test"] == trained["metrics"]["train"]
+    assert usual(evaluated) == pytest.approx(trained["metrics"]["train"], abs=1e-12)
     np.testing.assert_array_equal(
         pd.read_parquet("out.parquet")[["p_bad", "p_good"]], torchlin.load("m").predict_proba(customers)
     )
@@ -82,10 +87,11 @@ def test_census(python, run, data_dir):
     assert "fnlwgt" not in report["features"]
 
     adult = data_dir / "adult"
-    assert run("evaluate m --json --dataset census").report["metrics"]["test"] == test
-    assert (
-        run("evaluate m --json --skip-rows 1 --data", adult / "adult.test").report["metrics"]["test"] == test
-    )
+    for data in (
+        ("--dataset", "census"),
+        ("--skip-rows", 1, "--data", adult / "adult.test"),
+        ("--data", adult / "adult.test"),
+    ):
+        assert usual(run("evaluate m --json", *data)) == pytest.approx(test, abs=1e-7)
     assert run("predict m --json --out out.csv --data", adult / "adult.data").report["rows"] == 32561
-    assert run("evaluate m --json --data", adult / "adult.test").report["metrics"]["test"] == test
     assert run("train --model svm --dataset census --json").report["metrics"]["test"]["accuracy"] >= 0.85

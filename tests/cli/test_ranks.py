@@ -79,7 +79,7 @@ def test_two_ranks_match_one_process(python, run, uneven, port):
         f"{TRAIN} --tol 1e-6 --test rows.csv": 1e-5,
         f"{TRAIN} --tol 1e-6 --memory-limit 1kB --weight w --class-weight balanced --group shop": 1e-5,
         f"{TRAIN} --tol 1e-6 --model svm --bins auto --cross late,a --multi tags=|": 1e-5,
-        f"{TRAIN} --tol 1e-6 --model svm --probability --time day": 1e-5,
+        f"{TRAIN} --tol 1e-6 --model svm --probability --time day --threshold f1 --report r.html": 1e-5,
         f"{TRAIN} --tol 1e-4 --model svm --loss hinge --l1-ratio 0.5 --batch-size 250": 2e-4,
         f"{TRAIN} --tol 1e-6 --init-from earlier": 1e-5,
     }

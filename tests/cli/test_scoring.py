@@ -90,7 +90,9 @@ def test_the_model_remembers_how_its_file_was_read(run, customers):
         "--out m --json"
     ).report
     scored = run("evaluate m --data rows.txt --json").report
-    assert (scored["rows"], scored["metrics"]["test"]) == (300, trained["metrics"]["train"])
+    assert scored["rows"] == 300
+    for name, value in trained["metrics"]["train"].items():
+        assert scored["metrics"]["test"][name] == pytest.approx(value, abs=1e-12)
 
 
 def test_a_rows_score_depends_on_that_row_alone(train, run):

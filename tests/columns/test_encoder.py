@@ -193,3 +193,26 @@ def test_a_dict_of_columns_is_a_frame():
     assert encoder.encode(columns).numbers.tolist() == [[-1], [1]]
     with pytest.raises(InputError, match="columns of one length"):
         encoder.encode({**columns, "city": ["Oslo"]})
+
+
+def test_a_row_alone_is_encoded_as_it_is_among_others():
+    cells = ["a", "A ", "7", "7.0", "1.05", "", None, "é", "Yes", "true", " ", "\x1fb", "b"]
+    frame = pd.DataFrame(
+        {
+            "text": cells,
+            "id": 2**53 + np.arange(13),
+            "x": np.arange(13, dtype="float32") / 7,
+            "flag": np.arange(13) > 5,
+        }
+    )
+    frame = frame.assign(
+        category=frame.text.astype("category"), mixed=pd.Series([*cells[:-2], 7, 1.5], dtype=object)
+    )
+    encoder = Encoder([*frame, columns.Categorical("id")]).fit(frame[::2])
+    whole = encoder.encode(frame)
+    for row in range(13):
+        alone = encoder.encode(frame[row : row + 1])
+        assert (alone.codes.tolist(), alone.numbers.tolist()) == (
+            [whole.codes[row].tolist()],
+            [whole.numbers[row].tolist()],
+        )

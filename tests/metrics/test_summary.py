@@ -4,7 +4,7 @@ import torch
 from scipy.special import expit, softmax
 from sklearn import metrics
 
-from torchlin.metrics import summarise
+from torchlin.metrics.summary import summarise
 
 
 def noisy_scores(n_classes, rows=400):

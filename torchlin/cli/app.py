@@ -21,6 +21,8 @@ from torchlin.cli.flags import (
     CompareFlags,
     CvFlags,
     EvaluateFlags,
+    ExplainFlags,
+    ExportFlags,
     InspectFlags,
     PredictFlags,
     TrainFlags,
@@ -126,8 +128,8 @@ def train(flags: TrainFlags) -> None:
 
 @_command(EvaluateFlags)
 def evaluate(flags: EvaluateFlags) -> None:
-    """Measure a saved model on labelled rows."""
-    from torchlin.cli.scoring import run_evaluate
+    """Judge a saved model on labelled rows: measures with intervals, lift, segments and drift."""
+    from torchlin.cli.evaluating import run_evaluate
 
     run_evaluate(flags)
 
@@ -135,9 +137,25 @@ def evaluate(flags: EvaluateFlags) -> None:
 @_command(PredictFlags)
 def predict(flags: PredictFlags) -> None:
     """Score every row of a file with a saved model."""
-    from torchlin.cli.scoring import run_predict
+    from torchlin.cli.predicting import run_predict
 
     run_predict(flags)
+
+
+@_command(ExplainFlags)
+def explain(flags: ExplainFlags) -> None:
+    """Show a model's coefficients; with --data, each row's contributions or an RBF model's importances."""
+    from torchlin.cli.explaining import run_explain
+
+    run_explain(flags)
+
+
+@_command(ExportFlags)
+def export(flags: ExportFlags) -> None:
+    """Write a model, with its preprocessing, as ONNX or as one SQL query."""
+    from torchlin.cli.exporting import run_export
+
+    run_export(flags)
 
 
 @_command(InspectFlags)

@@ -13,9 +13,9 @@ from torchlin.cli.folding import Folded, fold, shown_value, title_of
 from torchlin.cli.inputs import naming_lines
 from torchlin.cli.lists import split_list
 from torchlin.cli.parameters import make_estimator
-from torchlin.cli.predictions import check_kept, prediction_columns
 from torchlin.data.writing import check_format, write_table
 from torchlin.errors import InputError
+from torchlin.estimators.outputs import check_kept, prediction_columns
 from torchlin.selection.peers import tree_models
 from torchlin.selection.progress import counting_fits
 from torchlin.selection.results import cause, mean_and_spread
@@ -102,13 +102,13 @@ def run_cv(flags: CvFlags) -> None:
 def _out_of_fold(folded: Folded, estimator: Any, trials: list[Trial]) -> pa.Table:
     """A row for each of the file's. One that no fold scored has only its kept columns."""
     prepared, kept, model = folded.loaded.prepared, folded.loaded.kept, copy(estimator)
-    model.classes_ = folded.rows.labelled.classes
+    model.classes_, model.metadata_ = folded.rows.labelled.classes, prepared.recipe.to_metadata()
     tested = np.concatenate([own.test for own in folded.folds])
     scores = np.concatenate([trial.predictions for trial in trials], dtype=np.float64)  # type: ignore[misc]
     columns = {
         "fold": np.repeat(np.arange(len(trials)), [len(own.test) for own in folded.folds]),
         "label": pa.array(prepared.classes).take(folded.rows.targets[tested]),
-        **prediction_columns(model, scores, prepared.recipe.positive),
+        **prediction_columns(model, scores),
     }
     check_kept(list(kept), columns)
     places = np.full(prepared.source_rows, -1)

@@ -16,6 +16,8 @@ FeatureMap = StrEnum("FeatureMap", ["nystroem", "fourier"])
 Scale = StrEnum("Scale", ["standard", "minmax", "none"])
 Solver = StrEnum("Solver", ["auto", "sgd", "adagrad", "pegasos"])
 Strategy = StrEnum("Strategy", ["grid", "random", "halving"])
+Format = StrEnum("Format", ["onnx", "sql"])
+Dialect = StrEnum("Dialect", ["sqlite", "duckdb", "postgresql"])
 Backend = StrEnum("Backend", ["auto", "numba", "triton", "torch"])
 
 
@@ -30,6 +32,7 @@ _data, _text, _columns = _panel("Data"), _panel("Files"), _panel("Columns")
 _model, _solver, _output = _panel("Model"), _panel("Solver"), _panel("Output")
 _features, _kernel, _stopping = _panel("Features"), _panel("RBF kernel"), _panel("Early stopping")
 _search, _large = _panel("Search"), _panel("Large and long runs")
+_decisions, _judging = _panel("Decisions"), _panel("Judging")
 _LIST = "COL,..."
 
 
@@ -165,6 +168,8 @@ _Model = Annotated[ModelName, typer.Option(help="The kind of model.")]
 _Test = Annotated[Path | None, _data("A file to measure the fitted model on.", "FILE")]
 _ModelOut = Annotated[Path | None, _output("Save a copy of the model here.", "FILE")]
 _LogDir = Annotated[Path, _output("Each run gets a folder in here.", "DIR")]
+_Report = Annotated[Path | None, _output("Write a report as one HTML page.", "FILE")]
+_Saved = Annotated[Path, typer.Argument(help="A saved model.", metavar="MODEL")]
 _Keep = Annotated[list[str] | None, _output("Copy these columns to the output.", _LIST)]
 
 
@@ -173,6 +178,11 @@ class TrainFlags(ModelFlags):
     model: _Model = ModelName.logreg
     test: _Test = None
     validation: Annotated[str, _data("The share of rows to hold out, or a file.", "SHARE|FILE")] = "0.2"
+    threshold: Annotated[str | None, _decisions("f1, cost:FP,FN, capacity:SHARE or a number.", "RULE")] = None
+    negative_rate: Annotated[
+        float | None, _decisions("The share of the negative rows that --data has kept.", "SHARE")
+    ] = None
+    report: _Report = None
     devices: Annotated[
         int | None, _large("Train on this many cards, or CPU processes.", "N", min=1, max=256)
     ] = None
@@ -231,15 +241,43 @@ class CompareFlags(FoldFlags):
 class SavedModelFlags(InputFlags):
     """Shared by the commands that start from a model file."""
 
-    model: Annotated[Path, typer.Argument(help="A saved model.", metavar="MODEL")]
+    model: _Saved
 
 
 @dataclass(kw_only=True)
 class EvaluateFlags(SavedModelFlags, LabelFlags):
-    pass
+    by: Annotated[str | None, _judging("Break the measures down by this column.", "COL")] = None
+    group: Annotated[str | None, _judging("Resample the rows of each group together.", "COL")] = None
+    resamples: Annotated[int, _judging("For the intervals; 0 for none.", "N", min=0)] = 1000
+    threshold: Annotated[float | None, _judging("Try this threshold in place of the model's.", "X")] = None
+    report: _Report = None
 
 
 @dataclass(kw_only=True)
 class PredictFlags(SavedModelFlags):
     out: Annotated[Path, _output("Where to write: .csv, .tsv or .parquet.", "FILE")]
     keep: _Keep = None
+    reasons: Annotated[
+        int | None, _output("Add the columns that move each score most.", "K", min=1, max=100)
+    ] = None
+
+
+@dataclass(kw_only=True)
+class ExplainFlags(SavedModelFlags, LabelFlags):
+    top: Annotated[int, _output("How many rows to print.", "N", min=1)] = 30
+    permute: Annotated[bool, _judging("Permutation importance, for a linear model too.")] = False
+    out: Annotated[Path | None, _output("Write all of it: .csv, .tsv or .parquet.", "FILE")] = None
+    keep: _Keep = None
+
+
+@dataclass(kw_only=True)
+class ExportFlags:
+    model: _Saved
+    out: Annotated[Path, typer.Option(help="Where to write.", metavar="FILE")]
+    format: Annotated[Format | None, typer.Option(help="By default, the extension of --out.")] = None
+    table: Annotated[str | None, typer.Option(help="For SQL: the table to score.", metavar="NAME")] = None
+    dialect: Annotated[Dialect | None, typer.Option(help="For SQL: the database. Default sqlite.")] = None
+    keep: Annotated[
+        list[str] | None, typer.Option(help="For SQL: select these columns too.", metavar=_LIST)
+    ] = None
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False

@@ -9,19 +9,19 @@ from torchlin.data.paths import files_of
 from torchlin.errors import InputError
 
 
-def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
-    """Raise unless `--out` can be written without harm to an input."""
+def check_output(path: Path, inputs: Iterable[Path | None], flag: str = "--out") -> None:
+    """Raise unless the path can be written without harm to an input."""
     if path.exists():
         if not path.is_file():
-            raise InputError(f"--out {path} is not a regular file. Give the name of a file to write.")
+            raise InputError(f"{flag} {path} is not a regular file. Give the name of a file to write.")
         if any(path.samefile(file) for other in inputs if other is not None for file in _files(other)):
-            raise InputError(f"--out {path} is one of the inputs. Choose another name.")
+            raise InputError(f"{flag} {path} is one of the inputs. Choose another name.")
         if not os.access(path, os.W_OK):
-            raise InputError(f"--out {path} is read-only.")
+            raise InputError(f"{flag} {path} is read-only.")
     try:
         _write_something(path.resolve().parent)
     except OSError as error:
-        raise InputError(f"--out {path} cannot be written: {error.strerror}.") from None
+        raise InputError(f"{flag} {path} cannot be written: {error.strerror}.") from None
 
 
 def _files(path: Path) -> list[Path]:

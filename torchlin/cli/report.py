@@ -48,52 +48,52 @@ class Unseen:
             sum(own[1:], own[0]) for own in zip(*current().gather((self.rows, self._counts)), strict=True)
         )
         shares = {name: count / rows for name, count in counts.items() if count}
-        if shares:
-            parts = ", ".join(f"{name!r} {100 * share:.3g}%" for name, share in shares.items())
-            terminal.note(f"Share of {where} rows with a level not seen in training: {parts}.")
+        note_unseen(shares, where)
         return shares
 
 
-class Scoring:
-    """An estimator's scores on labelled rows, gathered block by block."""
+def note_unseen(shares: Mapping[str, float], where: str) -> None:
+    if shares:
+        parts = ", ".join(f"{name!r} {100 * share:.3g}%" for name, share in shares.items())
+        terminal.note(f"Share of {where} rows with a level not seen in training: {parts}.")
 
-    def __init__(self, estimator: Any, counting_unseen: bool = True) -> None:
-        self._estimator, self._counting, self.unseen = estimator, counting_unseen, Unseen()
-        self._parts: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = []
 
-    def add(self, examples: Examples) -> "Scoring":
-        if len(examples):
-            with naming_lines(examples.place_of):
-                scores = self.unseen.scores(self._estimator, examples.features, self._counting)
-            self._parts.append((examples.targets, scores.astype(np.float32), examples.weights))
-        return self
+def note_undefined(metrics: Mapping[str, float | None], where: str) -> None:
+    if metrics["roc_auc"] is None:
+        terminal.note(f"ROC AUC is undefined on the {where} rows, which hold fewer than two classes.")
 
-    def metrics(self) -> tuple[int, dict[str, float | None]]:
-        """The number of rows on all ranks, and the metrics over them."""
-        from torchlin.metrics import summarise
 
-        parts = zip(*chain(*current().gather(self._parts)), strict=True)
-        targets, scores, weights = (None if own[0] is None else np.concatenate(own) for own in parts)
-        assert targets is not None and scores is not None
-        return len(targets), summarise(
-            targets, scores, weights, probabilistic=is_probabilistic(self._estimator)
-        )
+def _metrics(
+    estimator: Any, examples: Examples, unseen: Unseen, counting: bool
+) -> tuple[int, dict[str, float | None]]:
+    """The number of rows on all ranks, and the metrics over them."""
+    from torchlin.metrics.summary import summarise
+
+    parts = []
+    if len(examples):
+        with naming_lines(examples.place_of):
+            scores = unseen.scores(estimator, examples.features, counting)
+        right = estimator.indices_from_scores(scores) == examples.targets
+        parts.append((examples.targets, scores.astype(np.float32), right, examples.weights))
+    gathered: Any = zip(*chain(*current().gather(parts)), strict=True)
+    targets, scores, right, weights = (
+        own[0] if own[0] is None or len(own) == 1 else np.concatenate(own) for own in gathered
+    )
+    metrics = summarise(targets, scores, weights, probabilistic=is_probabilistic(estimator))
+    if estimator.threshold_ is not None and metrics["accuracy"] is not None:
+        metrics["accuracy"] = float(np.average(right, weights=weights))
+    return len(targets), metrics
 
 
 def measure(estimator: Any, splits: Mapping[str, Examples]) -> dict[str, Any]:
-    return summary({split: Scoring(estimator, split != "train").add(own) for split, own in splits.items()})
-
-
-def summary(splits: Mapping[str, Scoring]) -> dict[str, Any]:
     """The part of a report that tells how the estimator does on each set of rows."""
-    rows, metrics, unseen = {}, {}, {}
-    for split, scoring in splits.items():
-        rows[split], metrics[split] = scoring.metrics()
-        if metrics[split]["roc_auc"] is None:
-            terminal.note(f"ROC AUC is undefined on the {split} rows, which hold fewer than two classes.")
+    rows, metrics, shares = {}, {}, {}
+    for split, examples in splits.items():
+        rows[split], metrics[split] = _metrics(estimator, examples, unseen := Unseen(), split != "train")
+        note_undefined(metrics[split], split)
         if split != "train":
-            unseen[split] = scoring.unseen.noted(split)
-    return {"split_rows": rows, "metrics": metrics, "unseen": unseen}
+            shares[split] = unseen.noted(split)
+    return {"split_rows": rows, "metrics": metrics, "unseen": shares}
 
 
 def show(report: Mapping[str, Any], *lines: str, as_json: bool) -> None:

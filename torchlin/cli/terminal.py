@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TextIO
 
 from rich import box
@@ -13,6 +14,7 @@ from rich.text import Text
 from torchlin.team import current
 
 TITLES = {"accuracy": "Accuracy", "roc_auc": "ROC AUC", "log_loss": "Log loss"}
+_recorders: list[list[str]] = []
 
 
 def result(message: str) -> None:
@@ -21,8 +23,20 @@ def result(message: str) -> None:
 
 def note(message: str) -> None:
     """Of several ranks, the first speaks for all."""
+    for notes in _recorders:
+        notes.append(message)
     if current().rank == 0:
         _print(sys.stderr, message)
+
+
+@contextmanager
+def recording() -> Iterator[list[str]]:
+    """Yields a list that gets each note too."""
+    _recorders.append(notes := list[str]())
+    try:
+        yield notes
+    finally:
+        _recorders.pop()
 
 
 def warn(message: str) -> None:
@@ -66,6 +80,13 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -
     for row in rows:
         drawn.add_row(*(_text(sys.stdout, cell) for cell in row))
     Console(file=sys.stdout, width=None if sys.stdout.isatty() else 1000).print(drawn)
+
+
+def titled_table(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> None:
+    """Nothing, if there are no rows."""
+    if rows:
+        result(title)
+        table(heads, rows, left)
 
 
 def _print(stream: TextIO, message: str, style: str = "") -> None:

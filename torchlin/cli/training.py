@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torchlin import team
-from torchlin.cli import report, terminal
+from torchlin.cli import deciding, report, terminal
 from torchlin.cli.config import save_config
 from torchlin.cli.flags import DatasetName, TrainFlags
 from torchlin.cli.inputs import check_input, naming_lines
@@ -16,10 +16,11 @@ from torchlin.cli.loading import Loaded, describe, load, load_more
 from torchlin.cli.outputs import check_output
 from torchlin.cli.parameters import continued, defaults_used, make_estimator
 from torchlin.data.builtin import dataset_files
+from torchlin.data.examples import Examples
 from torchlin.errors import InputError
 
 # Repeating a finished run should neither replace its model nor change how results are printed.
-NOT_RECORDED = ("config", "out", "json", "verbose", "resume")
+NOT_RECORDED = ("config", "out", "json", "verbose", "resume", "report")
 
 
 def run_train(flags: TrainFlags) -> None:
@@ -30,19 +31,54 @@ def run_train(flags: TrainFlags) -> None:
     settings = {name: value for name, value in asdict(flags).items() if name not in NOT_RECORDED}
     settings["validation"] = validation_file or fraction
     with team.together() as ranks:
+        inputs = [flags.data, flags.test, validation_file, flags.config, *dataset_files(flags.dataset)]
         if flags.out and ranks.rank == 0:
-            inputs = [flags.data, flags.test, validation_file, flags.config, *dataset_files(flags.dataset)]
             check_output(flags.out, inputs)
-        with run_folder(flags, settings | {"out": flags.out}) as folder:
-            estimator, loaded = _set_up(flags, fraction, validation_file)
+        if flags.report and ranks.rank == 0:
+            check_output(flags.report, [*inputs, flags.init_from], "--report")
+            if flags.out and flags.out.resolve() == flags.report.resolve():
+                raise InputError("--report and --out name the same file.")
+        with run_folder(flags, settings | {"out": flags.out, "report": flags.report}) as folder:
+            with terminal.recording() as notes:
+                estimator, loaded = _set_up(flags, fraction, validation_file)
             seconds = _fit(estimator, loaded, flags, folder)
-        estimator.metadata_.update(loaded.prepared.recipe.to_metadata())
-        measured = report.measure(estimator, loaded.splits)
+        estimator.metadata_.update(loaded.prepared.recipe.to_metadata(), notes=notes)
+        sampled = ["train"] if validation_file else ["train", "validation"]
+        splits = deciding.decide(flags, estimator, loaded.splits, loaded.prepared.recipe.positive, sampled)
+        measured = report.measure(estimator, splits)
+        judged = _evaluation(estimator, splits) if flags.report else None
     if ranks.rank == 0:
         for path in filter(None, [folder / "model.safetensors", flags.out]):
             estimator.save(path)
+        if flags.report and judged:
+            from torchlin.reporting import write_report
+
+            write_report(estimator, judged[0], flags.report, data=judged[1])
         save_config(settings | defaults_used(flags, estimator), folder / "config.yaml")
         _show(estimator, loaded, flags, seconds, measured, path)
+
+
+def _evaluation(estimator: Any, splits: dict[str, Examples]) -> tuple[Any, str]:
+    """On the rows that have had the least part in making the model, and what they are."""
+    from torchlin.reporting.evaluation import Tally
+
+    (split, examples), tally = list(splits.items())[-1], Tally(estimator)
+    if len(examples):
+        tally.add(examples.features, examples.targets, examples.weights)
+    uses = {
+        "the threshold": estimator.decision_ and estimator.decision_.rule not in (None, "hand"),
+        "the stopping point": estimator.early_stopping,
+        "the calibration": getattr(estimator, "probability", False),
+    }
+    chose = (
+        "the model"
+        if split == "train"
+        else " and ".join(what for what, used in uses.items() if used and split != "test")
+    )
+    return (
+        tally.result(),
+        f"The {split} rows." + f" They also settled {chose}, so the figures are optimistic." * bool(chose),
+    )
 
 
 def _validation(flags: TrainFlags) -> tuple[float, Path | None]:
@@ -66,6 +102,7 @@ def _set_up(flags: TrainFlags, fraction: float, validation_file: Path | None) ->
     for flag, given in (("--early-stopping", flags.early_stopping), ("--probability", flags.probability)):
         if given and "validation" not in loaded.splits and (flags.group or flags.time):
             raise InputError(f"With --group or --time, {flag} needs validation rows. See --validation.")
+    deciding.check(flags, estimator, loaded.prepared.classes, loaded.splits)
     terminal.note(f"Training on {describe(loaded)}.")
     return estimator.set_params(log_dir=str(flags.log_dir), verbose=flags.verbose), loaded
 
@@ -92,6 +129,8 @@ def _fit(estimator: Any, loaded: Loaded, flags: TrainFlags, folder: Path) -> flo
 def _show(
     estimator: Any, loaded: Loaded, flags: TrainFlags, seconds: float, measured: dict[str, Any], path: Path
 ) -> None:
+    from torchlin.reporting.tables import decision
+
     prepared, outcome = loaded.prepared, "Converged" if estimator.converged_ else "Not converged"
     report.show(
         {
@@ -108,11 +147,15 @@ def _show(
             "features": prepared.inputs.roles,
             "classes": prepared.classes,
             "positive": prepared.recipe.positive,
+            "threshold": estimator.threshold_,
+            "report": flags.report and str(flags.report),
             **measured,
         },
+        *decision(estimator),
         f"{outcome} at pass {estimator.n_iter_}, in {seconds:.1f} s with {estimator.backend_} on "
         f"{estimator.device_}: {estimator.stop_reason_}",
         f"Model: {path}",
+        *[f"Report: {flags.report}"] * bool(flags.report),
         f"Curves: tensorboard --logdir {flags.log_dir}",
         as_json=flags.json,
     )

@@ -3,9 +3,10 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from numbers import Integral
+from threading import get_ident
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,10 @@ from scipy import sparse
 from torch import Tensor
 
 from torchlin.card import weighted_counts
+from torchlin.columns.expressions import (
+    Expressions,
+    Inexpressible,
+)
 from torchlin.columns.lanes import Values
 from torchlin.columns.moments import Moments, moments
 from torchlin.columns.packing import CodeLane, NumberLane, count_indices
@@ -38,6 +43,8 @@ class Sample:
     numeric_names: list[str]
     #: The ranks whose rows `moments` takes in. All else here is of this rank's rows.
     team: Team = ALONE
+    #: Each thread's latest `totals`, which `level_totals` asks for again after `fit`.
+    _counted: dict[int, tuple[Values, np.ndarray]] = field(default_factory=dict, init=False)
 
     @cached_property
     def moments(self) -> dict[str, Moments]:
@@ -57,16 +64,21 @@ class Sample:
         """For one column. What is read from a table on disk is then let go before the next is."""
         return replace(self, table=self.table.fresh(), numeric_names=[name]) if self.table.on_disk else self
 
-    def totals(self, indices: Values, size: int) -> np.ndarray:
-        """The weight of the rows that have each index from -1 to `size - 1`."""
+    def totals(self, indices: Values, size: int, counts: np.ndarray | None = None) -> np.ndarray:
+        """The weight of the rows with each index from -1 to `size - 1`. `counts` may number them."""
+        if (last := self._counted.get(get_ident())) and last[0] is indices and len(last[1]) == size + 1:
+            return last[1]
         if self.weights is None:
-            return count_indices(indices, size)
-        shifted = (
-            indices + 1
-            if isinstance(indices, Tensor)
-            else torch.from_numpy(np.add(indices, 1, dtype=np.int32))
-        )
-        return weighted_counts(shifted, self.weights, size + 1).cpu().numpy()
+            totals = count_indices(indices, size) if counts is None else counts
+        else:
+            shifted = (
+                indices + 1
+                if isinstance(indices, Tensor)
+                else torch.from_numpy(np.add(indices, 1, dtype=np.int32))
+            )
+            totals = weighted_counts(shifted, self.weights, size + 1).cpu().numpy()
+        self._counted[get_ident()] = (indices, totals)
+        return totals
 
     def repeated(self, table: Table, owners: np.ndarray) -> "Sample":
         """For a table whose row `i` comes from this one's row `owners[i]`."""
@@ -111,6 +123,10 @@ class Column(ABC):
     def inputs(self) -> list[tuple[str, Role]]:
         """The input columns that it reads, and how."""
         return [(self.name, self.role)]
+
+    def paired_inputs(self) -> list[list[str]]:
+        """Inputs whose cells mean something only together, as a list and its weights do."""
+        return []
 
     @abstractmethod
     def fit(self, sample: Sample) -> Self: ...
@@ -157,6 +173,21 @@ class Column(ABC):
     def unseen_share(self, table: Table) -> float | None:
         """The share of rows with a level that adds nothing for being unknown; None if that cannot happen."""
         return None
+
+    def level_totals(self, sample: Sample) -> np.ndarray:
+        """The weight of the rows that have each level. In a bag, each counts by its value."""
+        if self.is_bag:
+            weights = np.ones(sample.table.rows) if sample.weights is None else sample.weights.numpy()
+            return weights @ self.bag(sample.table)
+        totals = [
+            np.bincount(lookup + 1, sample.totals(indices, len(lookup) - 1), size + 1)[1:]
+            for (indices, lookup), size in zip(self.code_lanes(sample.table), self.lane_sizes, strict=True)
+        ]
+        return np.concatenate([np.empty(0), *totals])
+
+    def expressions(self) -> Expressions:
+        """For an export."""
+        raise Inexpressible("a varying number of levels" if self.is_bag else "this kind of column")
 
     def units(self) -> list[Unit]:
         """One for each of the column's numbers."""

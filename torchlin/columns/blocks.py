@@ -23,6 +23,11 @@ def row_blocks(table: Table) -> Iterator[np.ndarray]:
     return (np.arange(rows.start, rows.stop, dtype=np.int32) for rows in stretches(table.rows, size))
 
 
+def in_blocks(table: Table) -> Iterator[Table]:
+    """The table itself, unless it is on disk."""
+    return (table.take(rows) for rows in row_blocks(table)) if table.on_disk else iter([table])
+
+
 class _Target:
     """An array of zeros that is filled in stretches."""
 

@@ -11,6 +11,11 @@ import torch
 from torch import Tensor
 
 from torchlin.columns.base import Column, Sample, names_from
+from torchlin.columns.expressions import (
+    Expressions,
+    Input,
+    Ranges,
+)
 from torchlin.columns.levels import as_text
 from torchlin.columns.numeric import check_lane
 from torchlin.columns.packing import CodeLane, NumberLane
@@ -145,6 +150,10 @@ class Bucketized(Column):
             check_lane(self.name, NumberLane(values, 0, 0, 0), table)
             indices.masked_fill_(wide.isnan(), -1)
         return [CodeLane(indices if on_card else indices.numpy(), lookup) for lookup in lookups]
+
+    def expressions(self) -> Expressions:
+        value, (cuts, lookups) = Input(self.name, "number"), self._lookups
+        return Expressions([], [Ranges(value, cuts, lookup[1:], lookup[0]) for lookup in lookups])
 
     def level_names(self) -> pa.Array:
         cuts, edges, exact, _, has_missing = self._fitted

@@ -11,6 +11,17 @@ import torch
 from torch import Tensor
 
 from torchlin.columns.base import MAX_BUCKETS, Column, Sample, names_from
+from torchlin.columns.expressions import (
+    Call,
+    Expression,
+    Expressions,
+    Inexpressible,
+    Input,
+    Lookup,
+    Value,
+    counting,
+    first_of,
+)
 from torchlin.columns.levels import Levels, levels_of, to_arrow
 from torchlin.columns.packing import CodeLane, count_indices
 from torchlin.columns.table import Table
@@ -107,9 +118,7 @@ class Categorical(SingleLevel):
 
     def fit(self, sample: Sample) -> Self:
         levels, fitted = sample.table.levels(self.name), copy(self)
-        counts = (
-            levels.counts() if sample.weights is None else sample.totals(levels.indices, len(levels.texts))
-        )
+        counts = sample.totals(levels.indices, len(levels.texts), levels.counted)
         fitted._has_missing = bool(counts[0])
         if self.vocabulary is not None:
             return fitted
@@ -152,6 +161,23 @@ class Categorical(SingleLevel):
             positions[unseen] = len(known) + self._has_missing + buckets
         return CodeLane.of(levels.indices, positions, len(known) if self._has_missing else -1)
 
+    def expressions(self) -> Expressions:
+        known, first = self._known, len(self._known) + self._has_missing
+        text: Expression = Input(self.name, "text")
+        text = text if known.has_padding else Call("trim", (text,))
+        (exact, places), (folded, meant) = known.spellings()
+        exact, places = (
+            pa.concat_arrays([exact, pa.array([""], exact.type)]),
+            np.append(places, len(known) if self._has_missing else -1),
+        )
+        other: Value = first if self._buckets else -1
+        if self._buckets > 1:
+            other = _hashed(text, np.arange(self._buckets) + first, self.fold_case)
+        lowered = Call("lower", (Call("trim", (text,)) if known.has_padding else text,))
+        return Expressions(
+            [], [first_of(Lookup(text, exact, places, np.nan), Lookup(lowered, folded, meant, np.nan), other)]
+        )
+
     def level_names(self) -> pa.Array:
         names = names_from(f"{self.name}=", self._known.texts, *[self.missing_name] * self._has_missing)
         others = np.arange(self._buckets) if self._buckets != 1 else [""]
@@ -180,6 +206,12 @@ def _buckets(texts: pa.Array, count: int, fold_case: bool) -> np.ndarray:
     return (murmur3(folded(texts) if fold_case else texts) % count).astype(np.int32)
 
 
+def _hashed(text: Expression, levels: np.ndarray, fold_case: bool) -> Lookup:
+    if fold_case:
+        raise Inexpressible("a hash with fold_case")
+    return Lookup(Call("hash", (text,)) % len(levels), np.arange(len(levels)), levels, -1)
+
+
 class Hashed(SingleLevel):
     """A categorical column that keeps no vocabulary: levels share a fixed number of weights.
 
@@ -205,6 +237,11 @@ class Hashed(SingleLevel):
     def lane(self, table: Table) -> CodeLane:
         levels = table.levels(self.name)
         return CodeLane.of(levels.indices, _buckets(levels.texts, self.buckets, self.fold_case), self.buckets)
+
+    def expressions(self) -> Expressions:
+        text = Call("trim", (Input(self.name, "text"),))
+        missing = Lookup(text, pa.array([""]), np.array([self.buckets]), np.nan)
+        return Expressions([], [first_of(missing, _hashed(text, np.arange(self.buckets), self.fold_case))])
 
     def level_names(self) -> pa.Array:
         return names_from(f"{self.name}#", np.arange(self.buckets), self.missing_name)
@@ -249,6 +286,11 @@ class Identity(SingleLevel):
         where: Any = torch.where if on_card else np.where
         levels = where(missing, self.buckets, where(strays, self.default or 0, values))
         return CodeLane.direct(levels.int() if on_card else levels.astype(np.int32), self.size)
+
+    def expressions(self) -> Expressions:
+        value = Input(self.name, "number")
+        level = counting(value, self.buckets, np.nan if self.default is None else self.default)
+        return Expressions([], [Call("if_missing", (value, self.buckets, level))])
 
     def level_names(self) -> pa.Array:
         return names_from(f"{self.name}=", np.arange(self.buckets), self.missing_name)

@@ -14,6 +14,12 @@ from scipy import sparse
 
 from torchlin.columns.base import MAX_BUCKETS, Column, Sample, names_from
 from torchlin.columns.categorical import Categorical, Hashed, commonest_first
+from torchlin.columns.expressions import (
+    Expressions,
+    Inexpressible,
+    Lookup,
+    by_level,
+)
 from torchlin.columns.multi_valued import MultiValued
 from torchlin.columns.packing import CodeLane
 from torchlin.columns.table import Table
@@ -65,6 +71,9 @@ class Crossed(Column):
 
     def inputs(self) -> list[tuple[str, Role]]:
         return [pair for part in self._columns for pair in part.inputs()]
+
+    def paired_inputs(self) -> list[list[str]]:
+        return [names for part in self._columns for names in part.paired_inputs()]
 
     @property
     def _columns(self) -> list[Column]:
@@ -217,6 +226,26 @@ class Crossed(Column):
         unseen = self._lane(combinations).levels() < 0
         rows = unseen.sum() if combinations.owners is None else len(np.unique(combinations.owners[unseen]))
         return float(rows / table.rows)
+
+    def expressions(self) -> Expressions:
+        if self.buckets or self.is_bag:
+            raise Inexpressible("a hashed cross" if self.buckets else "a cross of lists")
+        sizes = [size for _, _, size in self._factors()]
+        if math.prod(size + 1 for size in sizes) > 2**53:
+            raise Inexpressible("a cross of over 2**53 possible combinations")
+        levels = [
+            level for part in self._columns for level in part.expressions().levels[: part.crossed_lanes]
+        ]
+        # An unknown part makes the key negative.
+        units = [math.prod(sizes[index + 1 :]) for index in range(len(sizes))]
+        first, *digits = (
+            by_level(level, np.arange(size) * unit, -math.prod(sizes))
+            for level, size, unit in zip(levels, sizes, units, strict=True)
+        )
+        keys, places = self._sorted
+        return Expressions(
+            [], [Lookup(sum(digits, first), keys[:-1], places[:-1], len(self._keys) if self._pools else -1)]
+        )
 
     def level_names(self) -> pa.Array:
         if self.buckets:

@@ -10,6 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.columns.base import Column, Sample, Unit, names_from
+from torchlin.columns.expressions import (
+    Expression,
+    Expressions,
+    Inexpressible,
+    Input,
+    Ranges,
+    counting,
+)
 from torchlin.columns.numeric import Numeric
 from torchlin.columns.packing import CodeLane, NumberLane
 from torchlin.columns.table import Table
@@ -27,6 +35,32 @@ PARTS: dict[str, tuple[str, int, Sequence[object]]] = {
     "hour": ("hour", 0, range(24)),
 }
 _USUAL_PARTS = ("month", "weekday", "hour")
+
+
+def _from_march(days: Expression) -> Expression:
+    """The days since the last 1 March. Years that start there end in their leap day."""
+    in_cycle = (days + 719_468) % 146_097
+    in_century = (in_cycle * 4 + 3) % 146_097 // 4
+    return (in_century * 4 + 3) % 1461 // 4
+
+
+def _calendar(seconds: Expression, part: str) -> Expression:
+    """The level of a part."""
+    days = seconds // 86400
+    weekday = (days + 3) % 7
+    if part in ("weekday", "hour"):
+        return weekday if part == "weekday" else seconds // 3600 % 24
+    if part == "week":  # It belongs to the year of its Thursday. New Year is 306 days after 1 March.
+        thursday = days - weekday + 3
+        day = _from_march(thursday)
+        before_march = _from_march(thursday - day - 1) - 305
+        return (
+            day + Ranges(day, np.array([306]), np.array([1, 0]), np.nan) * (before_march + 306) - 306
+        ) // 7
+    starts, day = np.cumsum([0, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31]), _from_march(days)
+    if part == "day":
+        return day - Ranges(day, starts[1:], starts, np.nan)
+    return Ranges(day, starts[1:], (np.arange(12) + 2) % 12 // (3 if part == "quarter" else 1), np.nan)
 
 
 class Date(Column):
@@ -143,6 +177,19 @@ class Date(Column):
             for part in self._parts
             for count in [len(PARTS[part][2])]
         ]
+
+    def expressions(self) -> Expressions:
+        if self.timezone not in (None, "UTC"):
+            raise Inexpressible("a time zone")
+        seconds = Input(self.name, "seconds")
+        levels: list[Expression] = [
+            counting(_calendar(seconds, part), count, count if self._has_missing else -1)
+            for part in self._parts
+            for count in [len(PARTS[part][2])]
+        ]
+        return Expressions(
+            self._trend.numbers_from(seconds / 86400) if isinstance(self._trend, Numeric) else [], levels
+        )
 
     def units(self) -> list[Unit]:
         return self._trend.units() if self._trend else []

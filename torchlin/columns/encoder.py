@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import reduce
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, starmap
 from operator import add
 from typing import Any, Self, TypeVar
 
@@ -23,7 +23,7 @@ from torchlin.columns.packing import CodeLane, pack_codes, pack_numbers
 from torchlin.columns.ragged import ragged_from, ragged_of
 from torchlin.columns.summary import summary_for
 from torchlin.columns.table import Table, as_table
-from torchlin.errors import InputError
+from torchlin.errors import CellError, InputError
 from torchlin.jit import thread_count
 from torchlin.team import ALONE, Team
 
@@ -47,11 +47,14 @@ def _learning(action: Callable[[Column, Sample], T], columns: Sequence[Column], 
     """Apply `action` to each column, with the rows that it is to learn from."""
     if sample.team.size == 1:
         return _each(lambda column: action(column, sample.alone(column.name)), columns, sample.table.rows)
-    samples = (sample.alone(column.name) for column in columns)
-    return [
-        action(column, own if isinstance(column, Numeric) else summary_for(column, own))
-        for column, own in zip(columns, samples, strict=True)
-    ]
+
+    def pooled(column: Column, own: Sample) -> T:
+        try:
+            return action(column, own if isinstance(column, Numeric) else summary_for(column, own))
+        except CellError as error:  # Its row is one of the summary's.
+            raise InputError(f"Column {error.column!r}: {error.problem}") from None
+
+    return [pooled(column, sample.alone(column.name)) for column in columns]
 
 
 def _readable(table: Table, columns: Sequence[Column]) -> Table:
@@ -82,6 +85,7 @@ class Encoder:
         roles: how each input column that they need is read.
         numbers: the width of `Batch.numbers`.
         levels: how many levels the codes point to. They run from 1; 0 is an unknown level.
+        level_totals: the weight of each code in the rows that it last learned from. It is not saved.
     """
 
     def __init__(
@@ -105,8 +109,15 @@ class Encoder:
             if not columns:
                 raise InputError("bins needs numeric columns, and a sparse matrix is taken as it is.")
             columns = [*columns, *added_buckets(columns, self.bins, sample)]
-        fitted = _learning(lambda column, own: column.fit(own), columns, sample)
-        return self._settle(fitted, table.width, table.names if table.named else None)
+        fitted = _learning(
+            lambda column, own: (new := column.fit(own), new.level_totals(own)), columns, sample
+        )
+        self._settle([column for column, _ in fitted], table.width, table.names if table.named else None)
+        return self._counted([totals for _, totals in fitted])
+
+    def _counted(self, totals: list[np.ndarray]) -> Self:
+        self.level_totals = np.concatenate([[0.0], *totals]) if totals else np.empty(0)
+        return self
 
     def _sample(self, table: Table, columns: Sequence[Column], sample_weight: Any, team: Team) -> Sample:
         table = _readable(table, columns) if team.size == 1 else table.on_host()
@@ -119,10 +130,15 @@ class Encoder:
         self, data: Any, sample_weight: Any = None, team: Team = ALONE
     ) -> tuple["Encoder", np.ndarray]:
         """An encoder that knows the new levels of further rows too, and each old code's value in it."""
-        sample = self._sample(self._matched(as_table(data)), self.columns_, sample_weight, team)
-        grown = _learning(lambda column, own: column.extended(own), self.columns_, sample)
-        encoder = copy(self)._settle([column for column, _ in grown], self.input_width, self.input_names)
-        moves = [start + moved for start, (_, moved) in zip(encoder._starts, grown, strict=False)]
+        sample = self._sample(self.matched(as_table(data)), self.columns_, sample_weight, team)
+        grown = _learning(
+            lambda column, own: (*(new := column.extended(own)), new[0].level_totals(own)),
+            self.columns_,
+            sample,
+        )
+        encoder = copy(self)._settle([own[0] for own in grown], self.input_width, self.input_names)
+        encoder._counted([own[2] for own in grown])
+        moves = [start + own[1] for start, own in zip(encoder._starts, grown, strict=False)]
         return encoder, np.concatenate([[UNKNOWN], *moves]) if grown else np.arange(1 + self.levels)
 
     def _specified(self, table: Table) -> Sequence[Column]:
@@ -148,6 +164,11 @@ class Encoder:
         self.columns_, self.input_width, self.input_names = columns, input_width, input_names
         self._starts = list(accumulate((column.size for column in columns), initial=UNKNOWN + 1))
         self.roles = roles_of(columns)
+        self._lanes = [
+            (column, range(*bounds))
+            for start, column in zip(self._starts, columns, strict=False)
+            for bounds in pairwise(accumulate(column.lane_sizes, initial=start))
+        ]
         self.numbers = sum(len(column.units()) for column in columns)
         self.levels = self._starts[-1] - self._starts[0] if columns else input_width
         if self.levels > MAX_LEVELS:
@@ -157,7 +178,7 @@ class Encoder:
     @property
     def spans(self) -> list[range]:
         """The codes of each column of `Batch.codes`."""
-        return [span for _, span in self._lanes()]
+        return [span for _, span in self._lanes]
 
     @property
     def bag_spans(self) -> list[range]:
@@ -166,18 +187,20 @@ class Encoder:
             return [range(UNKNOWN + 1, UNKNOWN + 1 + self.levels)]
         return [range(a, a + c.size) for a, c in zip(self._starts, self.columns_, strict=False) if c.is_bag]
 
-    def _lanes(self) -> list[tuple[Column, range]]:
-        return [
-            (column, range(*bounds))
-            for start, column in zip(self._starts, self.columns_, strict=False)
-            for bounds in pairwise(accumulate(column.lane_sizes, initial=start))
-        ]
+    def layout(self) -> list[tuple[Column, range, range, range]]:
+        """For each column, its places in `Batch.numbers` and in `Batch.codes`, and its codes."""
+        widths = (
+            [len(column.units()) for column in self.columns_],
+            [len(column.lane_sizes) for column in self.columns_],
+        )
+        bounds = [*(accumulate(own, initial=0) for own in widths), self._starts]
+        return list(zip(self.columns_, *(starmap(range, pairwise(own)) for own in bounds), strict=True))
 
     def full_spans(self, batch: Batch) -> list[range]:
         """Those of `spans` in which every one of these rows, the training rows, has a level."""
         return [
             span
-            for index, (column, span) in enumerate(self._lanes())
+            for index, (column, span) in enumerate(self._lanes)
             if column.knows_every_level or not (batch.codes[:, index] == UNKNOWN).any()
         ]
 
@@ -197,7 +220,7 @@ class Encoder:
             places: an int32 permutation; row `i` becomes row `places[i]` of the batch.
             device: where the batch is to be; by default, where the table is.
         """
-        table = self._matched(as_table(data))
+        table = self.matched(as_table(data))
         target = table.device if device is None else torch.device(device)
         table = _readable(table, self.columns_)
         # Tensors are packed on their own card. The host packs for any.
@@ -240,7 +263,8 @@ class Encoder:
         ]
         return ragged_from(reduce(add, placed), places) if placed else None
 
-    def _matched(self, table: Table) -> Table:
+    def matched(self, table: Table) -> Table:
+        """The table under the names that the columns know."""
         needed = list(self.roles)
         # A frame may carry an unnamed model's own names, "0", "1", ..., in any order.
         if table.named and (self.input_names is not None or (needed and set(needed) <= set(table.names))):
@@ -255,7 +279,7 @@ class Encoder:
 
     def unseen_shares(self, data: Any) -> dict[str, float]:
         """For each categorical column, the share of rows whose level the model does not know."""
-        table = _readable(self._matched(as_table(data)), self.columns_)
+        table = _readable(self.matched(as_table(data)), self.columns_)
         shares = _each(
             lambda column: column.unseen_share(table.fresh() if table.on_disk else table),
             self.columns_,

@@ -70,6 +70,9 @@ class MultiValued(Column):
     def inputs(self) -> list[tuple[str, Role]]:
         return [(name, self.role) for name in (self.name, self.weights) if name is not None]
 
+    def paired_inputs(self) -> list[list[str]]:
+        return [] if self.weights is None else [[self.name, self.weights]]
+
     def _flattened(self, table: Table, name: str) -> tuple[pa.Array, np.ndarray]:
         """All entries, with nulls for blank ones, and how many each row has."""
         cells = table.arrow(name)

@@ -9,6 +9,12 @@ import numpy as np
 from torch import Tensor
 
 from torchlin.columns.base import Column, Sample, Unit
+from torchlin.columns.expressions import (
+    Call,
+    Expression,
+    Expressions,
+    Input,
+)
 from torchlin.columns.lanes import Values
 from torchlin.columns.moments import Moments
 from torchlin.columns.packing import NumberLane
@@ -91,6 +97,14 @@ class Numeric(Column):
         lanes = [NumberLane(values, shift, factor, (mean - shift) * factor), NumberLane(values, 0, 0, 1)]
         return lanes[: 1 + has_missing]
 
+    def expressions(self) -> Expressions:
+        return Expressions(self.numbers_from(Input(self.name, "number")), [])
+
+    def numbers_from(self, value: Expression) -> list[Expression]:
+        mean, shift, factor, _, has_missing = self._fitted
+        filled = Call("fill", (Call("signed_log", (value,)) if self.log else value, mean))
+        return [(filled - shift) * factor, *[Call("if_missing", (value, 1.0, 0.0))] * has_missing]
+
     def units(self) -> list[Unit]:
         _, shift, factor, peak, has_missing = self._fitted
         return [Unit(shift, factor, peak), Unit(0.0, 1.0, 1.0)][: 1 + has_missing]
@@ -99,6 +113,9 @@ class Numeric(Column):
         return [f"log({self.name})" if self.log else self.name, self.missing_name][
             : 1 + self._fitted.has_missing
         ]
+
+    def level_totals(self, sample: Sample) -> np.ndarray:
+        return np.empty(0)
 
     def _learned(self) -> dict[str, Any]:
         return self._fitted._asdict()

@@ -14,11 +14,13 @@ from scipy import sparse
 from torch import Tensor
 
 from torchlin.card import HOST, download, works_in_place
+from torchlin.columns.few_rows import FewRows
 from torchlin.columns.lanes import Values, readable
 from torchlin.columns.levels import Levels, levels_of, single, to_arrow
 from torchlin.disk import Picked
 from torchlin.errors import InputError
 from torchlin.roles import Role, is_number, is_text, role_of_type
+from torchlin.spelling.folding import FEW_TEXTS
 
 MAX_ROWS = 2**31 - 1
 _CARD_TYPES = {
@@ -89,6 +91,7 @@ class Table:
         self.named = True
         self._chosen: Values = None
         self._whole: Table | None = None
+        self._few: FewRows | None = None
         self._origins: np.ndarray | None = None
         self._columns: dict[str, Any] = {}
         self._levels: dict[str, Levels] = {}
@@ -96,8 +99,11 @@ class Table:
         if self.device != HOST:
             data = self._from_tensors(data)
         elif isinstance(data, pd.DataFrame):
-            self.names = [str(name) for name in data.columns]
-            self._fetch = lambda index: _from_pandas(data.iloc[:, index])
+            self.names = list(map(str, data.columns.tolist()))
+            self._few = few = FewRows(data) if len(data) <= FEW_TEXTS else None
+            self._fetch = lambda index: (
+                own if few and (own := few.numbers(index)) is not None else _from_pandas(data.iloc[:, index])
+            )
         elif isinstance(data, pa.Table | pa.RecordBatch) or (
             hasattr(data, "to_arrow") and hasattr(data, "columns")
         ):
@@ -274,8 +280,9 @@ class Table:
         if name not in self._levels and self._whole:
             self._levels[name] = self._whole.levels(name).take(self._chosen)
         elif name not in self._levels:
+            few = self._few and self._chosen is None and self._few.levels(self._positions[name])
             try:
-                self._levels[name] = levels_of(self.column(name))
+                self._levels[name] = few or levels_of(self.column(name))
             except pa.ArrowException as error:
                 raise InputError(f"Column {name!r} cannot be read as categories: {error}") from None
         return self._levels[name]

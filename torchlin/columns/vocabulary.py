@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchlin.spelling.buffers import TEXT
-from torchlin.spelling.folding import meanings, unshared
+from torchlin.spelling.folding import FEW_TEXTS, FLAG_WORDS, folded, is_ascii, meanings, unshared
 from torchlin.spelling.interning import Interned
 
 # Arrow builds a table at every call, which for this few texts costs less than loading compiled code.
@@ -33,17 +33,55 @@ class Vocabulary:
         `exact` has the positions of the texts as they are written, if those are known.
         """
         positions = self._exact(texts) if exact is None else exact
-        if len(unseen := np.flatnonzero(positions < 0)) and len(self):
-            (keys, places), meant = self._meant, meanings(strange := texts.take(unseen))
-            if keys is not self or not meant.equals(strange):
+        if len(unseen := (positions < 0).nonzero()[0]) and len(self):
+            meant = meanings(strange := texts if len(unseen) == len(texts) else texts.take(unseen))
+            if self._meant[0] is not self or not meant.equals(strange):
                 positions = positions.copy()
-                positions[unseen] = places[keys._exact(meant)]
+                positions[unseen] = self._meaning(meant)
         return positions
 
+    def _meaning(self, meant: pa.Array) -> np.ndarray:
+        keys, places = self._meant
+        return places[keys._exact(meant)]
+
+    @property
+    def has_padding(self) -> bool:
+        return not pc.utf8_trim_whitespace(self.texts).equals(self.texts)
+
+    def spellings(self) -> tuple[tuple[pa.Array, np.ndarray], tuple[pa.Array, np.ndarray]]:
+        """`find` as two tables of texts and positions, for a system that can only trim and lower a text.
+
+        The first is for the text as it stands, and the second for it in lower case, be it of ASCII alone.
+        """
+        texts = self.texts
+        alone = self._meaning(meanings(texts)) >= 0
+        exact = np.flatnonzero(~alone | ~pc.string_is_ascii(texts).to_numpy(zero_copy_only=False))
+        forms = [folded(texts), pa.array([*FLAG_WORDS, *_DIGITS.values()], TEXT)]
+        forms += [
+            pc.ascii_lower(case(texts)) for case in (pc.utf8_upper, pc.utf8_title) if not is_ascii(texts)
+        ]
+        keys = pc.unique(pa.concat_arrays(forms))
+        places = self._meaning(meanings(keys))
+        keys, places = keys.filter(pa.array(places >= 0)), places[places >= 0]
+        # A column of floats spells 7 as 7.0.
+        whole = np.flatnonzero(pc.match_substring_regex(keys, r"^-?\d+$").to_numpy(zero_copy_only=False))
+        floats = pc.utf8_replace_slice(keys.take(whole), 1 << 30, 1 << 30, ".0")
+        new = ~pc.is_in(floats, keys).to_numpy(zero_copy_only=False)
+        return (texts.take(exact), exact), (
+            pa.concat_arrays([keys, floats.filter(pa.array(new))]),
+            np.append(places, places[whole[new]]),
+        )
+
     def _exact(self, texts: pa.Array) -> np.ndarray:
+        if len(self) <= _FEW and len(texts) <= FEW_TEXTS:
+            return np.array([self._places.get(text, -1) for text in texts.to_pylist()], np.int32)
         if len(self) <= _FEW:
             return pc.index_in(texts, self.texts).fill_null(-1).to_numpy(zero_copy_only=False, writable=True)
         return self._table.find(texts)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {text: place for place, text in enumerate(self.texts.to_pylist())}
 
     @cached_property
     def _table(self) -> Interned:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -20,16 +21,18 @@ from torchlin import nn
 from torchlin.batch import Batch
 from torchlin.card import full_precision
 from torchlin.columns import Column, Encoder
-from torchlin.columns.blocks import row_blocks
+from torchlin.columns.blocks import in_blocks
+from torchlin.columns.profile import Profile
 from torchlin.columns.table import Table, as_table, to_numpy
 from torchlin.errors import InputError
 from torchlin.estimators import model_file
+from torchlin.estimators.deciding import Deciding
+from torchlin.estimators.decisions import Decision
 from torchlin.estimators.features import Columns
 from torchlin.estimators.files import FileRows, feature_blocks, is_path
 from torchlin.estimators.fitting import Job, fit
 from torchlin.estimators.parameters import checked_settings
 from torchlin.estimators.placement import Placement, first_that_fits, for_scoring
-from torchlin.formulas.losses import predicted_classes
 from torchlin.kernels import Backend, choose_backend
 
 
@@ -51,7 +54,7 @@ def _calibrated(model: "Classifier") -> bool:
     return True
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
+class Classifier(Deciding, ClassifierMixin, BaseEstimator):
     """Minimises `sum(weight * loss) + penalty(w) / C`. The intercept is not penalised.
 
     Args:
@@ -93,6 +96,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         n_iter_, history_: the number of epochs, and a record of each.
         backend_, device_: where training ran.
         curvature_: how firmly the rows so far hold each feature's weights, for `partial_fit`.
+        profile_: what the training rows were like, for explanations and drift.
+        positive_, threshold_: the class that is looked for, and where it starts to be predicted.
         metadata_: a dict of your own JSON values, saved with the model.
         run_dir_: the folder that this fit logged to, or None.
     """
@@ -101,6 +106,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     encoder_: Encoder
     module_: Any
     curvature_: np.ndarray | None
+    profile_: Profile | None
     objective_: float
     converged_: bool
     stop_reason_: str
@@ -195,7 +201,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         return self._run(Job(X, y, sample_weight, validation, resume))
 
-    def _run(self, job: Job) -> Self:
+    def _run(self, job: Job, decision: Decision | None = None) -> Self:
         parameters = self.get_params(deep=False)
         checked_settings(parameters)
         goes_on = bool(job.earlier and job.earlier.encoder)
@@ -208,7 +214,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         )
         with torch.no_grad(), full_precision():
             fitted = self._trained(job._replace(X=X, y=y, sample_weight=weights, validation=validation))
-        self.__dict__.update(fitted, metadata_=metadata | files.metadata)
+        self.__dict__.update(fitted, metadata_=metadata | files.metadata, decision_=decision)
+        if decision:
+            self._linear().bias.detach().add_(decision.shift)
         if not self.converged_:
             gap = self.history_[-1]["gap"]
             distance = (
@@ -241,10 +249,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 raise InputError(f"Row {row} has numbers so large that its score is not finite.")
             return finish(scores.double().squeeze(1)).cpu().numpy()
 
-        table = as_table(X)
-        parts = (table.take(rows) for rows in row_blocks(table)) if table.on_disk else [table]
         with full_precision():
-            found = [first_that_fits(for_scoring(self.device, part), part, score) for part in parts]
+            found = [
+                first_that_fits(for_scoring(self.device, part), part, score)
+                for part in in_blocks(as_table(X))
+            ]
         return found[0] if len(found) == 1 else np.concatenate(found)
 
     @contextmanager
@@ -265,8 +274,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """(rows,) labels."""
-        best = self._from_scores(X, predicted_classes)
-        return self.classes_[best]
+        return self.labels_from_scores(self.decision_function(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
@@ -275,9 +283,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         )
         return float(super().score(X, *on_host))
 
+    def indices_from_scores(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's predicted class as its place in `classes_`, given the result of `decision_function`."""
+        return (self.decision_ or Decision()).predicted(np.asarray(scores))
+
     def labels_from_scores(self, scores: np.ndarray) -> np.ndarray:
         """`predict`, given the result of `decision_function`."""
-        return self.classes_[predicted_classes(torch.from_numpy(np.array(scores))).numpy()]
+        return self.classes_[self.indices_from_scores(scores)]
 
     @available_if(_calibrated)
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -353,6 +365,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             "encoder": self.encoder_.state(),
             "weights": w,
             "curvature": self.curvature_,
+            "profile": self.profile_ and self.profile_._asdict(),
+            "decision": self.decision_ and asdict(self.decision_),
             "fit": {name: getattr(self, name) for name in self._RECORDED},
         }
 
@@ -366,6 +380,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         model = cls(**parameters)
         model.classes_ = np.array(state["classes"]["labels"], state["classes"]["dtype"])
         model.encoder_, model.run_dir_, model.curvature_ = encoder, None, state.get("curvature")
+        model.profile_ = Profile(**state["profile"]) if state.get("profile") else None
+        model.decision_ = Decision(**state["decision"]) if state.get("decision") else None
         model.module_ = model._restored_module(state)
         model.__dict__.update({name: state["fit"][name] for name in cls._RECORDED})
         return model

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torchlin.batch import UNKNOWN
 from torchlin.columns import Encoder
+from torchlin.columns.profile import Profile
 from torchlin.formulas.losses import SQUARED_HINGE
 from torchlin.solvers import Problem
 from torchlin.solvers.base import Prior
@@ -29,6 +30,7 @@ class Earlier(NamedTuple):
     w: Tensor | None = None
     #: (features,), or None if the model was saved without it.
     curvature: np.ndarray | None = None
+    profile: Profile | None = None
 
     def prior(self, problem: Problem, moves: np.ndarray | None, unit: float) -> Prior:
         """`moves` has the present code of each earlier one."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from torchlin.columns import Column
 from torchlin.columns.base import roles_of
+from torchlin.columns.labelled import Labelled
 from torchlin.data.examples import Inputs, Recipe
 from torchlin.data.opening import Storage, needs_of
 from torchlin.data.preparation import Choices, prepare
@@ -63,6 +64,12 @@ class FileRows:
         self._recipe, self._inputs = prepared.recipe, prepared.inputs
         self.metadata |= prepared.recipe.to_metadata()
         return (*prepared.train.for_fit(prepared.classes), None)[:3]
+
+
+def labelled_rows(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Labelled:
+    """Rows to judge a fitted model by, on the host and numbered by its classes."""
+    rows = Labelled.whole(*FileRows(model.get_params(deep=False), model).read(X, y, sample_weight)).on_host()
+    return rows.numbered_by(model.classes_, "y has labels that are not among the model's classes")
 
 
 def feature_blocks(model: Any, path: Any) -> Iterator[Any]:

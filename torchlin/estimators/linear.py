@@ -37,18 +37,22 @@ class LinearClassifier(Classifier):
     ) -> Self:
         """Go on with further rows, keeping what the earlier ones taught. Other arguments are `fit`'s.
 
-        New levels get weights of their own. Scaling and buckets stay as the first rows set them.
+        New levels get weights of their own. Scaling, buckets, a threshold and a sampling rate stay as they
+        are.
 
         Args:
             classes: all labels that will ever come, if the first rows lack some.
         """
+        decision = self.decision_
         earlier = Earlier(None if classes is None else np.unique(classes))
         if hasattr(self, "classes_"):
             if classes is not None and set(np.asarray(classes).tolist()) != set(self.classes_.tolist()):
                 raise InputError(f"classes must stay {self.classes_.tolist()[:20]}.")
-            earlier = Earlier(self.classes_, self.encoder_, self.module_.stacked(), self.curvature_)
+            w = self.module_.stacked()
+            w[self.encoder_.numbers] -= decision.shift if decision else 0
+            earlier = Earlier(self.classes_, self.encoder_, w, self.curvature_, self.profile_)
         with self._named_in_errors():
-            return self._run(Job(X, y, sample_weight, validation, resume, earlier))
+            return self._run(Job(X, y, sample_weight, validation, resume, earlier), decision)
 
     def _weights(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from torchlin import disk
-from torchlin.batch import Batch
+from torchlin.batch import PILES, Batch
 from torchlin.card import HOST
 from torchlin.columns import Encoder
 from torchlin.columns.blocks import encode_in_blocks
 from torchlin.columns.labelled import Labelled
 from torchlin.columns.packing import dealt_places
+from torchlin.columns.profile import Profile, sample_size
 from torchlin.columns.table import Table
 from torchlin.errors import InputError
 from torchlin.estimators.continuing import Earlier
@@ -90,6 +91,11 @@ class Posed:
         dealt = auto or team.size > 1
         places = dealt_places(size, np.random.default_rng(settings.seed), placement.home) if dealt else None
         data = self._encoded(rows, places, size)
+        self.profile = self._profile(data, float(totals.sum()), dealt)
+        if earlier and moves is not None:
+            self.profile = earlier.profile and earlier.profile.extended(
+                self.profile.total, encoder.level_totals, moves
+            )
         self.features = kind(parameters, placement, encoder, data, factors, settings.seed, team)
         l2, l1 = self.penalty(parameters)
         self.problem = Problem(
@@ -111,6 +117,22 @@ class Posed:
         self.settings = (
             replace(settings, tol=self.features.default_tol()) if auto and settings.tol is None else settings
         )
+
+    def _profile(self, data: Batch, total: float, dealt: bool) -> Any:
+        size = sample_size(self.encoder.numbers)
+        # Dealt rows keep their order within a pile.
+        rows = slice(0, len(data) // PILES if dealt and len(data) > size * PILES else len(data))
+        some = replace(data, codes=data.codes[:, :0], ragged=None)[rows][:: max(1, rows.stop // size)].to(
+            HOST
+        )
+        assert some.targets is not None
+        weights = (
+            np.ones(len(some))
+            if some.weights is None
+            else some.weights.numpy() / self._factors[some.targets.numpy()]
+        )
+        parts = zip(*self._team.gather((some.numbers.numpy(), weights)), strict=True)
+        return Profile.of(total, self.encoder.level_totals, *map(np.concatenate, parts))
 
     def _encoded(self, rows: Labelled, places: Tensor | None, size: int) -> Batch:
         folder, count = folder_for(self._parameters, rows.table), len(rows.targets)
@@ -150,6 +172,8 @@ class Posed:
             "classes_": self.classes,
             "encoder_": self.encoder,
             "curvature_": None,
+            "profile_": self.profile,
+            "decision_": None,
             "metadata_": {},
             "run_dir_": None,
             **where,

@@ -6,7 +6,19 @@ from torch import Tensor
 from torchlin.batch import Batch
 from torchlin.formulas.losses import Loss
 from torchlin.kernels.base import SHARP, Backend, Rounding, Sums
+from torchlin.kernels.blockwise import Blocks, Blockwise
+from torchlin.stretches import stretches
 from torchlin.team import Team
+
+# A share may hold one class alone. Its slopes then cancel only against another rank's, and a float32 sum of
+# ten million of them was off by enough to hide the optimum.
+_BLOCK_ROWS = 1 << 19
+
+
+class _InBlocks(Blockwise):
+    def _blocks(self, batch: Batch, outputs: int, *by_row: Tensor | None, multiple: int = 1) -> Blocks:
+        for rows in stretches(len(batch), _BLOCK_ROWS, multiple):
+            yield rows, batch[rows], [None if array is None else array[rows] for array in by_row]
 
 
 class Summed(Backend):
@@ -26,7 +38,8 @@ class Summed(Backend):
         baseline: Tensor | None = None,
         out: Tensor | None = None,
     ) -> tuple[Tensor, Sums]:
-        total, sums = self._inner.gradient(batch, w, loss, rounding, baseline=baseline, out=out)
+        inner = _InBlocks(self._inner, w.device) if len(batch) > _BLOCK_ROWS else self._inner
+        total, sums = inner.gradient(batch, w, loss, rounding, baseline=baseline, out=out)
         return self._team.sum(total.contiguous()), Sums(*self._team.sum(torch.stack(sums)))
 
     def hessian_product(

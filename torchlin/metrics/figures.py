@@ -1,18 +1,29 @@
-"""Pictures of a run, as matplotlib figures. They are made without pyplot, so they need no display."""
+"""Pictures of a model's results, as matplotlib figures. They need neither pyplot nor a display.
 
-from collections.abc import Mapping, Sequence
+Those that take `(targets, scores, class_names, weights)` are shaped as for `summarise`. In place of the
+targets they take `Outcomes`, which also know the positive class and the threshold.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.special import expit, softmax
 
-from torchlin.metrics.drawing import canvas, drawable, legend
-from torchlin.metrics.scored import RocCurve, ScoredRows, Values
+from torchlin.metrics.drawing import COLOURS, canvas, drawable, legend
+from torchlin.metrics.outcomes import Outcomes
+from torchlin.metrics.ranking import Ranking
 
-_COLOURS = 10  # in matplotlib's default cycle; more curves than this cannot be told apart
 _MOST_TICKS = 25
 _MOST_ANNOTATED_CLASSES = 12
 _CURVE_POINTS = 1000
+_SQUARE = (5.6, 5.6)
+
+
+def _outcomes(targets: Any, scores: Any, weights: Any) -> Outcomes:
+    return targets if isinstance(targets, Outcomes) else Outcomes.of(targets, scores, weights)
 
 
 def learning_curve(steps: Sequence[float], curves: Mapping[str, Sequence[float]]) -> Figure:
@@ -26,45 +37,110 @@ def learning_curve(steps: Sequence[float], curves: Mapping[str, Sequence[float]]
 
 
 def roc_curve(
-    targets: Values, scores: Values, class_names: Sequence[object], weights: Values | None = None
+    targets: Any, scores: Any = None, class_names: Sequence[object] = (), weights: Any = None
 ) -> Figure:
-    """The ROC curve of the scores, one class against the rest where there are more than two.
+    """One class against the rest. Of more than ten classes, only the worst are coloured and named."""
+    figure, axes = canvas("ROC curve", "False positive rate", "True positive rate", _SQUARE)
 
-    Shapes are as for `summarise`. Of more than ten classes, only the worst are coloured and named.
-    """
-    figure, axes = canvas("ROC curve", "False positive rate", "True positive rate", (5.6, 5.6))
-    axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
-    rows = ScoredRows(targets, scores, weights)
-    curves = [(curve.area, _thinned(curve)) for curve in rows.roc_curves(rows.scores)]
-    if not curves:
-        axes.text(0.5, 0.5, "Undefined: fewer than two classes are present", ha="center")
-        return figure
+    def curve(ranking: Ranking) -> tuple[Any, ...]:
+        false, true = (np.append(0, rates) for rates in ranking.rates())
+        kept = _thinned(false + true)
+        return float(ranking.roc_auc()), false[kept], true[kept]
 
     axes.plot([0, 1], [0, 1], color="0.6", linestyle=":")
-    crowded = len(curves) > _COLOURS
+    _by_class(axes, _outcomes(targets, scores, weights), class_names, curve, "AUC", "lower right")
+    return figure
+
+
+def precision_recall_curve(
+    targets: Any, scores: Any = None, class_names: Sequence[object] = (), weights: Any = None
+) -> Figure:
+    """The same for precision against recall. For two classes, the dotted line is the base rate."""
+    figure, axes = canvas("Precision and recall", "Recall", "Precision", _SQUARE)
+    rows = _outcomes(targets, scores, weights)
+
+    def curve(ranking: Ranking) -> tuple[Any, ...]:
+        (false, true), precisions = ranking.rates(), ranking.precisions()
+        kept = _thinned(false + true)
+        if rows.n_classes == 2:
+            axes.axhline(precisions[-1], color="0.6", linestyle=":")
+        return (
+            float(ranking.average_precision()),
+            np.append(0, true[kept]),
+            precisions[np.append(kept[0], kept)],
+        )
+
+    _by_class(axes, rows, class_names, curve, "AP", "lower left")
+    return figure
+
+
+def _by_class(
+    axes: Axes,
+    rows: Outcomes,
+    names: Sequence[object],
+    curve: Callable[[Ranking], tuple[Any, ...]],
+    measure: str,
+    corner: str,
+) -> None:
+    axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
+    rankings = ((label, rows.ranking(label)) for label in rows.judged)
+    curves = [(*curve(own), label) for label, own in rankings if own.hits.any() and own.misses.any()]
+    if not curves:
+        axes.text(0.5, 0.5, "Undefined: fewer than two classes are present", ha="center")
+        return
+    if crowded := len(curves) > COLOURS:
+        curves.sort(key=lambda own: own[0])
+    named = COLOURS // 2 if crowded else len(curves)
+    lines = [axes.plot(x, y, zorder=3)[0] for _, x, y, _ in curves[:named]]
+    labels = [
+        f"{drawable(names[label] if len(names) else label)} ({measure} {area:.3f})"
+        for area, _, _, label in curves[:named]
+    ]
     if crowded:
-        curves.sort(key=lambda pair: pair[0])
-    named = _COLOURS // 2 if crowded else len(curves)
-    lines, labels = [], []
-    for area, curve in curves[:named]:
-        lines += axes.plot(curve.false_positive_rate.numpy(), curve.true_positive_rate.numpy(), zorder=3)
-        labels.append(f"{drawable(class_names[curve.positive])} (AUC {area:.3f})")
-    if crowded:
-        for _, curve in curves[named:]:
-            (grey,) = axes.plot(
-                curve.false_positive_rate.numpy(), curve.true_positive_rate.numpy(), color="0.8", lw=0.6
-            )
-        lines.append(grey)
+        lines += [axes.plot(x, y, color="0.8", lw=0.6)[0] for _, x, y, _ in curves[named:]][:1]
         labels.append(f"{len(curves) - named} better classes")
-    legend(axes, lines, labels, "lower right")
+    legend(axes, lines, labels, corner)
+
+
+def _thinned(travelled: np.ndarray) -> np.ndarray:
+    """Points evenly spaced along a curve: it has one per row, far more than there are pixels."""
+    after = np.searchsorted(travelled, np.linspace(0, 2, _CURVE_POINTS)).clip(max=len(travelled) - 1)
+    return np.union1d(after, (after - 1).clip(min=0))  # Both ends of a long step, so that corners stay sharp.
+
+
+def calibration_curve(
+    targets: Any, scores: Any = None, class_names: Sequence[object] = (), weights: Any = None
+) -> Figure:
+    """Observed against predicted rates in tenths of the rows. With many classes, of each row's likeliest."""
+    rows = _outcomes(targets, scores, weights)
+    if rows.n_classes == 2:
+        name = drawable(class_names[rows.positive] if len(class_names) else rows.positive)
+        chosen, chances = rows.targets == rows.positive, expit(rows.toward(rows.positive).astype(np.float64))
+    else:
+        name, chosen, chances = (
+            "the likeliest class",
+            rows.targets == rows.predicted,
+            softmax(rows.scores, 1).max(1),
+        )
+    ranking = Ranking.of(chosen, chances, rows.weights)
+    totals = ranking.hits + ranking.misses
+    predicted, observed = (
+        ranking.by_share(own) * 10 / totals.sum() for own in (totals * ranking.scores, ranking.hits)
+    )
+    figure, axes = canvas("Calibration", "", "Observed rate", _SQUARE)
+    axes.set_xlabel(f"Predicted probability of {name}", parse_math=False)
+    ends = [min(predicted.min(), observed.min()), max(predicted.max(), observed.max())]
+    axes.plot(ends, ends, color="0.6", linestyle=":")
+    axes.plot(predicted, observed, marker="o")
+    axes.grid(alpha=0.3)
     return figure
 
 
 def confusion_matrix(
-    targets: Values, scores: Values, class_names: Sequence[object], weights: Values | None = None
+    targets: Any, scores: Any = None, class_names: Sequence[object] = (), weights: Any = None
 ) -> Figure:
-    """True against predicted classes, shaded by the share of the true class. Shapes as for `summarise`."""
-    counts = ScoredRows(targets, scores, weights).confusion()
+    """True against predicted classes, shaded by the share of the true class."""
+    counts = _outcomes(targets, scores, weights).confusion()
     totals = counts.sum(axis=1, keepdims=True)
     shares = counts / np.where(totals > 0, totals, 1)
     n_classes = len(counts)
@@ -74,7 +150,7 @@ def confusion_matrix(
     figure.colorbar(image, ax=axes, label="Share of the true class", shrink=0.8)
 
     ticks = range(0, n_classes, -(-n_classes // _MOST_TICKS))
-    names = [drawable(class_names[tick]) for tick in ticks]
+    names = [drawable(class_names[tick] if len(class_names) else tick) for tick in ticks]
     axes.set_yticks(ticks, names, parse_math=False)
     if max(map(len, names)) * len(names) > 40:
         axes.set_xticks(ticks, names, parse_math=False, rotation=60, ha="right", rotation_mode="anchor")
@@ -92,15 +168,3 @@ def confusion_matrix(
                 fontsize=10 if n_classes <= 4 else 7,
             )
     return figure
-
-
-def _thinned(curve: RocCurve) -> RocCurve:
-    """Keep points evenly spaced along the curve: it has one per row, far more than there are pixels."""
-    travelled = curve.false_positive_rate + curve.true_positive_rate
-    marks = torch.linspace(0, 2, _CURVE_POINTS, dtype=travelled.dtype, device=travelled.device)
-    after = torch.searchsorted(travelled, marks).clamp_(max=len(travelled) - 1)
-    # Both ends of a long step, so that corners stay sharp.
-    kept = torch.cat([after, (after - 1).clamp_(min=0)]).unique()
-    return RocCurve(
-        curve.positive, curve.false_positive_rate[kept].cpu(), curve.true_positive_rate[kept].cpu()
-    )

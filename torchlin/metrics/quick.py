@@ -6,6 +6,7 @@ Each takes class indices (n,), scores (n,) for two classes or else (n, K), and w
 import numpy as np
 from scipy.special import logsumexp
 
+from torchlin.metrics.ranking import Ranking
 from torchlin.stretches import stretches
 
 _BLOCK_CELLS = 1 << 16
@@ -40,6 +41,4 @@ def roc_auc(targets: np.ndarray, scores: np.ndarray, weights: np.ndarray | None)
         ups, downs = np.sort(scores[positive]), np.sort(scores[~positive])
         below = sum(int(np.searchsorted(downs, ups, side).sum()) for side in ("left", "right"))
         return below / (2 * len(ups) * len(downs))
-    ties = np.unique(scores, return_inverse=True)[1]
-    ups, downs = (np.bincount(ties, weights * side) for side in (positive, ~positive))
-    return float(ups @ (downs.cumsum() - downs / 2) / (ups.sum() * downs.sum()))
+    return float(Ranking.of(positive, scores, weights).roc_auc())

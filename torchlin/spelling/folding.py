@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 FLAG_WORDS = {"yes": "true", "true": "true", "no": "false", "false": "false"}
+#: Up to this many texts, a Python loop is quicker than calling Arrow.
+FEW_TEXTS = 8
 
 
 def is_ascii(texts: pa.Array) -> bool:
@@ -24,6 +26,11 @@ def folded(texts: pa.Array) -> pa.Array:
 
 def meanings(texts: pa.Array) -> pa.Array:
     """`folded`, with yes as true and no as false: what an unseen spelling is matched by."""
+    if len(texts) <= FEW_TEXTS:
+        cells = texts.to_pylist()
+        if all(cell and cell.isascii() and cell.isprintable() for cell in cells):
+            words = (cell.strip().lower() for cell in cells)
+            return pa.array([FLAG_WORDS.get(word, word) for word in words], texts.type)
     keys = folded(texts)
     for word in ("yes", "no"):
         if pc.any(same := pc.equal(keys, word)).as_py():

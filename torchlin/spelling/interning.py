@@ -137,7 +137,7 @@ class Interned:
 
 def _parts(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Offsets and bytes, both read-only, so that one compilation serves."""
-    texts = texts.cast(TEXT)
+    texts = texts if texts.type == TEXT else texts.cast(TEXT)
     parts = _views(texts)
     if texts.null_count and (parts[0][1:] != parts[0][:-1])[texts.is_null().to_numpy(False)].any():
         return _views(texts.fill_null(""))

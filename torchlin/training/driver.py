@@ -92,6 +92,7 @@ class SolverModule(ClassifierModule):
         solver.end_epoch()
         epoch = len(self.history) + 1
         record = {"epoch": epoch, "objective": solver.objective * self._unit, "gap": solver.gap}
+        record["mean_objective"] = solver.objective / solver.problem.total_weight
         if self.validation is not None:
             record["validation_loss"] = loss = self.scored(self.validation).mean_loss(self.objective.loss)
             if self._patience:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchlin.batch import Batch
 from torchlin.formulas.losses import loss_named
-from torchlin.metrics import summarise
+from torchlin.metrics.summary import summarise
 from torchlin.stretches import stretches
 from torchlin.team import Team
 

@@ -1,0 +1,206 @@
+"""Each export, run by the real system, against `predict`."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import torchlin
+from torchlin import InputError
+from torchlin.cli import main
+from torchlin.columns import Bucketized, Categorical, Crossed, Date, Hashed, Identity, MultiValued, Numeric
+from torchlin.estimators.outputs import prediction_columns
+from torchlin.export import to_onnx, to_sql
+
+NASTY = ["O'Brien\"; --", "<script>", "$x^$", "=1+1", "{0} %s \\", "é\n?"]
+
+
+def same(found, wanted):
+    assert list(found) == list(wanted)
+    np.testing.assert_allclose(found.iloc[:, 1:].to_numpy(float), wanted.iloc[:, 1:], atol=1e-5, rtol=0)
+    assert found.prediction.tolist() == wanted.prediction.tolist()
+
+
+def check(served, model, frame, **more):
+    wanted = prediction_columns(model, model.decision_function(frame))
+    same(served(model, frame, **more), pd.DataFrame({name: np.asarray(own) for name, own in wanted.items()}))
+
+
+def test_census_with_bins_and_crosses(served, data_dir, tmp_path):
+    def command(words, *more):
+        assert main([*words.split(), *map(str, more)]) == 0
+
+    path, crosses = tmp_path / "m", "--cross education,occupation --cross age,sex,race"
+    command(f"train --dataset census --bins auto {crosses} --verbose 0 --log-dir", tmp_path, "--out", path)
+    model, generator = torchlin.load(path), np.random.default_rng(0)
+    names = model.metadata_["recipe"]["options"]["names"]
+    frame = pd.read_csv(data_dir / "adult" / "adult.test", names=names, skiprows=1)[:4000]
+    for name, column in frame.items():
+        new = column + 0.5 if column.dtype.kind == "i" else "never seen"
+        frame[name] = column.mask(generator.random(len(frame)) < 0.03, new).mask(
+            generator.random(len(frame)) < 0.03
+        )
+    frame.to_parquet(tmp_path / "rows.parquet")
+    command("predict", path, "--data", tmp_path / "rows.parquet", "--out", tmp_path / "out.parquet")
+    same(served(model, frame), pd.read_parquet(tmp_path / "out.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "classes", "settings"),
+    [
+        ("LogisticRegression", [False, True], {}),
+        ("LogisticRegression", ["a", "b", "c", "d"], {"scale": None}),
+        ("LinearSVM", ["Yes", "no"], {"scale": "minmax"}),
+        ("LinearSVM", [-1, 0, 7], {"probability": True}),
+        ("LinearSVM", [1, 2, 3], {}),
+    ],
+)
+def test_every_model_and_kind_of_column(served, table, kind, classes, settings):
+    frame, y = table(1500, len(classes))
+    generator = np.random.default_rng(1)
+    frame = frame.assign(
+        slot=pd.Series(generator.integers(7, size=1500)).mask(frame.index % 50 == 0),
+        many=[f"v{n}" for n in generator.integers(700, size=1500)],
+        flag=frame.a > 0,
+        code=generator.integers(5, size=1500),
+    )
+    columns = [
+        *(
+            "a",
+            "b",
+            "many",
+            "flag",
+            Numeric("c", log=True),
+            Categorical("code"),
+            Categorical("shop", min_count=30),
+        ),
+        *(Categorical("colour", vocabulary=["red"]), Bucketized("a", [-1, 0.7]), Bucketized("b", bins=600)),
+        *(Identity("slot", 6, default=2), Crossed(["shop", "colour", Bucketized("b", bins=3)], min_count=5)),
+        Crossed(["many", Identity("slot", 7)]),
+    ]
+    model = getattr(torchlin, kind)(columns=columns, C=0.1, **settings).fit(
+        frame[:1000], np.array(classes)[y[:1000]]
+    )
+    frame.loc[:5, "a"] = [np.nan, 0.7, -1, np.nextafter(0.7, 0), 0, 20]
+    check(served, model, frame)
+    if len(classes) == 2:
+        check(served, model.set_threshold(0.3, positive=classes[0]), frame)
+
+
+def test_levels_are_matched_as_predict_matches_them(served, target):
+    levels = ["Oslo", "ab", "AB", "7", "École", "yes", "a b", None]
+    frame = pd.DataFrame({"city": levels * 40})
+    model = torchlin.LogisticRegression().fit(frame, np.random.default_rng(0).random(320) < 0.5)
+    check(
+        served,
+        model,
+        pd.DataFrame(
+            {"city": [*levels, "OSLO", " oslo  ", "Ab", "7.0", "ÉCOLE", "école", "TRUE", "", "A B", "x"]}
+        ),
+    )
+    for only in ("", "x"):
+        check(served, model, pd.DataFrame({"city": [only]}))
+
+
+def test_dates(served):
+    generator = np.random.default_rng(0)
+    days = np.concatenate(
+        [np.arange(-25600, -25500), np.arange(10500, 12500), generator.integers(-30000, 60000, 500)]
+    )
+    frame = pd.DataFrame(
+        {"at": (days * 86400 + generator.choice([0, 3599, 3600, 86399], len(days))).astype("datetime64[s]")}
+    )
+    frame = frame.astype("datetime64[us]").mask(frame.index.to_numpy()[:, None] % 97 == 0)
+    column = Date("at", ["quarter", "month", "week", "day", "weekday", "hour"])
+    columns = [column, Crossed([Date("at", ["weekday", "hour"], trend=False)])]
+    check(
+        served,
+        torchlin.LogisticRegression(columns=columns).fit(frame, generator.random(len(days)) < 0.5),
+        frame,
+    )
+
+
+def test_names_levels_and_labels_stay_text(served):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({name: generator.choice(NASTY, 200) for name in [*NASTY, "x1", "_0"]})
+    model = torchlin.LogisticRegression().fit(frame, generator.choice(NASTY, 200))
+    check(served, model, frame, name=NASTY[0] + ".t")
+
+
+def test_many_columns_and_classes(served):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({f"c{n}": generator.integers(400, size=600).astype(str) for n in range(70)})
+    check(served, torchlin.LogisticRegression().fit(frame, np.arange(600) % 2), frame)
+    frame = pd.DataFrame(generator.normal(size=(1200, 3))).rename(columns=str)
+    check(served, torchlin.LogisticRegression().fit(frame, np.arange(1200) % 120), frame)
+
+
+def test_scores_too_large_to_exponentiate(served):
+    for y in ([0, 0, 1, 1], [0, 1, 2, 2]):
+        model = torchlin.LogisticRegression().fit(pd.DataFrame({"x": [0.0, 1, 2, 3]}), y)
+        check(served, model, pd.DataFrame({"x": [-1e5, 1e5]}))
+
+
+@pytest.mark.parametrize("target", ["onnx"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        torchlin.RBFSVM(n_components=60, probability=True),
+        torchlin.RBFSVM(n_components=60, feature_map="fourier"),
+        torchlin.RBFSVM(n_components=20, columns=["shop"]),
+        torchlin.LinearSVM(columns=[Hashed("shop", 7), Categorical("colour", ["red"], oov_buckets=3)]),
+    ],
+    ids=range(4),
+)
+def test_what_only_onnx_can_express(served, table, model):
+    frame, y = table(600, 3)
+    model.fit(frame[:400], y[:400])
+    onnx.checker.check_model(to_onnx(model), full_check=True)
+    check(
+        served,
+        model,
+        frame.assign(shop=frame.shop.mask(frame.index % 9 == 0, "néw").mask(frame.index % 7 == 0)),
+    )
+    assert served(model, frame[:0]).empty
+    with pytest.raises(
+        InputError, match="SQL cannot express the (kernel|Hashed column 'shop'.*Categorical column 'colour')"
+    ):
+        to_sql(model, "rows")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [MultiValued("shop", separator="1"), Crossed(["shop", "colour"], 9), Date("at", timezone="Europe/Oslo")],
+    ids=repr,
+)
+def test_a_column_that_cannot_be_expressed_is_refused_by_name(table, column):
+    frame, y = table(100)
+    model = torchlin.LogisticRegression(columns=["a", column]).fit(frame.assign(at=pd.Timestamp(0)), y)
+    for export in (to_onnx, lambda own: to_sql(own, "rows")):
+        with pytest.raises(
+            InputError, match=f"cannot express the {type(column).__name__} column '{column.name}'"
+        ):
+            export(model)
+    with pytest.raises(InputError, match="sparse"):
+        to_onnx(torchlin.LogisticRegression().fit(sparse.eye(4), [0, 1, 0, 1]))
+
+
+def test_what_predict_refuses_has_no_score(served):
+    model = torchlin.LogisticRegression(columns=[Identity("slot", 2)]).fit({"slot": [0, 1]}, [0, 1])
+    assert served(model, pd.DataFrame({"slot": [1, 2, 0.5]})).p_1.isna().tolist() == [False, True, True]
+
+
+def test_sqlite_reads_an_imported_csv_and_misses_no_column():
+    model = torchlin.LogisticRegression().fit({"x": [0.0, 5, 9, np.nan]}, [0, 1, 1, 0])
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.executescript(
+            "CREATE TABLE t (x TEXT); INSERT INTO t VALUES (''), ('NA'), (' 5'); CREATE TABLE u (y)"
+        )
+        found = [row[2] for row in connection.execute(to_sql(model, "main.t"))]
+        np.testing.assert_allclose(found, model.predict_proba({"x": [np.nan, np.nan, 5]})[:, 1], atol=1e-6)
+        with pytest.raises(sqlite3.OperationalError, match="no such column"):
+            connection.execute(to_sql(model, "u"))

@@ -1,0 +1,76 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import recall_score, roc_auc_score
+
+import torchlin
+from torchlin import reporting
+
+
+@pytest.fixture(scope="module")
+def fitted(table):
+    frame, y = table(9000)
+    return (
+        torchlin.LogisticRegression().fit(frame[:6000], y[:6000]).set_threshold(0.3),
+        frame[6000:],
+        y[6000:],
+    )
+
+
+def test_segments_are_evaluations_of_their_rows(fitted):
+    model, frame, y = fitted
+    weights = np.arange(3000) % 4
+    found = reporting.evaluate(model, frame, y, weights, by="colour")
+    json.dumps(found.to_dict(), allow_nan=False)
+    assert found.metrics["recall"] == pytest.approx(
+        recall_score(y, model.predict(frame), sample_weight=weights)
+    )
+    assert {own["segment"] for own in found.segments} == {"red", "green", None}
+    for own in found.segments:
+        rows = (frame.colour.isna() if own["segment"] is None else frame.colour == own["segment"]).to_numpy()
+        area = roc_auc_score(y[rows], model.decision_function(frame[rows]), sample_weight=weights[rows])
+        assert (own["rows"], own["metrics"]["roc_auc"]) == (rows.sum(), pytest.approx(area))
+        assert own["intervals"]["roc_auc"][0] < area < own["intervals"]["roc_auc"][1]
+    with pytest.raises(torchlin.InputError, match="over 2,000 segments"):
+        reporting.evaluate(model, frame, y, by="a")
+
+
+@pytest.mark.parametrize("rows", [3000, 60])
+def test_rows_like_the_training_ones_have_not_drifted(fitted, rows):
+    model, frame, y = fitted
+    columns = reporting.evaluate(model, frame[:rows], y[:rows]).columns
+    assert max(own["drift"] for own in columns.values()) < (0.01 if rows > 1000 else 0.25)
+
+
+def test_drift_missing_and_unseen_name_the_changed_columns(fitted):
+    model, frame, y = fitted
+    changed = frame.assign(
+        a=frame.a + 1, c=frame.c.mask(frame.index % 2 == 0), shop=frame.shop.mask(frame.index % 4 == 0, "new")
+    )
+    columns = reporting.evaluate(model, changed, y).columns
+    assert [name for name, own in columns.items() if own["drift"] > 0.25] == ["a", "c", "shop"]
+    # For two unit normals the index is the square of the distance between them, less what bins hide.
+    assert 0.85 < columns["a"]["drift"] < 1.1
+    assert (columns["c"]["missing"], columns["shop"]["unseen"]) == (0.5, 0.25)
+    assert (columns["b"]["missing"], columns["colour"]["missing"]) == (
+        frame.b.isna().mean(),
+        frame.colour.isna().mean(),
+    )
+
+
+def test_a_model_of_format_1_is_explained_without_a_profile():
+    folder = Path(__file__).parents[1] / "estimators"
+    model = torchlin.load(folder / "format_1.safetensors")
+    assert reporting.coefficients(model)["count"].isna().all()
+    rows = {
+        name: [1.0, 2.0] if role == "numeric" else ["x", "y"] for name, role in model.encoder_.roles.items()
+    }
+    assert {own["drift"] for own in reporting.evaluate(model, rows, model.classes_[:2]).columns.values()} == {
+        None
+    }
+    scores = model.decision_function(rows)
+    np.testing.assert_allclose(
+        reporting.contributions(model, rows).sum(axis=1), scores.reshape(2, -1).max(1), rtol=1e-5
+    )

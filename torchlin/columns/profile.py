@@ -1,0 +1,53 @@
+"""What the training rows were like. It serves to explain a model, and to tell how later rows differ."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# The sample has 4,096 rows, or as few as 500 if they are wide: ten bins then show a drift of 0.02 by chance.
+_MOST_ROWS, _FEWEST_ROWS, _CELLS = 4096, 500, 400_000
+_QUANTILES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
+
+
+def sample_size(numbers: int) -> int:
+    return int(np.clip(_CELLS // max(numbers, 1), _FEWEST_ROWS, _MOST_ROWS))
+
+
+class Profile(NamedTuple):
+    """Numbers are in the units of `Batch.numbers`, and are known from a sample."""
+
+    #: The weight of all rows, and (1 + levels,) that of each code; empty for a sparse matrix.
+    total: float
+    level_totals: np.ndarray
+    #: (numbers,)
+    means: np.ndarray
+    deviations: np.ndarray
+    #: (11, numbers) quantiles, and the (12, numbers) shares of the weight that they cut off.
+    edges: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(
+        cls, total: float, level_totals: np.ndarray, numbers: np.ndarray, weights: np.ndarray
+    ) -> "Profile":
+        numbers, weights = numbers[weights > 0], weights[weights > 0] / weights.sum()
+        edges = np.sort(np.ascontiguousarray(numbers.T))[:, (_QUANTILES * len(numbers)).astype(int)].T
+        means = np.einsum("i,ij->j", weights, numbers)
+        deviations = np.sqrt(np.einsum("i,ij->j", weights, np.square(numbers - means)))
+        return cls(total, level_totals, means, deviations, edges, binned(numbers, weights, edges))
+
+    def extended(self, total: float, level_totals: np.ndarray, moves: np.ndarray) -> "Profile":
+        """With further rows, in whose codes each old one is `moves[code]`. The numbers stay as they were."""
+        level_totals = level_totals.copy()
+        if len(level_totals):
+            level_totals[moves] += self.level_totals
+        return self._replace(total=self.total + total, level_totals=level_totals)
+
+
+def binned(numbers: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """(edges + 1, numbers): the weight up to the first edge, from there to the next, and so on."""
+    bins = np.tile(np.arange(numbers.shape[1], dtype=np.int32) * (len(edges) + 1), (len(numbers), 1))
+    for edge in edges:
+        bins += numbers > edge
+    totals = np.bincount(bins.ravel(), weights.repeat(numbers.shape[1]), numbers.shape[1] * (len(edges) + 1))
+    return totals.reshape(-1, len(edges) + 1).T

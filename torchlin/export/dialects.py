@@ -1,0 +1,61 @@
+"""Where the databases differ, and how text and numbers are written for them."""
+
+import math
+from typing import Any, NamedTuple
+
+from torchlin.errors import InputError
+
+
+class Dialect(NamedTuple):
+    """In each template `{0}` is a raw column."""
+
+    number: str
+    seconds: str
+    greatest: str
+    #: Ends a subquery so that the planner does not copy its expressions into every use of them.
+    fence: str
+    #: Whether a backslash in plain quotes may depend on a setting.
+    escapes: bool = False
+
+
+_NUMBER = "NULLIF(CAST({0} AS DOUBLE PRECISION), CAST('NaN' AS DOUBLE PRECISION))"
+DIALECTS = {
+    # Any column may hold text there, and CAST would read a blank or NA as zero.
+    "sqlite": Dialect(
+        "CASE WHEN {0} GLOB '*[0-9]*' THEN CAST({0} AS REAL) END",
+        "CASE WHEN typeof({0}) = 'text' THEN strftime('%s', {0}) + (strftime('%f', {0}) - strftime('%S', "
+        "{0})) ELSE {0} END",
+        "max",
+        " LIMIT -1 OFFSET 0",
+    ),
+    "duckdb": Dialect(_NUMBER, "epoch({0})", "greatest", ""),
+    "postgresql": Dialect(
+        _NUMBER, "CAST(EXTRACT(EPOCH FROM {0}) AS DOUBLE PRECISION)", "greatest", " OFFSET 0", True
+    ),
+}
+
+
+def _checked(text: str) -> str:
+    if "\0" in text:
+        raise InputError(f"SQL cannot hold the NUL character in {text!r}.")
+    return text
+
+
+def identifier(name: str) -> str:
+    return '"' + _checked(name).replace('"', '""') + '"'
+
+
+def literal(value: Any, dialect: Dialect) -> str:
+    """A number has an exponent, or DuckDB would take it for a decimal, and SQLite would divide whole ones."""
+    if isinstance(value, str):
+        text = "'" + _checked(value).replace("'", "''") + "'"
+        return "E" + text.replace("\\", "\\\\") if dialect.escapes and "\\" in text else text
+    if math.isnan(value):
+        return "NULL"
+    text = repr(float(value)).removesuffix(".0")
+    text += "e0" * ("e" not in text)
+    return f"({text})" if text[0] == "-" else text
+
+
+def label(value: Any, dialect: Dialect) -> str:
+    return literal(value, dialect) if isinstance(value, str | float) else str(value).upper()

@@ -1,0 +1,97 @@
+"""Building one SELECT in stages, each of which names values that the later ones use more than once."""
+
+from dataclasses import dataclass, field
+from string import Formatter
+from typing import Any
+
+from torchlin.errors import InputError
+
+# PostgreSQL allows 1,664 columns in a SELECT, and SQLite 64 tables in a join.
+_MOST_COLUMNS, _MOST_JOINS = 1600, 60
+
+
+@dataclass(eq=False)
+class Sql:
+    """Text and other pieces in turn. One with a `stage` is a column of that stage, used by name."""
+
+    parts: list[Any]
+    stage: int | None = None
+    name: str = ""
+    join: "Sql | None" = None
+    needs: set["Sql"] = field(init=False)
+
+    def __post_init__(self) -> None:
+        pieces = [part for part in [*self.parts, self.join] if isinstance(part, Sql)]
+        self.needs = {own for part in pieces for own in (part.needs if part.stage is None else [part])}
+
+    def spelled(self) -> str:
+        return "".join(part if isinstance(part, str) else part.name or part.spelled() for part in self.parts)
+
+
+def sql(template: str, *arguments: Any) -> Sql:
+    """Only the template is read for braces, so users' text must come in the arguments."""
+    return Sql(
+        [
+            part
+            for text, place, _, _ in Formatter().parse(template)
+            for part in (text, arguments[int(place)] if place else "")
+        ]
+    )
+
+
+def joined(separator: str, pieces: list[Any]) -> Sql:
+    return Sql([part for piece in pieces for part in (separator, piece)][1:])
+
+
+class Query:
+    def __init__(self, table: str, fence: str) -> None:
+        self._table, self._fence = table, fence
+        self._stages: list[list[Sql]] = [[]]
+        self._tables: list[str] = []
+        self._count = 0
+
+    def named(self, piece: Sql | str, join: Sql | None = None) -> Sql | str:
+        """In the first stage that has all that it needs. Stage 0 reads the table, which it calls `source`."""
+        if isinstance(piece, str) or piece.stage is not None:
+            return piece
+        own = Sql(piece.parts, join=join)
+        stage = 1 + max((need.stage or 0 for need in own.needs), default=-1)
+        while (
+            join
+            and stage < len(self._stages)
+            and sum(bool(other.join) for other in self._stages[stage]) >= _MOST_JOINS
+        ):
+            stage += 1
+        self._stages += [[] for _ in range(stage + 1 - len(self._stages))]
+        self._stages[stage].append(own)
+        self._count += 1
+        own.stage, own.name = stage, f"x{self._count}"
+        return own
+
+    def looked_up(self, key: Sql | str, rows: list[str]) -> Sql | str:
+        """The value of a key in rows such as `('a', 1)`, or NULL."""
+        name = f"torchlin_table{len(self._tables)}"
+        self._tables.append(f"{name} (k, v) AS (VALUES {', '.join(rows)})")
+        return self.named(
+            sql("CAST({0}.v AS DOUBLE PRECISION)", name), sql("\n  LEFT JOIN {0} ON {0}.k = {1}", name, key)
+        )
+
+    def select(self, outputs: dict[str, Sql | str]) -> str:
+        """`outputs` are by their quoted names."""
+        last = joined(",\n  ", [sql("{0} AS {1}", piece, name) for name, piece in outputs.items()])
+        live, texts = set(last.needs), list[str]()
+        for index, stage in reversed(list(enumerate(self._stages))):
+            made = [piece for piece in stage if piece in live]
+            carried = sorted((piece.name for piece in live.difference(made)), key=lambda name: int(name[1:]))
+            if len(live) > _MOST_COLUMNS:
+                raise InputError(
+                    f"The query would need {len(live):,} columns at once; databases allow about "
+                    f"{_MOST_COLUMNS:,}."
+                )
+            columns = ",\n  ".join([*carried, *(f"{piece.spelled()} AS {piece.name}" for piece in made)])
+            source = f"torchlin_stage{index - 1}" if index else f"{self._table} AS source"
+            source += "".join(piece.join.spelled() for piece in made if piece.join)
+            texts.insert(0, f"torchlin_stage{index} AS (SELECT\n  {columns}\n  FROM {source}{self._fence})")
+            live = live.difference(made).union(*(piece.needs for piece in made))
+        steps = ",\n".join([*self._tables, *texts])
+        return f"WITH {steps}\nSELECT\n  {last.spelled()}\nFROM torchlin_stage{len(texts) - 1}\n"

@@ -1,0 +1,16 @@
+"""Judging and explaining a fitted model. Pictures are in `figures`, and the HTML report in `page`."""
+
+from torchlin.reporting.evaluation import Evaluation, evaluate
+from torchlin.reporting.explanation import coefficients, contributions, reasons
+from torchlin.reporting.importance import permutation_importance
+from torchlin.reporting.page import write_report
+
+__all__ = [
+    "Evaluation",
+    "coefficients",
+    "contributions",
+    "evaluate",
+    "permutation_importance",
+    "reasons",
+    "write_report",
+]

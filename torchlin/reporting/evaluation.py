@@ -1,0 +1,229 @@
+"""A model on labelled rows: its measures beside a baseline, by segment, and how the rows have drifted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from torchlin.columns.blocks import in_blocks
+from torchlin.columns.table import Table, as_table
+from torchlin.errors import InputError
+from torchlin.estimators.files import labelled_rows
+from torchlin.metrics.measures import Measure, lift_table, measures
+from torchlin.metrics.outcomes import Outcomes, on_host
+from torchlin.reporting.drift import Drift
+from torchlin.spelling.interning import Interned
+from torchlin.team import current
+
+MAX_SEGMENTS, MAX_RESAMPLES = 2000, 10_000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 10_000, 2_000_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A measure that is undefined on these rows is None.
+
+    Attributes:
+        metrics, intervals, baseline: by the measure's name: its value; its 95% interval; and its value for
+            always guessing these rows' base rate.
+        by_class: with more than two classes, a record of each against the rest.
+        confusion: the weight of each true class, down, and predicted class, across.
+        lift: with two classes, a record of each tenth of the weight, by falling score.
+        segments: for each value of `by`: its `rows`, `base_rate`, `metrics` and `intervals`.
+        columns: for each column: its `missing` and `unseen` shares, and its `drift`.
+        outcomes: every row's result, for `torchlin.metrics.figures`.
+        sample: some of the rows, as an Arrow table with their targets and weights; None for a sparse matrix.
+    """
+
+    rows: int
+    classes: list[Any]
+    positive: Any
+    threshold: float | None
+    base_rate: float | None
+    metrics: dict[str, float | None]
+    intervals: dict[str, list[float] | None]
+    baseline: dict[str, float | None]
+    by_class: list[dict[str, Any]]
+    confusion: list[list[float]]
+    lift: list[dict[str, Any]]
+    segments: list[dict[str, Any]]
+    columns: dict[str, dict[str, Any]]
+    outcomes: Outcomes = field(repr=False, compare=False)
+    sample: tuple[pa.Table, np.ndarray, np.ndarray] | None = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON values."""
+        return {name: value for name, value in vars(self).items() if name not in ("outcomes", "sample")}
+
+
+def _split(found: dict[str, Measure]) -> dict[str, Any]:
+    return {
+        "metrics": {name: own.value for name, own in found.items()},
+        "intervals": {name: None if own.low is None else [own.low, own.high] for name, own in found.items()},
+    }
+
+
+def _base_rate(rows: Outcomes) -> float | None:
+    if rows.n_classes > 2 or (rows.weights is not None and not rows.weights.any()):
+        return None
+    return float(np.average(rows.targets == rows.positive, weights=rows.weights))
+
+
+class _Numbering:
+    """Of one column's values over all blocks. A missing value is -1."""
+
+    def __init__(self) -> None:
+        self.known, self.parts = Interned(), list[np.ndarray]()
+
+    def add(self, values: Any, rows: int, name: str) -> None:
+        column = (
+            pa.table({name: values}) if isinstance(values, pa.Array | pa.ChunkedArray) else {name: values}
+        )
+        if (table := Table(column, stay_on_card=False)).rows != rows:
+            raise InputError(f"{name} has {table.rows} values, but X has {rows} rows.")
+        levels = table.levels(name)
+        self.parts.append(np.append(self.known.add(levels.texts), -1)[levels.indices])
+
+
+class Tally:
+    """Takes labelled rows a block at a time, and keeps only their scores and a sample."""
+
+    def __init__(self, model: Any, resamples: int = 1000, seed: int = 0) -> None:
+        if not (isinstance(resamples, int) and (resamples == 0 or 100 <= resamples <= MAX_RESAMPLES)):
+            raise InputError(
+                f"The number of resamples must be 0, or from 100 to {MAX_RESAMPLES:,}; not {resamples!r}."
+            )
+        self._model, self._resamples, self._seed = model, resamples, seed
+        self._drift, self._segments, self._groups = (
+            Drift(model.encoder_, model.profile_),
+            _Numbering(),
+            _Numbering(),
+        )
+        self._parts: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = []
+        self._generator = np.random.default_rng(seed)
+        self._sample: list[tuple[pa.Table, np.ndarray, np.ndarray, np.ndarray]] = []
+        self._size = int(np.clip(_SAMPLE_CELLS // max(len(model.encoder_.roles), 1), 500, _SAMPLE_ROWS))
+
+    def add(
+        self, X: Any, targets: np.ndarray, weights: np.ndarray | None, by: Any = None, groups: Any = None
+    ) -> None:
+        whole, start = as_table(X).on_host(), 0
+        for name, values, numbering in (("by", by, self._segments), ("groups", groups, self._groups)):
+            if values is not None:
+                numbering.add(values, whole.rows, name)
+        if len(self._segments.known) > MAX_SEGMENTS:
+            raise InputError(
+                f"There are over {MAX_SEGMENTS:,} segments, which is the limit. Choose a coarser column."
+            )
+        for table in in_blocks(whole.sharing()):
+            rows = slice(start, start := start + table.rows)
+            own = None if weights is None else weights[rows]
+            self._parts.append((targets[rows], self._model.decision_function(table), own))
+            self._drift.add(table, own)
+            self._keep_some(self._model.encoder_.matched(table), targets[rows], own)
+
+    def _keep_some(self, table: Table, targets: np.ndarray, weights: np.ndarray | None) -> None:
+        """Each row draws a number, and the sample is those with the lowest."""
+        draws = self._generator.random(table.rows)
+        bar = np.sort(np.concatenate([draws, *(own[3] for own in self._sample)]))[: self._size][-1]
+        if len(rows := np.flatnonzero(draws <= bar)) and self._model.encoder_.roles:
+            some = table.fresh().take(rows)
+            columns = pa.table({name: some.arrow(name) for name in self._model.encoder_.roles})
+            self._sample.append(
+                (
+                    columns,
+                    targets[rows],
+                    np.ones(len(rows)) if weights is None else weights[rows],
+                    draws[rows],
+                )
+            )
+
+    def _sampled(self) -> tuple[pa.Table, np.ndarray, np.ndarray] | None:
+        if not (parts := list(chain(*current().gather(self._sample)))):
+            return None
+        tables, *others = zip(*parts, strict=True)
+        targets, weights, draws = map(np.concatenate, others)
+        rows = np.argsort(draws)[: self._size]
+        return pa.concat_tables(tables, promote_options="permissive").take(rows), targets[rows], weights[rows]
+
+    def _by_segment(self, rows: Outcomes) -> Iterator[dict[str, Any]]:
+        codes, names = np.concatenate(self._segments.parts), [*self._segments.known.texts.to_pylist(), None]
+        order = np.argsort(codes, kind="stable")
+        for chosen in sorted(
+            np.split(order, np.flatnonzero(np.diff(codes[order])) + 1), key=len, reverse=True
+        ):
+            own = rows.take(chosen)
+            about = {"segment": names[codes[chosen[0]]], "rows": len(own), "base_rate": _base_rate(own)}
+            yield about | _split(measures(own, self._resamples, self._seed)[0])
+
+    def result(self) -> Evaluation:
+        """Over the rows of all ranks."""
+        model, team = self._model, current()
+        parts: Any = zip(*chain(*team.gather(self._parts)), strict=True)
+        targets, scores, weights = (None if own[0] is None else np.concatenate(own) for own in parts)
+        assert targets is not None and scores is not None
+        classes, groups = model.classes_.tolist(), None
+        if self._groups.parts:  # A row with no group is one of its own.
+            groups = np.concatenate(self._groups.parts)
+            groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)
+        positive = classes.index(model.positive_) if len(classes) == 2 else 1
+        predicted = model.indices_from_scores(scores)
+        rows = Outcomes(
+            targets, scores, predicted, weights, hasattr(model, "predict_proba"), positive, groups
+        )
+        (found, by_class), confusion = measures(rows, self._resamples, self._seed), rows.confusion()
+        self._drift.gather(team)
+        return Evaluation(
+            rows=len(rows),
+            classes=classes,
+            positive=model.positive_,
+            threshold=model.threshold_,
+            base_rate=_base_rate(rows),
+            **_split(found),
+            baseline=_split(measures(rows.of_guessing())[0])["metrics"],
+            by_class=[
+                {
+                    "class": label,
+                    "weight": float(confusion[index].sum()),
+                    **{name: own[index] for name, own in by_class.items()},
+                }
+                for index, label in enumerate(classes if len(classes) > 2 else ())
+            ],
+            confusion=confusion.tolist(),
+            lift=lift_table(rows),
+            segments=list(self._by_segment(rows)) if self._segments.parts else [],
+            columns=self._drift.by_column(),
+            outcomes=rows,
+            sample=self._sampled(),
+        )
+
+
+def evaluate(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    by: Any = None,
+    groups: Any = None,
+    resamples: int = 1000,
+    random_state: int = 0,
+) -> Evaluation:
+    """Judge a fitted model. `X`, `y` and `sample_weight` are as for `fit`.
+
+    Args:
+        by: (rows,) values, or the name of a column of `X`, to break the measures down by.
+        groups: the same for rows that are not independent, such as one customer's. They are resampled
+            together.
+        resamples: for the intervals; 0 for none.
+    """
+    tally, rows = Tally(model, resamples, random_state), labelled_rows(model, X, y, sample_weight)
+    rows.table.require([own for own in (by, groups) if isinstance(own, str)])
+    by, groups = (rows.table.arrow(own) if isinstance(own, str) else own for own in (by, groups))
+    tally.add(
+        rows.table, on_host(rows.targets), None if rows.weights is None else on_host(rows.weights), by, groups
+    )
+    return tally.result()

@@ -1,0 +1,165 @@
+"""What a linear model has learned, and why it gives a row its score."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from torchlin.columns.table import as_table
+from torchlin.errors import InputError
+from torchlin.estimators.outputs import score_sign
+
+BASELINE = "(baseline)"
+
+
+def require_linear(model: Any, what: str) -> None:
+    check_is_fitted(model)
+    if not hasattr(model, "coef_"):
+        raise InputError(
+            f"{type(model).__name__} has no {what}. Its columns can be ranked by permutation importance."
+        )
+
+
+def _owners(model: Any) -> tuple[list[str], np.ndarray]:
+    """The columns' distinct names, and for each feature the place of its column's."""
+    layout, names = model.encoder_.layout(), dict[str, int]()
+    places = [names.setdefault(column.name, len(names)) for column, *_ in layout]
+    return list(names), np.concatenate(
+        [np.repeat(places, [len(own[part]) for own in layout]) for part in (1, 3)]
+    )
+
+
+def coefficients(model: Any) -> pd.DataFrame:
+    """A row for the intercept and for each feature; with more than two classes, for each `class` too.
+
+    `coefficient` is in the input's units, and points toward `model.positive_`. `odds_ratio` is its
+    exponential. `count` is the training weight of a level, and `impact` the standard deviation that the
+    feature alone gives the scores of the training rows.
+    """
+    require_linear(model, "coefficients")
+    encoder, profile, features = model.encoder_, model.profile_, model.get_feature_names_out()
+    values = score_sign(model) * np.column_stack([model.intercept_, model.coef_])
+    counts, spreads = np.full((2, 1 + len(features)), np.nan)
+    names, owners = _owners(model) if encoder.columns_ else (list(features), np.arange(len(features)))
+    if profile and encoder.columns_:
+        counts[1 + encoder.numbers :] = totals = profile.level_totals[1:]
+        shares = np.clip(totals / profile.total, 0, 1)
+        spreads[1:] = np.append(profile.deviations / encoder.units()[1], np.sqrt(shares * (1 - shares)))
+    table = {
+        "column": pd.Categorical.from_codes(np.tile(np.append(-1, owners), len(values)), pd.Index(names)),
+        "feature": np.tile(np.append("(intercept)", features), len(values)),
+        **({"class": model.classes_.repeat(values.shape[1])} if len(values) > 1 else {}),
+        "coefficient": values.ravel(),
+    }
+    if hasattr(model, "predict_proba"):
+        table["odds_ratio"] = np.exp(values.ravel().clip(-700, 700))
+    return pd.DataFrame(
+        table | {"count": np.tile(counts, len(values)), "impact": np.abs(values * spreads).ravel()}
+    )
+
+
+class Terms(NamedTuple):
+    """Scores as (rows,) baselines plus a (rows, columns) matrix, which is sparse for a sparse model."""
+
+    names: list[str]
+    values: Any
+    baselines: np.ndarray
+
+
+def terms(model: Any, X: Any, outputs: np.ndarray) -> Terms:
+    """Of each row's own output. A column's term is measured from its mean over the training rows."""
+    encoder, profile = model.encoder_, model.profile_
+    batch, w = (
+        encoder.encode(X, device="cpu"),
+        score_sign(model) * model.module_.stacked().cpu().double().numpy(),
+    )
+    dense, baselines, table = w[: encoder.numbers], w[encoder.numbers], w[encoder.numbers + 1 :]
+    if bag := batch.ragged:
+        rows, codes = bag.owners().numpy(), bag.codes.numpy()
+        entries = table[codes, outputs[rows]] * bag.values.numpy()
+        if not encoder.columns_:
+            matrix = sparse.csr_array((entries, codes - 1, bag.offsets.numpy()), (len(batch), encoder.levels))
+            return Terms(list(model.get_feature_names_out()), matrix, baselines[outputs])
+    names, owners = _owners(model)
+    values = np.zeros((len(names), len(batch)))
+    for column, numbers, lanes, _ in encoder.layout():
+        own = values[names.index(column.name)]
+        for at in numbers:
+            own += batch.numbers[:, at].numpy() * dense[at, outputs]
+        for at in lanes:
+            own += table[batch.codes[:, at].numpy(), outputs]
+    if bag:
+        np.add.at(values, (owners[encoder.numbers + codes - 1], rows), entries)
+    if profile:
+        shares = np.append(profile.means, profile.level_totals[1:] / profile.total)
+        means = sparse.csr_array(
+            (shares, (owners, np.arange(len(owners)))), (len(names), len(owners))
+        ) @ np.vstack([dense, table[1:]])
+        values, baselines = values - means[:, outputs], baselines + means.sum(0)
+    return Terms(names, values.T, baselines[outputs])
+
+
+def _terms(model: Any, X: Any, label: Any) -> Terms:
+    require_linear(model, "contributions")
+    table, classes = as_table(X).sharing(), model.classes_.tolist()
+    if label is not None and label not in classes:
+        raise InputError(f"label must be one of {classes[:20]}, not {label!r}.")
+    if len(classes) > 2:
+        best = (
+            model.decision_function(table).argmax(1)
+            if label is None
+            else np.full(table.rows, classes.index(label))
+        )
+        return terms(model, table, best)
+    names, values, baselines = terms(model, table, np.zeros(table.rows, int))
+    sign = 1 if label in (None, model.positive_) else -1
+    return Terms(names, sign * values, sign * baselines)
+
+
+def contributions(model: Any, X: Any, label: Any = None) -> pd.DataFrame:
+    """For each row, `(baseline)` and what each column adds to it. They sum to the score toward `label`.
+
+    By default that is `model.positive_`, or with more than two classes the row's predicted class.
+    """
+    names, values, baselines = _terms(model, X, label)
+    if sparse.issparse(values):
+        raise InputError(
+            "A sparse matrix has too many columns for a table of contributions. Ask for reasons."
+        )
+    return pd.DataFrame(
+        np.column_stack([baselines, values]),
+        X.index if isinstance(X, pd.DataFrame) else None,
+        [BASELINE, *names],
+    )
+
+
+def reason_columns(model: Any, X: Any, count: int, label: Any = None) -> dict[str, pa.Array]:
+    """`X` is None for no rows."""
+    require_linear(model, "contributions")
+    if not (isinstance(count, int) and 1 <= count <= 100):
+        raise InputError(f"The number of reasons must be from 1 to 100, not {count!r}.")
+    values: Any
+    names, values = ([], np.empty((0, 0))) if X is None else _terms(model, X, label)[:2]
+    places, found = np.full((values.shape[0], count), -1), np.zeros((values.shape[0], count))
+    if sparse.issparse(values):
+        rows = np.repeat(np.arange(len(places)), np.diff(values.indptr))
+        order, ranks = np.lexsort((-np.abs(values.data), rows)), np.arange(len(rows)) - values.indptr[rows]
+        at, order = (rows[ranks < count], ranks[ranks < count]), order[ranks < count]
+        places[at], found[at] = values.indices[order], values.data[order]
+    else:
+        best = np.argsort(-np.abs(values), 1, kind="stable")[:, :count]
+        places[:, : best.shape[1]], found[:, : best.shape[1]] = best, np.take_along_axis(values, best, 1)
+    columns, texts = {}, pa.array(names, pa.string())
+    for rank, (own, size) in enumerate(zip(places.T, found.T, strict=True), 1):
+        columns[f"reason_{rank}"] = texts.take(pa.array(own, mask=size == 0))
+        columns[f"contribution_{rank}"] = pa.array(size, mask=size == 0)
+    return columns
+
+
+def reasons(model: Any, X: Any, count: int = 3, label: Any = None) -> pd.DataFrame:
+    """Each row's largest `contributions`, of either sign: `reason_1`, `contribution_1` and so on."""
+    frame = pa.table(reason_columns(model, X, count, label)).to_pandas()
+    return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame

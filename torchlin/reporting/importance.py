@@ -1,0 +1,50 @@
+"""How much a model of any kind loses when one input is shuffled."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchlin.errors import InputError
+from torchlin.metrics.outcomes import Outcomes
+from torchlin.reporting.evaluation import Evaluation, evaluate
+
+_REPEATS = 3
+
+
+def importance_on(model: Any, evaluation: Evaluation, budget: int = 1_000_000) -> pd.DataFrame:
+    """On as much of the evaluation's sample as scoring about `budget` rows in all allows."""
+    if evaluation.sample is None:
+        raise InputError("Permutation importance needs named or dense columns, not a sparse matrix.")
+    size = max(budget // (_REPEATS * evaluation.sample[0].num_columns), 300)
+    table: Any
+    table, targets, weights = (own[:size] for own in evaluation.sample)
+    if len(np.unique(targets[weights > 0])) < 2:
+        raise InputError("Permutation importance needs rows of at least two classes.")
+
+    def area(rows: Any) -> float:
+        outcomes = Outcomes.of(
+            targets, model.decision_function(rows), weights, evaluation.outcomes.probabilistic
+        )
+        return float(np.nanmean([outcomes.ranking(label).roc_auc() for label in outcomes.judged]))
+
+    whole, generator, found = area(table), np.random.default_rng(0), []
+    together = {
+        name: names for column in model.columns_ for names in column.paired_inputs() for name in names
+    }
+    for name in table.column_names:
+        losses = []
+        for _ in range(_REPEATS):
+            order, shuffled = generator.permutation(len(table)), table
+            for own in together.get(name, [name]):
+                shuffled = shuffled.set_column(table.column_names.index(own), own, table[own].take(order))
+            losses.append(whole - area(shuffled))
+        found.append((name, np.mean(losses), np.std(losses)))
+    return pd.DataFrame(found, columns=["column", "importance", "spread"]).sort_values(
+        "importance", ascending=False, kind="stable", ignore_index=True
+    )
+
+
+def permutation_importance(model: Any, X: Any, y: Any, sample_weight: Any = None) -> pd.DataFrame:
+    """For each input, the mean fall in ROC AUC over three shuffles of it, on up to 10,000 rows."""
+    return importance_on(model, evaluate(model, X, y, sample_weight, resamples=0))

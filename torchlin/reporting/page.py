@@ -1,0 +1,152 @@
+"""The report: one HTML file that needs no other, and runs no script."""
+
+import base64
+import io
+import os
+from collections.abc import Sequence
+from datetime import date
+from typing import Any, NamedTuple
+
+from torchlin import __version__
+from torchlin.atomic import replacing
+from torchlin.reporting import tables
+from torchlin.reporting.drift import NOTABLE
+from torchlin.reporting.evaluation import Evaluation
+from torchlin.reporting.explanation import coefficients
+from torchlin.reporting.importance import importance_on
+
+_COEFFICIENTS, _MOST_NAMED, _LONGEST = 25, 8, 600
+_UNSEEN = 0.05
+
+
+class _Picture(NamedTuple):
+    title: str
+    png: str
+
+
+def _picture(title: str, figure: Any) -> _Picture:
+    figure.savefig(data := io.BytesIO(), format="png", dpi=110)
+    return _Picture(title, base64.b64encode(data.getvalue()).decode())
+
+
+def _cautions(model: Any, evaluation: Evaluation) -> list[str]:
+    def named(key: str, least: float) -> str:
+        names = [name for name, own in evaluation.columns.items() if (own[key] or 0) >= least]
+        return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (
+            len(names) > _MOST_NAMED
+        )
+
+    area, found = evaluation.intervals["roc_auc"], []
+    if not model.converged_:
+        found.append(f"Training did not converge: {model.stop_reason_}.")
+    if area and area[0] <= 0.5:
+        found.append(
+            "On these rows the model cannot be told from guessing: the interval of its ROC AUC reaches 0.5."
+        )
+    if (evaluation.metrics.get("log_loss") or 0) > (evaluation.baseline.get("log_loss") or float("inf")):
+        found.append("Its probabilities have a worse log loss than the base rate has.")
+    if evaluation.positive is not None and evaluation.metrics["precision"] is None:
+        found.append("No row is predicted to be positive. A lower threshold would change that.")
+    if drifted := named("drift", NOTABLE):
+        found.append(f"Drifted from the training rows: {drifted}.")
+    if unseen := named("unseen", _UNSEEN):
+        found.append(
+            f"At least {_UNSEEN:.0%} of the rows have a level that training did not see in: {unseen}."
+        )
+    return found
+
+
+def _effects(model: Any, evaluation: Evaluation) -> list[Any]:
+    from torchlin.reporting import figures
+
+    if hasattr(model, "coef_"):
+        drawn = (
+            [_picture("Main effects", figures.main_effects(model, evaluation.sample[0]))]
+            if evaluation.sample
+            else []
+        )
+        return [*drawn, tables.coefficients(coefficients(model), _COEFFICIENTS)]
+    if evaluation.sample is None or len(set(evaluation.sample[1][evaluation.sample[2] > 0][:300])) < 2:
+        return []
+    return [
+        _picture("Permutation importance", figures.importances(importance_on(model, evaluation, 200_000)))
+    ]
+
+
+def _settings(model: Any) -> tables.Shown:
+    settings = {
+        name: value
+        for name, value in model.get_params(deep=False).items()
+        if name not in ("log_dir", "verbose", "cache_dir")
+    }
+    settings["columns"] = ", ".join(map(repr, model.columns_[:200])) or "a sparse matrix"
+    settings |= {
+        name: value
+        for name, value in model.metadata_.get("recipe", {}).items()
+        if name in ("target", "weight")
+    }
+    texts = {name: str(value) for name, value in settings.items()}
+    return tables.Shown(
+        "",
+        ["Setting", "Value"],
+        [[name, text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"] for name, text in texts.items()],
+        2,
+    )
+
+
+def write_report(
+    model: Any,
+    evaluation: Evaluation,
+    path: str | os.PathLike[str],
+    *,
+    data: str = "",
+    notes: Sequence[str] = (),
+) -> None:
+    """Write the page. `data` says what the evaluated rows are, and `notes` how they were read."""
+    import jinja2
+
+    from torchlin.metrics import figures
+    from torchlin.reporting.figures import learning_curve
+
+    rows, names, profile = evaluation.outcomes, evaluation.classes, model.profile_
+    curves = {"ROC curve": figures.roc_curve, "Precision and recall": figures.precision_recall_curve}
+    curves |= {"Calibration": figures.calibration_curve} if rows.probabilistic else {}
+    curves |= {"Confusion matrix": figures.confusion_matrix}
+    size = f"{model.encoder_.numbers:,} numbers and {model.encoder_.levels:,} levels"
+    facts = {
+        "Model": f"{type(model).__name__}, on {size}",
+        "Classes": f"{len(names):,}: " + ", ".join(map(str, names[:20])) + ", …" * (len(names) > 20),
+        "Positive class": evaluation.positive,
+        "Decision": " ".join(tables.decision(model)) or "The class with the highest score.",
+        "Training": (f"Rows of total weight {profile.total:,.0f}. " if profile else "")
+        + f"Stopped at pass {model.n_iter_}: {model.stop_reason_}.",
+        "Judged on": data or None,
+    }
+    sections = {
+        "Summary": [tables.measures(evaluation)],
+        "Results": [
+            *(_picture(title, draw(rows, class_names=names)) for title, draw in curves.items()),
+            tables.lift(evaluation),
+            tables.by_class(evaluation),
+            tables.segments(evaluation),
+        ],
+        "Main effects": _effects(model, evaluation),
+        "Training": [_picture("Learning curve", learning_curve(model))] if model.history_ else [],
+        "Data notes": [
+            *dict.fromkeys([*model.metadata_.get("notes", ()), *notes]),
+            tables.columns(evaluation),
+        ],
+        "Settings": [_settings(model)],
+    }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = environment.get_template("page.html").render(
+        facts=facts,
+        cautions=_cautions(model, evaluation),
+        sections=sections,
+        version=__version__,
+        today=date.today(),
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, "utf-8", "backslashreplace")
