@@ -57,7 +57,7 @@ def time_peers(race: "Race", options: argparse.Namespace) -> list["Result"]:
     none_known = "fastest" in options.only and not ranking()
     for name, peer in peers.items():
         if (chosen(peer, options.only) or none_known) and (options.search or name not in known):
-            limit = min([options.limit, *(max(2, options.patience * seconds) for seconds, _ in ranking())])
+            limit = min([options.limit, *(max(0.3, options.patience * seconds) for seconds, _ in ranking())])
             known[name] = race.search(peer, limit)
             print(f"searched {known[name]}", file=sys.stderr)
             if known[name].gap is not None or not known[name].note.startswith("failed"):

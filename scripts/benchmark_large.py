@@ -15,8 +15,6 @@ from benchmarks.processes import Measured, python
 from scipy.special import expit
 from sklearn.metrics import log_loss
 
-from torchlin.estimators import model_file
-
 HELD_OUT = 500_000
 # On 2M rows this was the best of seven rates of the default update and four settings of FTRL.
 WABBIT = [
@@ -32,11 +30,13 @@ WABBIT = [
 ]
 
 
-def train(rows: int, scratch: Path, *flags: object, threads: int | None = None) -> tuple[Measured, Any]:
+def train(
+    rows: int, scratch: Path, *flags: object, env: dict[str, str] | None = None
+) -> tuple[Measured, Any]:
     measured = python(
         *("-m", "torchlin", "train", "--data", sorted_click_file(rows), "--target", "click", "--C", 0.1),
         *("--validation", 0, "--json", "--log-dir", scratch, *flags),
-        env=None if threads is None else {**os.environ, "OMP_NUM_THREADS": str(threads)},
+        env=env,
     )
     return measured, json.loads(measured.out)
 
@@ -81,18 +81,18 @@ def wabbit(rows: int, scratch: Path, passes: int = 4) -> None:
 
 def ranks(rows: int, scratch: Path) -> None:
     print(
-        "| Ranks of one thread | Whole process, s | Fit, s | Solver, s | Objective |\n|---|---|---|---|---|"
+        f"| Ranks of one thread | `fit` of {rows // 10:,} rows in memory, s | Of {rows:,}, s | `train` on "
+        "the file, s |"
     )
-    process = psutil.Process()
-    cores = process.cpu_affinity()
+    print("|---" * 4 + "|")
+    process, script = psutil.Process(), Path(__file__).parent / "benchmarks" / "rank_fit.py"
+    cores, env = process.cpu_affinity(), {**os.environ, "OMP_NUM_THREADS": "1"}
     for count in (1, 2):
         process.cpu_affinity(cores[:count])  # Or the threads that read and write would borrow a second core.
-        measured, report = train(rows, scratch, "--devices", count, "--memory-limit", "1GB", threads=1)
-        solving = model_file.read(report["model"])["fit"]["history_"][-1]["seconds"]
-        print(
-            f"| {count} | {measured.seconds:.1f} | {report['seconds']:.1f} | {solving:.1f} | "
-            f"{report['objective']:,.0f} |"
-        )
+        launcher = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node", count)
+        fits = [float(python(*launcher, script, size, env=env).out) for size in (rows // 10, rows)]
+        whole = train(rows, scratch, "--devices", count, "--memory-limit", "1GB", env=env)[0].seconds
+        print(f"| {count} | {fits[0]:.2f} | {fits[1]:.1f} | {whole:.1f} |")
     process.cpu_affinity(cores)
 
 

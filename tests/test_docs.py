@@ -1,12 +1,18 @@
 import re
+import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import torchlin
+from torchlin.cli import main
+
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     f"{page.name}-{number}": code
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 
@@ -19,3 +25,46 @@ def test_the_example_runs_and_trains_a_model(name, tmp_path, monkeypatch):
     exec(EXAMPLES[name], names)
     trained = names.get("model") or names["module"]
     assert any(weight.any() for weight in getattr(trained, "module_", trained).parameters())
+
+
+def commands_in(page):
+    """Without those that need public data, a card or other machines, which have tests of their own."""
+    lines = (
+        "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", "").splitlines()
+    )
+    return [
+        shlex.split(line, comments=True)[1:]
+        for line in lines
+        if line.startswith("torchlin ") and not re.search("census|DATA|cuda|--devices", line)
+    ]
+
+
+@pytest.mark.parametrize("page", filter(commands_in, PAGES), ids=lambda page: page.name)
+def test_the_commands_run(page, table, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    frame, y = table(400)
+    frame = frame.assign(
+        customerID=np.arange(400), id=np.arange(400), Contract=frame.shop, Churn=y, churned=y, click=y
+    )
+    Path("clicks").mkdir()
+    for name in ("churn.csv", "new.csv", "june.csv", "july.csv", "clicks/1.csv.gz"):
+        frame.to_csv(name, index=False)
+    model = torchlin.LogisticRegression(columns=["a", "shop"]).fit("churn.csv", "Churn")
+    for name in ("model", "may"):
+        model.save(f"{name}.safetensors")
+    for command in commands_in(page):
+        assert main(command) == 0, (command, capsys.readouterr().err)
+
+
+def test_links_lead_somewhere_and_the_reference_is_whole():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+            ], (page.name, anchor)
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    for module in (torchlin, torchlin.columns, torchlin.nn, torchlin.reporting, torchlin.export):
+        assert [name for name in module.__all__ if f"{name}`" not in reference] == []

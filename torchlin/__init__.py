@@ -11,7 +11,9 @@ from torchlin.errors import InputError, TrainingError
 if TYPE_CHECKING:
     from torchlin import columns, export, nn, reporting
     from torchlin.batch import Batch
-    from torchlin.estimators import RBFSVM, LinearSVM, LogisticRegression, load
+    from torchlin.estimators.linear import LogisticRegression
+    from torchlin.estimators.loading import load
+    from torchlin.estimators.svm import RBFSVM, LinearSVM
     from torchlin.selection import SearchCV
     from torchlin.team import together
     from torchlin.training import ClassifierModule, TableDataModule
@@ -38,12 +40,12 @@ __all__ = [
 _HOMES = {
     "Batch": "batch",
     "ClassifierModule": "training",
-    "LinearSVM": "estimators",
-    "LogisticRegression": "estimators",
-    "RBFSVM": "estimators",
+    "LinearSVM": "estimators.svm",
+    "LogisticRegression": "estimators.linear",
+    "RBFSVM": "estimators.svm",
     "SearchCV": "selection",
     "TableDataModule": "training",
-    "load": "estimators",
+    "load": "estimators.loading",
     "together": "team",
 }
 

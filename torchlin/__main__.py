@@ -1,8 +1,6 @@
 """`python -m torchlin`."""
 
-import sys
-
-from torchlin.cli import main
+from torchlin.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

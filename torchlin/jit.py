@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any
 import numba
 import torch
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic
 
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
@@ -36,6 +37,40 @@ def _digest(*paths: Path) -> str:
 # formula or a helper. Cached functions carry this digest of all such files in their names.
 _SOURCES = ("jit.py", "simd.py", "batch.py", "formulas/*.py", "kernels/cpu/*.py", "columns/lanes.py")
 _DIGEST = _digest(*(path for pattern in _SOURCES for path in Path(__file__).parent.glob(pattern)))
+
+
+def _can_cache() -> bool:
+    """numba tries the package's folder and then the user's cache, and gives up if both are read-only."""
+    try:
+        numba.njit(cache=True)(_digest)
+    except RuntimeError:
+        return False
+    return True
+
+
+CACHED = _can_cache()
+
+
+class _Announcer(event.Listener):
+    """Logs the first compilation in a process."""
+
+    said = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("torchlin."):
+            self.said = True
+            later = (
+                "Later runs reuse them."
+                if CACHED
+                else "To keep them, set NUMBA_CACHE_DIR to a folder that can be written."
+            )
+            logging.getLogger("torchlin").info("Compiling kernels, which takes some seconds. %s", later)
+
+    def on_end(self, compiled: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 # numba's fallback thread pool aborts the process when two threads enter it at once.
 _pool_lock = threading.Lock()
@@ -71,7 +106,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep it on disk."""
-    return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(rebound(function))
+    return numba.njit(cache=CACHED, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(rebound(function))
 
 
 def thread_count(cells: int) -> int:
@@ -106,7 +141,7 @@ def _call(typing: Any, function: Any, part: Any, parts: Any, job: Any) -> Any:
     return numba.void(*[numba.int64] * 4), build
 
 
-@numba.njit(cache=True, parallel=True)
+@numba.njit(cache=CACHED, parallel=True)
 def _on_each_thread(function: int, parts: int, job: int) -> None:
     for part in numba.prange(parts):
         _call(function, part, parts, job)
@@ -147,10 +182,10 @@ class Threaded:
         variant = f"{self._work.__name__}_{_digest(Path(inspect.getfile(self._work)))}"
         entry = rebound(_entry, variant, work=numba.njit(inline="always", **OPTIONS)(self._work))
         signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(kind))
-        launch = numba.njit((numba.int64, numba.int64, kind), cache=True, nogil=True)(
+        launch = numba.njit((numba.int64, numba.int64, kind), cache=CACHED, nogil=True)(
             rebound(_launch, variant)
         )
-        return numba.cfunc(signature, cache=True, **OPTIONS)(entry), launch
+        return numba.cfunc(signature, cache=CACHED, **OPTIONS)(entry), launch
 
     def __call__(self, parts: int, job: tuple[Any, ...]) -> None:
         if self._compiled is None:

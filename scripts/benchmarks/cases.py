@@ -6,8 +6,9 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from benchmarks import dual_ascent
+from benchmarks import cache, dual_ascent, kernel_data, ours
 from benchmarks.datasets import REAL, Dataset
 from benchmarks.reference import Reference
 from torchlin.data.synthetic import clicks
@@ -28,6 +29,10 @@ class Case:
     # Dual solvers penalise the intercept: less as its column grows, which also slows them. At 1 their
     # optimum on adult is 1.3e-4 from the true one.
     intercept_scaling: float = 1.0
+    l1_ratio: float = 0.0
+    #: Whether the reference can solve it in minutes. If not, the optimum is that of a far tighter torchlin
+    #: fit.
+    provable: bool = True
 
     @property
     def data(self) -> Dataset:
@@ -41,12 +46,20 @@ class Case:
     def optimum(self) -> float:
         """Right to a hundredth of the target gap or better, as its duality gap shows."""
         tol = self.target / 100
+        if not self.provable:
+            key = "tight-" + cache.digest(
+                self.reference.design.digest, self.data[1], self.loss, self.C, self.l1_ratio
+            )
+            if cache.read(key) is None:
+                model = ours.estimator(self.loss, self.C, l1_ratio=self.l1_ratio, tol=tol).fit(*self.data)
+                cache.write(key, self.reference.objective(model, self.loss, self.C, self.l1_ratio))
+            return float(cache.read(key))
         wide = self.reference.design.matrix.width > _DIRECT_WIDTH
         solver = partial(dual_ascent.solve, tol=tol) if wide else None
-        return self.reference.optimum(self.loss, self.C, solver=solver, tol=tol)
+        return self.reference.optimum(self.loss, self.C, self.l1_ratio, solver=solver, tol=tol)
 
     def gap(self, model: Any) -> float:
-        return self.reference.objective(model, self.loss, self.C) / self.optimum - 1
+        return self.reference.objective(model, self.loss, self.C, self.l1_ratio) / self.optimum - 1
 
 
 # The large sets take gigabytes, so only the latest is kept.
@@ -82,6 +95,32 @@ def _dense() -> Dataset:
     return X, labels.astype(np.int8)
 
 
+def _numbers(rows: int, columns: int, classes: int = 2) -> Dataset:
+    """Each column is correlated with the one before it."""
+    rng = np.random.default_rng([rows, columns])
+    X = rng.standard_normal((rows, columns), np.float32)
+    X[:, 1:] += 0.7 * X[:, :-1]
+    truth = rng.normal(0, 1.5 / np.sqrt(columns), (classes, columns)).astype(np.float32)
+    return X, (np.einsum("ij,kj->ik", X, truth) + rng.gumbel(size=(rows, classes))).argmax(1)
+
+
+def _words() -> Dataset:
+    """300,000 documents of 50 words, from a million that follow Zipf's law, each of unit length."""
+    rng, rows, width = np.random.default_rng(3), 300_000, 1_000_000
+    words = rng.permutation(width)[(width ** rng.random(rows * 50)).astype(int) - 1].astype(np.int32)
+    X = sparse.csr_matrix(
+        (np.full(len(words), 50**-0.5, np.float32), words, np.arange(rows + 1, dtype=np.int32) * 50),
+        (rows, width),
+    )
+    X.sum_duplicates()
+    scores = X @ rng.normal(0, 2, width)
+    return X, (rng.logistic(size=rows) < scores - scores.mean()).astype(np.int8)
+
+
+def _fashion() -> Dataset:
+    return kernel_data.fashion()[:2]
+
+
 CASES = {
     "clicks-logistic": Case(_clicks, "logistic", 0.1, 1e-4),
     "clicks-hinge": Case(_clicks, "hinge", 0.03, 1e-3),
@@ -91,4 +130,21 @@ CASES = {
     "covertype-logistic": Case(REAL["covertype-binary"], "logistic", 1.0, 1e-4),
     "covertype-hinge": Case(REAL["covertype-binary"], "hinge", 1.0, 1e-3),
     "covertype-softmax": Case(REAL["covertype"], "logistic", 1.0, 1e-4),
+    "flights": Case(REAL["flights"], "logistic", 1.0, 1e-4),
+    "fashion": Case(_fashion, "logistic", 0.01, 1e-4, provable=False),
+    "amazon-logistic": Case(REAL["amazon"], "logistic", 1.0, 1e-4, intercept_scaling=3.0),
+    "amazon-hinge": Case(REAL["amazon"], "hinge", 1.0, 1e-3),
+    "a9a-logistic": Case(REAL["a9a"], "logistic", 1.0, 1e-4),
+    "a9a-squared-hinge": Case(REAL["a9a"], "squared_hinge", 1.0, 1e-4),
+    "20M-by-5": Case(partial(_numbers, 20_000_000, 5), "logistic", 1.0, 1e-4),
+    "30k-by-5000": Case(partial(_numbers, 30_000, 5000), "logistic", 0.001, 1e-4, provable=False),
+    "million-sparse": Case(_words, "logistic", 1.0, 1e-4, provable=False),
+    "100-classes": Case(partial(_numbers, 50_000, 50, 100), "logistic", 1.0, 1e-4, provable=False),
+    "credit-C-0.001": Case(REAL["credit"], "logistic", 0.001, 1e-4),
+    "bank-C-1000": Case(REAL["bank"], "logistic", 1000.0, 1e-4),
+    "adult-l1": Case(REAL["adult"], "logistic", 0.1, 1e-4, l1_ratio=1.0),
+    "amazon-l1": Case(
+        REAL["amazon"], "logistic", 1.0, 1e-4, intercept_scaling=10.0, l1_ratio=1.0, provable=False
+    ),
+    "saheart": Case(REAL["saheart"], "logistic", 1.0, 1e-4),
 }

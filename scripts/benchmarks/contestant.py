@@ -20,6 +20,8 @@ class Task:
     classes: int
     width: int
     intercept_scaling: float
+    l1_ratio: float = field(default=0.0, repr=False)
+    rows: int = field(default=0, repr=False)
 
     @property
     def narrow(self) -> bool:

@@ -13,4 +13,4 @@ def estimator(loss: str, C: float, **options: Any) -> Any:
 
 
 def fit(X: Any, y: Any, task: Task, setting: None) -> Any:
-    return estimator(task.loss, task.C).fit(X, y)
+    return estimator(task.loss, task.C, l1_ratio=task.l1_ratio).fit(X, y)

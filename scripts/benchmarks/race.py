@@ -15,6 +15,8 @@ from benchmarks.worker import Worker, WorkerError
 
 # Rungs that the search climbs at a time, about doubling the work, before it bisects.
 _STRIDE = 3
+# Short fits are repeated until they have taken this long.
+_SHORTEST = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,10 @@ class Race:
         classes, labels = np.unique(y, return_inverse=True)
         self.case = case
         width = case.reference.design.matrix.width
-        self.task = Task(case.loss, case.C, len(classes), width, case.intercept_scaling)
-        self.encoded_bytes = 4 * len(y) * (X.shape[1] + 1)
+        self.task = Task(
+            case.loss, case.C, len(classes), width, case.intercept_scaling, case.l1_ratio, len(y)
+        )
+        self.encoded_bytes = 4 * (2 * X.nnz + 3 * len(y) if hasattr(X, "nnz") else len(y) * (X.shape[1] + 1))
         self._labels = labels.astype(np.int8)
         self._data = folder / "data.pickle"
         with self._data.open("wb") as file:
@@ -84,7 +88,9 @@ class Race:
         runs: list[Result] = []
         try:
             with self._worker(contestant) as worker:
-                while len(runs) < repeats and sum(run.seconds or 0 for run in runs) < limit / 3:
+                while (spent := sum(run.seconds or 0 for run in runs)) < limit / 3 and (
+                    len(runs) < repeats or spent < _SHORTEST
+                ):
                     runs.append(self._run(worker, contestant, setting, limit))
         except TimeoutError:
             return Result(contestant.name, note=f"not within {limit:.3g} s")
@@ -111,4 +117,5 @@ class Race:
 
     def _key(self, peer: Contestant) -> str:
         problem = self.case.reference.design.digest, self._labels, self.task, self.case.target
+        problem += (self.task.l1_ratio,) * bool(self.task.l1_ratio)  # type: ignore[assignment]
         return "setting-" + cache.digest(*problem, peer.name, peer.options)

@@ -78,7 +78,7 @@ class Worker:
         try:
             process = psutil.Process(self._process.pid)
             before = peak = process.memory_info().rss
-            while not self._pipe.poll(0.005):
+            while not self._pipe.poll(0.02):
                 peak = max(peak, process.memory_info().rss)
                 if time.monotonic() > deadline:
                     raise TimeoutError
@@ -107,9 +107,9 @@ def _serve(
         fit = partial(import_module(f"benchmarks.{module}").fit, **options)
         with data.open("rb") as file:
             X, y = pickle.load(file)
-        rows = np.arange(0, len(y), max(2, len(y) // _WARM_UP_ROWS))
+        rows = np.arange(0, len(y), max(2, len(y) // (_WARM_UP_ROWS if X.shape[1] < 500 else 2000)))
         start = time.perf_counter()
-        fit(X.take(rows, axis=0), y[rows], task, cheapest)
+        fit(X.take(rows, axis=0) if hasattr(X, "take") else X[rows], y[rows], task, cheapest)
         pipe.send(time.perf_counter() - start)
         while True:
             setting = pipe.recv()

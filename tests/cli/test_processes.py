@@ -43,6 +43,7 @@ def test_a_new_process_gives_the_same_scores_without_lightning(python, train, cu
     command = ("-X", "importtime", "-m", "torchlin")
     predicted = python(*command, "predict", "m", "--data", "rows.csv", "--out", "out.parquet")
     evaluated = python(*command, "evaluate", "m", "--data", "rows.csv", "--json")
+    assert "sklearn" not in imported(predicted)
     assert not (imported(predicted) | imported(evaluated)) & {"lightning", "pytorch_lightning"}
     assert usual(evaluated) == pytest.approx(trained["metrics"]["train"], abs=1e-12)
     np.testing.assert_array_equal(

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from torchlin import InputError
-from torchlin.columns import Encoder, Numeric
+from torchlin.columns import Categorical, Encoder, Numeric
 from torchlin.columns.packing import dealt_places
 
 
@@ -208,7 +208,7 @@ def test_a_row_alone_is_encoded_as_it_is_among_others():
     frame = frame.assign(
         category=frame.text.astype("category"), mixed=pd.Series([*cells[:-2], 7, 1.5], dtype=object)
     )
-    encoder = Encoder([*frame, columns.Categorical("id")]).fit(frame[::2])
+    encoder = Encoder([*frame, Categorical("id")]).fit(frame[::2])
     whole = encoder.encode(frame)
     for row in range(13):
         alone = encoder.encode(frame[row : row + 1])

@@ -1,5 +1,5 @@
 """The command line: arguments in, tables and progress out."""
 
-from torchlin.cli.app import main
+from torchlin.cli.app import main, run
 
-__all__ = ["main"]
+__all__ = ["main", "run"]

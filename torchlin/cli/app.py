@@ -3,6 +3,8 @@
 A command's module is imported only when it runs, so that `--help` waits for no heavy library.
 """
 
+import gc
+import logging
 import signal
 import sys
 import threading
@@ -11,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from inspect import Parameter, Signature, signature
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import typer
 
@@ -67,6 +69,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def run(arguments: Sequence[str] | None = None) -> NoReturn:
+    """`main`, as the whole life of a process."""
+    # Imports make a million objects that never die. Searching them for garbage, again and again and once
+    # more at the exit, took a quarter of a short command's time.
+    gc.set_threshold(100_000)
+    status = main(arguments)
+    gc.freeze()
+    sys.exit(status)
+
+
 @contextmanager
 def _terminating_by_exception() -> Iterator[None]:
     """Make SIGTERM unwind the stack, so that a checkpoint is written and scratch files are removed."""
@@ -84,11 +96,23 @@ def _terminating_by_exception() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        terminal.note(record.getMessage(), about_data=False)
+
+
 @contextmanager
 def _plain_warnings() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
-        yield
+    """The package's log, too."""
+    log, handler = logging.getLogger("torchlin"), _Notes()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+            yield
+    finally:
+        log.removeHandler(handler)
 
 
 def _command(flags: Callable[..., _Flags]) -> Callable[[Callable[[_Flags], None]], None]:

@@ -16,7 +16,11 @@ from torchlin.data.writing import check_format, write_tables
 def run_predict(flags: PredictFlags) -> None:
     check_outputs(flags, out=flags.out)
     check_format(flags.out)
-    opened, keep, unseen = Opened.of(flags), split_list(flags.keep), report.Unseen()
+    opened, keep, unseen = (
+        Opened.of(flags, only_scoring=not flags.reasons),
+        split_list(flags.keep),
+        report.Unseen(),
+    )
     from torchlin.estimators.outputs import check_kept, prediction_columns
 
     model = opened.model

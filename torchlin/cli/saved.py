@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-import torchlin
 from torchlin.cli import terminal
 from torchlin.cli.flags import SavedModelFlags
 from torchlin.cli.inputs import amended, check_input
@@ -36,13 +35,14 @@ class Opened:
     blocks: Iterable[Source]
 
     @classmethod
-    def of(cls, flags: SavedModelFlags) -> Self:
+    def of(cls, flags: SavedModelFlags, only_scoring: bool = False) -> Self:
         check_input(flags)
         if flags.data is None and flags.dataset is None:
             raise InputError("Give the rows to score with --data FILE or --dataset NAME.")
-        model = torchlin.load(flags.model)
         from torchlin.estimators.files import inputs_of
+        from torchlin.estimators.loading import load, load_for_scoring
 
+        model = load_for_scoring(flags.model) if only_scoring else load(flags.model)
         recipe, inputs = amended(Recipe.from_metadata(model.metadata_), flags), inputs_of(model)
         if flags.data:
             return cls(flags, model, recipe, inputs, recipe.blocks(flags.data, terminal.note, inputs))

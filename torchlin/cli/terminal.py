@@ -21,9 +21,9 @@ def result(message: str) -> None:
     _print(sys.stdout, message)
 
 
-def note(message: str) -> None:
+def note(message: str, about_data: bool = True) -> None:
     """Of several ranks, the first speaks for all."""
-    for notes in _recorders:
+    for notes in _recorders if about_data else ():
         notes.append(message)
     if current().rank == 0:
         _print(sys.stderr, message)

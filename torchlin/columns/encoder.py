@@ -217,7 +217,8 @@ class Encoder:
         Args:
             targets: each row's class index.
             weights: each row's weight.
-            places: an int32 permutation; row `i` becomes row `places[i]` of the batch.
+            places: an int32 permutation; row `i` becomes row `places[i]` of the batch. On the host, and with
+                no bags, it may be longer than the table, and the further rows are zero.
             device: where the batch is to be; by default, where the table is.
         """
         table = self.matched(as_table(data))
@@ -225,21 +226,24 @@ class Encoder:
         table = _readable(table, self.columns_)
         # Tensors are packed on their own card. The host packs for any.
         where = target if table.device == HOST else table.device
-        places = None if places is None else places.to(where)
+        size = table.rows if places is None else len(places)
+        places, spare = (None, None) if places is None else places.to(where).tensor_split([table.rows])
         lanes = [(column.name, lane) for column in self.columns_ for lane in column.number_lanes(table)]
-        numbers = empty((table.rows, len(lanes)), torch.float32, where)
+        numbers = empty((size, len(lanes)), torch.float32, where)
         if not pack_numbers([lane for _, lane in lanes], places, numbers):
             for name, lane in lanes:
                 check_lane(name, lane, table)
         code_lanes = self._code_lanes(table)
-        codes = empty((table.rows, len(code_lanes)), torch.int32, where)
+        codes = empty((size, len(code_lanes)), torch.int32, where)
         pack_codes(code_lanes, places, codes)
+        if size > table.rows:
+            numbers[spare], codes[spare] = 0, UNKNOWN
 
         def placed(values: Any, name: str, dtype: torch.dtype) -> Tensor | None:
             tensor = _by_row(values, name, table, dtype, where)
             if tensor is None or places is None:
                 return tensor
-            return torch.empty_like(tensor).index_put_((places,), tensor)
+            return tensor.new_zeros(size).index_put_((places,), tensor)
 
         by_row = placed(targets, "targets", torch.int32), placed(weights, "weights", torch.float32)
         return Batch(numbers, codes, self._ragged(table, places), *by_row).to(target)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
-from sklearn.utils.validation import column_or_1d
 from torch import Tensor
 
 from torchlin.batch import Batch
@@ -63,7 +62,10 @@ def _factorize(y: Any, table: Table) -> tuple[np.ndarray, Tensor]:
     if not isinstance(y, pd.Series | pd.Categorical | Tensor):
         # NumPy would turn the NaN in a list of texts into "nan".
         y = np.asarray(y, object if isinstance(y, Sequence) else None)
-        y = y if y.ndim == 1 else column_or_1d(y, warn=True)
+        if y.ndim != 1:
+            from sklearn.utils.validation import column_or_1d
+
+            y = column_or_1d(y, warn=True)
     if len(y) != table.rows:
         raise InputError(f"X has {table.rows} rows but y has {len(y)}: inconsistent numbers of samples.")
     indices: Values

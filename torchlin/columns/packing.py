@@ -84,7 +84,7 @@ def _pack_numbers(part: int, parts: int, job: Any) -> None:
     block = len(shifts) // width
     step = block if by_row else tiles.shape[1] // width
     tile, scaled = tiles[part], results[part]
-    first, last = share(part, parts, len(out))
+    first, last = share(part, parts, len(places) or len(out))
     unusable = 0
     for start in range(first, last, step):
         size = min(step, last - start)
@@ -110,7 +110,7 @@ def _pack_codes(part: int, parts: int, job: Any) -> None:
     lanes, lookups, starts, places, all_indices, tiles, out = job
     width = len(lanes)
     indices, tile = all_indices[part], tiles[part]
-    first, last = share(part, parts, len(out))
+    first, last = share(part, parts, len(places) or len(out))
     for start in range(first, last, _CODE_TILE):
         size = min(_CODE_TILE, last - start)
         for j in range(width):

@@ -2,9 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -15,37 +13,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
-from torchlin import nn
-from torchlin.batch import Batch
 from torchlin.card import full_precision
-from torchlin.columns import Column, Encoder
-from torchlin.columns.blocks import in_blocks
-from torchlin.columns.profile import Profile
-from torchlin.columns.table import Table, as_table, to_numpy
-from torchlin.errors import InputError
+from torchlin.columns import Column
+from torchlin.columns.table import as_table, to_numpy
 from torchlin.estimators import model_file
-from torchlin.estimators.deciding import Deciding
 from torchlin.estimators.decisions import Decision
 from torchlin.estimators.features import Columns
-from torchlin.estimators.files import FileRows, feature_blocks, is_path
+from torchlin.estimators.files import FileRows
 from torchlin.estimators.fitting import Job, fit
+from torchlin.estimators.model import Model, log_probabilities, probabilities
 from torchlin.estimators.parameters import checked_settings
-from torchlin.estimators.placement import Placement, first_that_fits, for_scoring
-from torchlin.kernels import Backend, choose_backend
-
-
-def _both_classes(scores: Tensor) -> Tensor:
-    return torch.stack([-scores, scores], 1)
-
-
-def _probabilities(scores: Tensor) -> Tensor:
-    return _both_classes(scores).sigmoid_() if scores.dim() == 1 else scores.softmax(1)
-
-
-def _log_probabilities(scores: Tensor) -> Tensor:
-    return logsigmoid(_both_classes(scores)) if scores.dim() == 1 else scores.log_softmax(1)
 
 
 def _calibrated(model: "Classifier") -> bool:
@@ -54,7 +32,7 @@ def _calibrated(model: "Classifier") -> bool:
     return True
 
 
-class Classifier(Deciding, ClassifierMixin, BaseEstimator):
+class Classifier(Model, ClassifierMixin, BaseEstimator):
     """Minimises `sum(weight * loss) + penalty(w) / C`. The intercept is not penalised.
 
     Args:
@@ -102,20 +80,6 @@ class Classifier(Deciding, ClassifierMixin, BaseEstimator):
         run_dir_: the folder that this fit logged to, or None.
     """
 
-    classes_: np.ndarray
-    encoder_: Encoder
-    module_: Any
-    curvature_: np.ndarray | None
-    profile_: Profile | None
-    objective_: float
-    converged_: bool
-    stop_reason_: str
-    n_iter_: int
-    history_: list[dict[str, Any]]
-    backend_: str
-    device_: str
-    metadata_: dict[str, Any]
-    run_dir_: Any
     _features: ClassVar[type[Columns]] = Columns
 
     def __init__(
@@ -161,15 +125,8 @@ class Classifier(Deciding, ClassifierMixin, BaseEstimator):
     def _loss_name(self) -> str:
         raise NotImplementedError
 
-    def _gives_log_odds(self) -> bool:
-        raise NotImplementedError
-
-    def _linear(self) -> nn.Linear:
-        """The part of `module_` that is trained."""
-        return self.module_
-
-    def _scores(self, batch: Batch, backend: Backend, w: Tensor) -> Tensor:
-        return backend.scores(batch, w)
+    def _require_fitted(self) -> None:
+        check_is_fitted(self)
 
     def _trained(self, job: Job) -> dict[str, Any]:
         """The fitted attributes."""
@@ -227,55 +184,6 @@ class Classifier(Deciding, ClassifierMixin, BaseEstimator):
             )
         return self
 
-    def _from_scores(self, X: Any, finish: Callable[[Tensor], Tensor]) -> np.ndarray:
-        """`finish` of the float64 result of `decision_function`, computed where the rows are scored."""
-        check_is_fitted(self)
-
-        if is_path(X):
-            blocks = [self._from_scores(block, finish) for block in feature_blocks(self, X)]
-            if not blocks:
-                raise InputError(f"{X} has no rows.")
-            return np.concatenate(blocks)
-
-        def score(placement: Placement, table: Table) -> np.ndarray:
-            with self._named_in_errors():
-                batch = self.encoder_.encode(table.fresh(), device=placement.device)
-            backend = choose_backend("torch" if self.backend == "torch" else "auto", placement.device)
-            scores = self._scores(
-                batch, backend, self._linear().stacked().to(placement.device, torch.float32)
-            )
-            if not scores.sum(dtype=torch.float64).isfinite():
-                row = table.row_number(int((~scores.isfinite()).nonzero()[0, 0]))
-                raise InputError(f"Row {row} has numbers so large that its score is not finite.")
-            return finish(scores.double().squeeze(1)).cpu().numpy()
-
-        with full_precision():
-            found = [
-                first_that_fits(for_scoring(self.device, part), part, score)
-                for part in in_blocks(as_table(X))
-            ]
-        return found[0] if len(found) == 1 else np.concatenate(found)
-
-    @contextmanager
-    def _named_in_errors(self) -> Iterator[None]:
-        """scikit-learn's checks look for the class's name."""
-        try:
-            yield
-        except InputError as error:
-            if "but the model is" not in str(error):
-                raise
-            raise InputError(
-                str(error).replace("but the model is", f"but {type(self).__name__} is")
-            ) from None
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Scores: (rows,) toward `classes_[1]` for two classes, and otherwise (rows, classes)."""
-        return self._from_scores(X, lambda scores: scores)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """(rows,) labels."""
-        return self.labels_from_scores(self.decision_function(X))
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
         on_host = (
@@ -283,33 +191,20 @@ class Classifier(Deciding, ClassifierMixin, BaseEstimator):
         )
         return float(super().score(X, *on_host))
 
-    def indices_from_scores(self, scores: np.ndarray) -> np.ndarray:
-        """Each row's predicted class as its place in `classes_`, given the result of `decision_function`."""
-        return (self.decision_ or Decision()).predicted(np.asarray(scores))
-
-    def labels_from_scores(self, scores: np.ndarray) -> np.ndarray:
-        """`predict`, given the result of `decision_function`."""
-        return self.classes_[self.indices_from_scores(scores)]
-
     @available_if(_calibrated)
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes) probabilities, in the order of `classes_`."""
-        return self._from_scores(X, _probabilities)
+        return self._from_scores(X, probabilities)
 
     @available_if(_calibrated)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Their logarithms, which stay finite where a probability rounds to zero."""
-        return self._from_scores(X, _log_probabilities)
+        return self._from_scores(X, log_probabilities)
 
     @available_if(_calibrated)
     def probabilities_from_scores(self, scores: np.ndarray) -> np.ndarray:
         """`predict_proba`, given the result of `decision_function`."""
-        return _probabilities(torch.from_numpy(np.array(scores, np.float64))).numpy()
-
-    def unseen_shares(self, X: Any) -> dict[str, float]:
-        """For each categorical column, the share of rows whose level is unknown, and so adds nothing."""
-        check_is_fitted(self)
-        return self.encoder_.unseen_shares(X)
+        return probabilities(torch.from_numpy(np.array(scores, np.float64))).numpy()
 
     @property
     def columns_(self) -> list[Column]:
@@ -336,17 +231,6 @@ class Classifier(Deciding, ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         model_file.write(path, self._state())
 
-    _RECORDED: tuple[str, ...] = (
-        "objective_",
-        "converged_",
-        "stop_reason_",
-        "n_iter_",
-        "history_",
-        "backend_",
-        "device_",
-        "metadata_",
-    )
-
     def _state(self) -> dict[str, Any]:
         parameters = self.get_params(deep=False)
         parameters["columns"] = self.encoder_.columns is not None
@@ -355,44 +239,14 @@ class Classifier(Deciding, ClassifierMixin, BaseEstimator):
         if isinstance(parameters["random_state"], np.random.RandomState):
             parameters["random_state"] = None
         parameters["device"] = str(parameters["device"])
-        w = self._linear().stacked().float().cpu().numpy()
-        if not np.isfinite(w).all():
-            raise InputError("The model has weights that are not finite, and was not saved.")
-        return {
-            "model": type(self).__name__,
-            "parameters": parameters,
-            "classes": {"dtype": self.classes_.dtype.str, "labels": self.classes_.tolist()},
-            "encoder": self.encoder_.state(),
-            "weights": w,
-            "curvature": self.curvature_,
-            "profile": self.profile_ and self.profile_._asdict(),
-            "decision": self.decision_ and asdict(self.decision_),
-            "fit": {name: getattr(self, name) for name in self._RECORDED},
-        }
+        return {"model": type(self).__name__, "parameters": parameters, **self._learned()}
 
     @classmethod
     def _restore(cls, state: dict[str, Any]) -> Self:
         parameters = state["parameters"]
-        encoder = Encoder.restore(state["encoder"], parameters["scale"])
-        parameters["columns"] = encoder.columns = encoder.columns if parameters["columns"] else None
         if isinstance(parameters["class_weight"], list):
             parameters["class_weight"] = dict(parameters["class_weight"])
         model = cls(**parameters)
-        model.classes_ = np.array(state["classes"]["labels"], state["classes"]["dtype"])
-        model.encoder_, model.run_dir_, model.curvature_ = encoder, None, state.get("curvature")
-        model.profile_ = Profile(**state["profile"]) if state.get("profile") else None
-        model.decision_ = Decision(**state["decision"]) if state.get("decision") else None
-        model.module_ = model._restored_module(state)
-        model.__dict__.update({name: state["fit"][name] for name in cls._RECORDED})
-        return model
-
-    def _restored_module(self, state: dict[str, Any]) -> torch.nn.Module:
-        return self._restored_linear(state, self.encoder_.numbers, self.encoder_.levels)
-
-    def _restored_linear(self, state: dict[str, Any], numbers: int, levels: int) -> nn.Linear:
-        w, outputs = torch.from_numpy(state["weights"]), 1 if len(self.classes_) == 2 else len(self.classes_)
-        if w.shape != (numbers + 2 + levels, outputs):
-            raise ValueError("its weights do not match its columns")
-        linear = nn.Linear(numbers, levels, outputs)
-        linear.load_stacked(w)
-        return linear
+        model._recall(state)
+        model.encoder_.columns = model.encoder_.columns if parameters["columns"] else None
+        return model.set_params(columns=model.encoder_.columns)

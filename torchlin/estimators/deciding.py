@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.utils.validation import check_is_fitted
 
 from torchlin.data.preparation import choose_positive
 from torchlin.errors import InputError
@@ -22,8 +21,13 @@ class Deciding:
     metadata_: dict[str, Any]
     decision_: Decision | None = None
     decision_function: Any
-    _gives_log_odds: Any
     _linear: Any
+
+    def _require_fitted(self) -> None:
+        raise NotImplementedError
+
+    def _gives_log_odds(self) -> bool:
+        raise NotImplementedError
 
     @property
     def positive_(self) -> Any:
@@ -37,13 +41,13 @@ class Deciding:
     @property
     def threshold_(self) -> float | None:
         """The probability of `positive_`, or else the score, above which it is predicted; or None."""
-        check_is_fitted(self)
+        self._require_fitted()
         if not (self.decision_ and self.decision_.rule):
             return None
         return float(expit(self.decision_.cut) if self._gives_log_odds() else self.decision_.cut)
 
     def _decision(self, positive: Any) -> Decision:
-        check_is_fitted(self)
+        self._require_fitted()
         classes, positive = self.classes_.tolist(), self.positive_ if positive is None else positive
         if len(classes) != 2:
             raise InputError(

@@ -1,22 +1,37 @@
 """From a model file to the estimator that it names."""
 
 import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from torchlin.errors import InputError
 from torchlin.estimators import model_file
-from torchlin.estimators.base import Classifier
-from torchlin.estimators.linear import LogisticRegression
-from torchlin.estimators.svm import RBFSVM, LinearSVM
+from torchlin.estimators.model import ScoringModel
 
-_MODELS = {model.__name__: model for model in (LogisticRegression, LinearSVM, RBFSVM)}
+if TYPE_CHECKING:
+    from torchlin.estimators.base import Classifier
+
+T = TypeVar("T")
 
 
-def load(path: str | os.PathLike[str]) -> Classifier:
-    """Read a model that `save` wrote. Nothing in the file is run."""
+def _read(path: str | os.PathLike[str], restore: Callable[[dict[str, Any]], T]) -> T:
     state = model_file.read(path)
     try:
-        return _MODELS[state["model"]]._restore(state)
+        return restore(state)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is not a model that this version of torchlin can read: {error!r}."
         ) from None
+
+
+def load(path: str | os.PathLike[str]) -> "Classifier":
+    """Read a model that `save` wrote. Nothing in the file is run."""
+    from torchlin.estimators.linear import LogisticRegression
+    from torchlin.estimators.svm import RBFSVM, LinearSVM
+
+    kinds = {kind.__name__: kind for kind in (LogisticRegression, LinearSVM, RBFSVM)}
+    return _read(path, lambda state: kinds[state["model"]]._restore(state))
+
+
+def load_for_scoring(path: str | os.PathLike[str]) -> ScoringModel:
+    return _read(path, ScoringModel)

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from torchlin.data.source import listed
 from torchlin.errors import InputError
+from torchlin.estimators.model import probabilities
 
 
 def output_names(model: Any) -> list[str]:
-    classes, prefix = model.classes_.tolist(), "p" if hasattr(model, "predict_proba") else "score"
+    classes, prefix = model.classes_.tolist(), "p" if model._gives_log_odds() else "score"
     return [
         "prediction",
         *(
@@ -31,8 +33,8 @@ def prediction_columns(model: Any, scores: np.ndarray) -> dict[str, Any]:
     """From the result of `decision_function`."""
     labels = pa.array(model.classes_.tolist()).take(model.indices_from_scores(scores))
     values = (
-        model.probabilities_from_scores(scores)
-        if hasattr(model, "predict_proba")
+        probabilities(torch.from_numpy(scores)).numpy()
+        if model._gives_log_odds()
         else score_sign(model) * scores
     )
     return dict(zip(output_names(model), [labels, *(values.T if values.ndim > 1 else [values])], strict=True))

@@ -3,7 +3,7 @@
 import gc
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
 from torch.cuda import is_available
@@ -11,7 +11,9 @@ from torch.cuda import is_available
 from torchlin.card import HOST, is_out_of_memory
 from torchlin.columns.table import Table
 from torchlin.errors import InputError
-from torchlin.solvers import Settings
+
+if TYPE_CHECKING:
+    from torchlin.solvers import Settings
 
 # From this many cells a card repays its start-up and the copy.
 _CELLS_FOR_A_CARD = 100_000_000
@@ -53,13 +55,13 @@ def _numbered(card: torch.device, table: Table) -> torch.device:
     return table.device if table.device != HOST else torch.device("cuda", torch.cuda.current_device())
 
 
-def _gains(table: Table, cells: int, settings: Settings) -> bool:
+def _gains(table: Table, cells: int, settings: "Settings") -> bool:
     step = (settings.batch_size or 1) * cells / table.rows
     suited = settings.solver == "auto" or step >= _CELLS_FOR_A_STEP
     return table.device != HOST or (suited and cells >= _CELLS_FOR_A_CARD and is_available())
 
 
-def for_training(name: Any, backend: str, table: Table, cells: int, settings: Settings) -> list[Placement]:
+def for_training(name: Any, backend: str, table: Table, cells: int, settings: "Settings") -> list[Placement]:
     """The placements to try, best first, for a table that takes `cells` of work in a pass."""
     device = _named(name)
     if device is None:

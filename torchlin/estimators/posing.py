@@ -138,19 +138,17 @@ class Posed:
         folder, count = folder_for(self._parameters, rows.table), len(rows.targets)
         if folder is None and self._team.size == 1:
             return rows.encode(self.encoder, self._factors, places, self.placement.home)
-        rows = rows.on_host()
-        rows, padded = (
-            replace(rows, table=rows.table.sharing()),
-            self._team.any(count < size or rows.weights is not None),
-        )
+        rows, padded = rows.on_host(), self._team.any(count < size or rows.weights is not None)
+        if padded and rows.weights is None:
+            rows = replace(rows, weights=torch.ones(1, dtype=torch.float64).expand(count))
+        places = torch.arange(count, dtype=torch.int32) if places is None else places.cpu()
+        if folder is None and not self.encoder.bag_spans:
+            return rows.encode(self.encoder, self._factors, places, HOST).to(self.placement.home)
+        rows = replace(rows, table=rows.table.sharing())
 
         def encode(chosen: np.ndarray, own_places: Tensor) -> Batch:
-            batch = rows.take(chosen).encode(self.encoder, self._factors, own_places, HOST)
-            return (
-                replace(batch, weights=torch.ones(len(batch))) if padded and batch.weights is None else batch
-            )
+            return rows.take(chosen).encode(self.encoder, self._factors, own_places, HOST)
 
-        places = torch.arange(count, dtype=torch.int32) if places is None else places.cpu()
         return encode_in_blocks(rows.table, encode, places, size, folder).to(self.placement.home)
 
     def penalty(self, parameters: Mapping[str, Any]) -> tuple[float, float]:

@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.base import clone
-from torch import Tensor
 
-from torchlin import nn
-from torchlin.batch import Batch
 from torchlin.columns import Column
 from torchlin.columns.labelled import Labelled
 from torchlin.errors import InputError
@@ -20,13 +17,7 @@ from torchlin.estimators.features import KernelFeatures
 from torchlin.estimators.fitting import Job
 from torchlin.estimators.linear import LinearClassifier
 from torchlin.estimators.parameters import checked_settings
-from torchlin.kernels import Backend, Mapped, choose_backend
-from torchlin.nn.feature_maps import FEATURE_MAPS
 from torchlin.team import current
-
-# Up to this many kernel values, scoring is done in float64: it then costs little, and a row scored
-# alone gets the digits that it gets among others.
-_FEW_VALUES = 1_000_000
 
 
 class SVM(Classifier):
@@ -44,8 +35,6 @@ class SVM(Classifier):
     loss: str
     probability: bool
     calibration_: dict[str, Any] | None
-
-    _RECORDED = (*Classifier._RECORDED, "calibration_")
 
     def _loss_name(self) -> str:
         return self.loss
@@ -188,32 +177,3 @@ class RBFSVM(SVM):
     @property
     def n_components_(self) -> int:
         return int(self.module_[0].n_components)
-
-    def _linear(self) -> nn.Linear:
-        return self.module_[1]
-
-    def _scores(self, batch: Batch, backend: Backend, w: Tensor) -> Tensor:
-        if max(len(batch), len(self.module_[0].table)) * self.n_components_ <= _FEW_VALUES:
-            w, backend = w.double(), choose_backend("torch", w.device)
-        # A new module around the same buffers, as moving the model's own would disturb other threads.
-        columns = self.module_[0].without_factor().to(w.device).columns(w.dtype)
-        return Mapped(backend, w.device, columns, self.n_components_, None).scores(batch, w)
-
-    def _state(self) -> dict[str, Any]:
-        feature_map = self.module_[0]
-        buffers = {name: buffer.cpu().numpy() for name, buffer in feature_map.named_buffers()}
-        return {
-            **super()._state(),
-            "feature_map": {"kind": feature_map.kind, **buffers, "gamma": self.gamma_},
-        }
-
-    def _restored_module(self, state: dict[str, Any]) -> torch.nn.Module:
-        buffers = dict(state["feature_map"])
-        kind = FEATURE_MAPS[buffers.pop("kind")]
-        feature_map = kind({name: torch.from_numpy(np.asarray(value)) for name, value in buffers.items()})
-        if (len(feature_map.dense), len(feature_map.slots)) != (
-            self.encoder_.numbers,
-            1 + self.encoder_.levels,
-        ):
-            raise ValueError("its feature map does not match its columns")
-        return torch.nn.Sequential(feature_map, self._restored_linear(state, feature_map.n_components, 0))

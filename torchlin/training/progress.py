@@ -16,7 +16,7 @@ class ProgressBar(Callback):
         self._bar = Progress(
             *parts, console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False
         )
-        self._task = self._bar.add_task("starting (a first run compiles kernels)", total=1)
+        self._task = self._bar.add_task("starting", total=1)
 
     def __enter__(self) -> "ProgressBar":
         self._bar.start()

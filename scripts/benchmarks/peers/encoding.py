@@ -10,8 +10,36 @@ from benchmarks.contestant import Fitted
 from benchmarks.design import is_number, level_names
 
 
+class _Sparse:
+    """A sparse matrix is taken as it is."""
+
+    def __init__(self, X: Any, dtype: str) -> None:
+        self._matrix, self.width = X.astype(dtype, copy=False), X.shape[1]
+
+    def dense(self) -> np.ndarray:
+        return np.asarray(self._matrix.toarray())
+
+    def csr(self) -> Any:
+        parts = (self._matrix.indices, self._matrix.indptr)
+        return sparse.csr_matrix(
+            (self._matrix.data, *(own.astype(np.int32, copy=False) for own in parts)), self._matrix.shape
+        )
+
+    by_rows = csr
+
+    def fitted(self, coef: np.ndarray, intercept: Any) -> Fitted:
+        return Fitted(
+            np.array(coef, np.float64).reshape(-1, self.width),
+            np.ravel(intercept),
+            lambda: list(map(str, range(self.width))),
+        )
+
+
 class Encoded:
     """Standardised `numbers` and category `codes`, from an array or a frame with no missing numbers."""
+
+    def __new__(cls, X: Any, dtype: str = "float32") -> Any:
+        return _Sparse(X, dtype) if sparse.issparse(X) else super().__new__(cls)
 
     def __init__(self, X: Any, dtype: str = "float32") -> None:
         frame = pd.DataFrame(X, copy=False)

@@ -12,14 +12,18 @@ from benchmarks.peers.encoding import Encoded
 
 def fit(X: Any, y: np.ndarray, task: Task, iterations: int) -> Fitted:
     encoded = Encoded(X)
-    matrix = tabmat.DenseMatrix(encoded.numbers)
-    if encoded.sizes:
+    matrix = encoded.csr().tocsc() if hasattr(X, "nnz") else tabmat.DenseMatrix(encoded.numbers)
+    if getattr(encoded, "sizes", None):
         categories = (
             tabmat.CategoricalMatrix(codes, categories=np.arange(size), dtype=np.float32)
             for codes, size in zip(encoded.codes, encoded.sizes, strict=True)
         )
         matrix = tabmat.SplitMatrix([matrix, *categories])
     model = GeneralizedLinearRegressor(
-        family="binomial", alpha=1 / (task.C * len(y)), l1_ratio=0, max_iter=iterations, gradient_tol=1e-12
+        family="binomial",
+        alpha=1 / (task.C * len(y)),
+        l1_ratio=task.l1_ratio,
+        max_iter=iterations,
+        gradient_tol=1e-12,
     ).fit(matrix, y)
     return encoded.fitted(model.coef_, model.intercept_)

@@ -13,17 +13,25 @@ from benchmarks.peers.encoding import Encoded
 def fit(X: Any, y: np.ndarray, task: Task, setting: Any, solver: str, dtype: str = "float32") -> Fitted:
     """`setting` is a tolerance for "liblinear" and a number of iterations for the rest."""
     shared = {"C": task.C, "random_state": 0}
-    if solver == "liblinear":
+    if solver == "liblinear" and task.loss == "logistic":
+        model = LogisticRegression(
+            solver=solver, l1_ratio=task.l1_ratio, tol=setting, max_iter=10**4, **shared
+        )
+        dtype = "float64"
+        model.set_params(intercept_scaling=100 if task.l1_ratio else 10)
+    elif solver == "liblinear":
         dtype = "float64"
         model = LinearSVC(
-            loss="hinge", tol=setting, max_iter=10**6, intercept_scaling=task.intercept_scaling, **shared
+            loss=task.loss, tol=setting, max_iter=10**6, intercept_scaling=task.intercept_scaling, **shared
         )
     elif solver == "sgd":
         loss = "log_loss" if task.loss == "logistic" else task.loss
         model = SGDClassifier(loss, alpha=1 / (task.C * len(y)), max_iter=setting, tol=None, random_state=0)
         model.set_params(learning_rate="constant", eta0=0.01, average=True)
     else:
-        model = LogisticRegression(solver=solver, max_iter=setting, tol=1e-12, **shared)
+        model = LogisticRegression(
+            solver=solver, max_iter=setting, tol=1e-12, l1_ratio=task.l1_ratio, **shared
+        )
     encoded = Encoded(X, dtype)
     model.fit(encoded.dense() if solver == "newton-cholesky" else encoded.by_rows(), y)
     return encoded.fitted(model.coef_, model.intercept_)

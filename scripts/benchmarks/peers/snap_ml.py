@@ -14,6 +14,9 @@ def fit(X: Any, y: np.ndarray, task: Task, passes: int, dual: bool = True, threa
     model = snapml.LogisticRegression(dual=dual) if task.loss == "logistic" else snapml.SupportVectorMachine()
     model.set_params(regularizer=1 / task.C, max_iter=passes, tol=1e-12, n_jobs=threads or os.cpu_count())
     model.set_params(fit_intercept=True, intercept_scaling=task.intercept_scaling)
+    model.set_params(
+        **{"penalty": "l1"} if task.l1_ratio else {"loss": task.loss} if task.loss == "squared_hinge" else {}
+    )
     encoded = Encoded(X)
     model.fit(encoded.by_rows(), y.astype(np.float32))
     return encoded.fitted(model.coef_, model.intercept_)

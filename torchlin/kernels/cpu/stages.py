@@ -16,7 +16,7 @@ from numba import carray, types
 from numba.extending import intrinsic
 
 from torchlin.formulas.losses import Loss
-from torchlin.jit import OPTIONS, rebound
+from torchlin.jit import CACHED, OPTIONS, rebound
 from torchlin.kernels.cpu.primitives import compiled, exp, f32, log, log1p, where
 
 #: Scores on the way in, and each row's factor for the second product on the way out.
@@ -119,7 +119,7 @@ def _stage(source: Callable[..., None], loss: Loss) -> Any:
     formulas = {name: compiled(getattr(loss, name)) for name in ("value", "pull", "curvature")}
     bound = rebound(source, loss.name, KINKED=loss.kinked, **formulas)
     # `carray` needs reference counting switched on, though its arrays are never counted.
-    return numba.cfunc(_SIGNATURE, cache=True, **{**OPTIONS, "_nrt": True})(bound)
+    return numba.cfunc(_SIGNATURE, cache=CACHED, **{**OPTIONS, "_nrt": True})(bound)
 
 
 def slopes_stage(loss: Loss) -> int:
