@@ -56,8 +56,9 @@ class Reference:
         solver = solver or (interior_point.solve if loss == "hinge" else newton.solve)
         total = np.zeros(2)
         for part in self._problem(loss, C, l1_ratio).parts():
+            # The brackets keep an L2 of 0 and L1 of 10 from reading as 0.01 and 0.
             key = "optimum-" + cache.digest(
-                self.design.digest, part.signs, part.weights, loss, part.l2, part.l1
+                self.design.digest, part.signs, part.weights, loss, part.l2, part.l1 and [part.l1]
             )
             if (found := cache.read(key)) is None:
                 parameters, slopes = solver(part)

@@ -91,7 +91,7 @@ def fit(
                 from torchlin.training.progress import ProgressBar
 
                 callbacks.append(stack.enter_context(ProgressBar()))
-            posed = Posed(parameters, loss, kind, placement, rows, team, job.earlier)
+            posed = Posed(parameters, loss, kind, placement, rows, team, job.earlier, alone=held_out is None)
             try:
                 watched = None if held_out is None else posed.rows(held_out)
             except CellError as error:

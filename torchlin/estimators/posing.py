@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from torchlin import disk
-from torchlin.batch import PILES, Batch
+from torchlin.batch import Batch
 from torchlin.card import HOST
 from torchlin.columns import Encoder
 from torchlin.columns.blocks import encode_in_blocks
+from torchlin.columns.borrowing import borrowed
 from torchlin.columns.labelled import Labelled
 from torchlin.columns.packing import dealt_places
 from torchlin.columns.profile import Profile, sample_size
@@ -25,6 +26,7 @@ from torchlin.estimators.features import Columns
 from torchlin.estimators.parameters import checked_settings, class_factors
 from torchlin.estimators.placement import Placement, first_that_fits, for_training
 from torchlin.formulas.losses import loss_named
+from torchlin.kernels import Scaled
 from torchlin.solvers import Problem
 from torchlin.team import ALONE, Team
 
@@ -50,6 +52,7 @@ class Posed:
     Args:
         kind: what the model is linear in.
         earlier: what to go on from.
+        alone: whether `rows` will not be called, so that the back end need take no others.
 
     Attributes:
         unit: what a weight of 1 in the problem stands for.
@@ -64,6 +67,7 @@ class Posed:
         rows: Labelled,
         team: Team = ALONE,
         earlier: Earlier | None = None,
+        alone: bool = False,
     ) -> None:
         self.classes, self.placement, settings = rows.classes, placement, checked_settings(parameters)
         self._parameters, self._team = parameters, team
@@ -89,13 +93,19 @@ class Posed:
         # Every rank holds as many rows as the largest share, so that all take the same steps. The extra ones
         # have no weight, and dealing spreads them evenly.
         dealt = auto or team.size > 1
-        places = dealt_places(size, np.random.default_rng(settings.seed), placement.home) if dealt else None
-        data = self._encoded(rows, places, size)
-        self.profile = self._profile(data, float(totals.sum()), dealt)
+        plain = (
+            alone and auto and kind is Columns and not earlier and team.size == 1 and placement.device == HOST
+        )
+        raw = borrowed(rows, encoder, self._factors) if plain else None
+        places = (
+            dealt_places(size, np.random.default_rng(settings.seed), placement.home)
+            if dealt and not raw
+            else None
+        )
+        data = raw or self._encoded(rows, places, size)
+        self.profile = self._profile(data, float(totals.sum()), sum(counts), bool(raw))
         if earlier and moves is not None:
-            self.profile = earlier.profile and earlier.profile.extended(
-                self.profile.total, encoder.level_totals, moves
-            )
+            self.profile = earlier.profile and earlier.profile.extended(self.profile, moves)
         self.features = kind(parameters, placement, encoder, data, factors, settings.seed, team)
         l2, l1 = self.penalty(parameters)
         self.problem = Problem(
@@ -107,6 +117,9 @@ class Posed:
             team=team,
             in_memory=folder_for(parameters, rows.table) is None,
         )
+        if raw:
+            units = torch.from_numpy(encoder.units()[:2, :, None])
+            self.problem = replace(self.problem, backend=Scaled(self.problem.backend, *units))
         if earlier:
             # The scaling is that of other rows, and the penalty is not least where levels sum to zero.
             peaks = np.max(
@@ -118,21 +131,23 @@ class Posed:
             replace(settings, tol=self.features.default_tol()) if auto and settings.tol is None else settings
         )
 
-    def _profile(self, data: Batch, total: float, dealt: bool) -> Any:
-        size = sample_size(self.encoder.numbers)
-        # Dealt rows keep their order within a pile.
-        rows = slice(0, len(data) // PILES if dealt and len(data) > size * PILES else len(data))
-        some = replace(data, codes=data.codes[:, :0], ragged=None)[rows][:: max(1, rows.stop // size)].to(
-            HOST
+    def _profile(self, data: Batch, total: float, count: int, raw: bool) -> Any:
+        size, some = sample_size(self.encoder.numbers), replace(data, codes=data.codes[:, :0], ragged=None)
+        some = (
+            some[np.sort(np.random.default_rng(0).choice(len(data), size, replace=False))]
+            if size < len(data)
+            else some
         )
+        some = some.to(HOST)
         assert some.targets is not None
         weights = (
             np.ones(len(some))
             if some.weights is None
             else some.weights.numpy() / self._factors[some.targets.numpy()]
         )
-        parts = zip(*self._team.gather((some.numbers.numpy(), weights)), strict=True)
-        return Profile.of(total, self.encoder.level_totals, *map(np.concatenate, parts))
+        shifts, factors = self.encoder.units()[:2].astype(np.float32) if raw else (0, 1)
+        parts = zip(*self._team.gather(((some.numbers.numpy() - shifts) * factors, weights)), strict=True)
+        return Profile.of(total, count, self.encoder.level_totals, *map(np.concatenate, parts))
 
     def _encoded(self, rows: Labelled, places: Tensor | None, size: int) -> Batch:
         folder, count = folder_for(self._parameters, rows.table), len(rows.targets)

@@ -1,12 +1,15 @@
 """The losses, as functions of a row's margin: its score, negated where the row is not of the class.
 
-A loss has three formulas:
+A loss has these formulas:
 
 - `value(margin)`.
 - `pull(margin, center, sharpness)`: minus its slope. A loss with a kink has the kink rounded
   over a width of `1 / sharpness`, so that a row on the kink pulls with the strength `center`.
 - `curvature(pull, sharpness)`: its second derivative, found from the pull alone so that solvers
   need keep only one number per row and output.
+- `dual(pull)`: the row's term in the dual objective. It runs on tensors only.
+- `next_pull(margin, pull, reach)`: a pull that raises the dual, if each unit of it adds `reach` to the
+margin.
 """
 
 from collections.abc import Callable
@@ -24,6 +27,8 @@ class Loss:
     value: Callable[[Value], Value]
     pull: Callable[[Value, Value, Value], Value]
     curvature: Callable[[Value, Value], Value]
+    dual: Callable[[Tensor], Tensor]
+    next_pull: Callable[[Value, Value, Value], Value]
     #: The best constant score for a class that has this share of the weight.
     base_score: Callable[[Tensor], Tensor]
     kinked: bool = False
@@ -65,6 +70,19 @@ def _logistic_curvature(pull: Value, sharpness: Value) -> Value:
     return pull * (1 - pull)
 
 
+def _logistic_dual(pull: Tensor) -> Tensor:
+    return torch.special.entr(pull) + torch.special.entr(1 - pull)
+
+
+def _logistic_next_pull(margin: Value, pull: Value, reach: Value) -> Value:
+    wrong = margin < 0
+    odds = exp(where(wrong, margin, -margin))
+    wanted = where(wrong, 1.0, odds) / (1 + odds)
+    # A Newton step with the most curvature that lies on the way cannot overshoot.
+    steepest = clip(0.5, where(pull < wanted, pull, wanted), where(pull < wanted, wanted, pull))
+    return pull + (wanted - pull) / (1 + reach * steepest * (1 - steepest))
+
+
 def _hinge(margin: Value) -> Value:
     return where(margin >= 1, 0.0, 1 - margin)
 
@@ -75,6 +93,10 @@ def _hinge_pull(margin: Value, center: Value, sharpness: Value) -> Value:
 
 def _hinge_curvature(pull: Value, sharpness: Value) -> Value:
     return where((pull > 0) & (pull < 1), pull * 0 + sharpness, 0.0)
+
+
+def _hinge_next_pull(margin: Value, pull: Value, reach: Value) -> Value:
+    return clip(pull + (1 - margin) / reach, 0.0, 1.0)
 
 
 def _squared_hinge(margin: Value) -> Value:
@@ -89,11 +111,39 @@ def _squared_hinge_curvature(pull: Value, sharpness: Value) -> Value:
     return where(pull > 0, pull * 0 + 2, 0.0)
 
 
-LOGISTIC = Loss("logistic", _logistic, _logistic_pull, _logistic_curvature, torch.logit)
+def _squared_hinge_next_pull(margin: Value, pull: Value, reach: Value) -> Value:
+    short = 1 - margin + reach * pull
+    return where(short > 0, short / (reach + 0.5), 0.0)
+
+
+LOGISTIC = Loss(
+    "logistic",
+    _logistic,
+    _logistic_pull,
+    _logistic_curvature,
+    _logistic_dual,
+    _logistic_next_pull,
+    torch.logit,
+)
 SOFTMAX = replace(LOGISTIC, name="softmax", base_score=lambda p: p.log() - p.log().mean(), coupled=True)
-HINGE = Loss("hinge", _hinge, _hinge_pull, _hinge_curvature, lambda p: 2 * p - 1, kinked=True)
+HINGE = Loss(
+    "hinge",
+    _hinge,
+    _hinge_pull,
+    _hinge_curvature,
+    torch.clone,
+    _hinge_next_pull,
+    lambda p: 2 * p - 1,
+    kinked=True,
+)
 SQUARED_HINGE = Loss(
-    "squared_hinge", _squared_hinge, _squared_hinge_pull, _squared_hinge_curvature, lambda p: 2 * p - 1
+    "squared_hinge",
+    _squared_hinge,
+    _squared_hinge_pull,
+    _squared_hinge_curvature,
+    lambda pull: pull - pull * pull / 4,
+    _squared_hinge_next_pull,
+    lambda p: 2 * p - 1,
 )
 LOSSES = {loss.name: loss for loss in (LOGISTIC, HINGE, SQUARED_HINGE)}
 

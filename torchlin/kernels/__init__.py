@@ -10,6 +10,7 @@ from torchlin.kernels.base import SHARP, Backend, Rounding, Rule, Sums
 from torchlin.kernels.cpu import NumbaBackend
 from torchlin.kernels.mapped import Mapped
 from torchlin.kernels.reference import TorchBackend
+from torchlin.kernels.scaled import Scaled
 from torchlin.kernels.streamed import Streamed
 from torchlin.kernels.summed import Summed
 
@@ -20,6 +21,7 @@ __all__ = [
     "Mapped",
     "Rounding",
     "Rule",
+    "Scaled",
     "Streamed",
     "Summed",
     "Sums",

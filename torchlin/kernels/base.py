@@ -58,6 +58,8 @@ class Backend(ABC):
     """Loops over rows. An instance may keep scratch memory, so each fit makes its own."""
 
     name: str
+    #: Whether it has `ascend` and `squared_lengths`. They go row by row, which only compiled code can afford.
+    has_coordinates = False
 
     @abstractmethod
     def scores(self, batch: Batch, w: Tensor) -> Tensor:
@@ -94,6 +96,32 @@ class Backend(ABC):
     @abstractmethod
     def gram(self, batch: Batch, weights: Tensor, head: Tensor, features: int) -> Tensor:
         """`X[:, head].T @ diag(weights) @ X[:, head]` in float64. `head` ascends."""
+
+    def numbers(self, batch: Batch) -> Tensor:
+        """The numeric columns of `X`."""
+        return batch.numbers
+
+    def squared_lengths(self, batch: Batch) -> Tensor:
+        """(rows,), without the intercept."""
+        raise NotImplementedError
+
+    def ascend(
+        self,
+        batch: Batch,
+        w: Tensor,
+        loss: Loss,
+        arrays: tuple[Tensor, ...],
+        lever: float,
+        visits: int,
+        seed: int,
+    ) -> int:
+        """Give rows their `loss.next_pull` in random order, about `visits` times, and return how many times.
+
+        `arrays` has each row's sign, weight over `l2`, squared length and pull, and a permutation to work
+        in. `w` has one output and follows the pulls; its intercept moves as a feature whose square is
+        `lever`.
+        """
+        raise NotImplementedError
 
     def _intercept(self, batch: Batch) -> int:
         """The intercept's row of `w`."""

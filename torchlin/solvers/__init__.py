@@ -1,13 +1,16 @@
 """Update rules and when to stop them. They reach the rows only through a `Backend`."""
 
+from collections.abc import Callable
+
 from torchlin.solvers.auto import AutoSolver
 from torchlin.solvers.base import Problem, Report, Settings, Solver
+from torchlin.solvers.default import default_solver
 from torchlin.solvers.textbook import TextbookSolver
 
 __all__ = ["SOLVERS", "AutoSolver", "Problem", "Report", "Settings", "Solver", "TextbookSolver"]
 
-SOLVERS: dict[str, type[Solver]] = {
-    "auto": AutoSolver,
+SOLVERS: dict[str, Callable[[Problem, Settings], Solver]] = {
+    "auto": default_solver,
     "sgd": TextbookSolver,
     "adagrad": TextbookSolver,
     "pegasos": TextbookSolver,

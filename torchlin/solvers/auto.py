@@ -106,6 +106,14 @@ class AutoSolver(Solver):
         self._sketched_pulling: int | None = None
         self._credit = self._sketched_at = self._curvature = 0.0
 
+    def start_at(self, w: Tensor, slopes: Tensor) -> None:
+        """Take full-batch steps from where another solver has got to."""
+        self._start(None)
+        self._smoothed.slopes.copy_(slopes)
+        self._smoothed.recenter(w, 1.0)
+        self._point = self._smoothed.evaluate(w)
+        self.w, self.objective = w, self._point.objective
+
     def resume(self, l2: float, l1: float) -> None:
         """Go on to the same rows under a penalty of another strength."""
         assert self._point is not None

@@ -29,7 +29,9 @@ def _medians(values: Tensor) -> Tensor:
 class OutlierGuard:
     def __init__(self, problem: Problem, sample: Batch, sizes: Sizes) -> None:
         self._problem = problem
-        numbers = sample.numbers[:: max(1, len(sample) // _ROWS)]
+        numbers = problem.backend.numbers(
+            Batch(sample.numbers[:: max(1, len(sample) // _ROWS)], sample.codes)
+        )
         medians = _medians(numbers)
         distances = (numbers - medians).abs_()
         usual = _medians(distances.masked_fill_(distances == 0, torch.nan)).square_()

@@ -50,6 +50,9 @@ class Encoded:
         for j in np.flatnonzero(self._flags):
             self._flags[j] = ((raw[:, j] == 0) | (raw[:, j] == 1)).all()
         self._centre = np.where(self._flags, 0, np.ones(len(raw), dtype) @ raw / len(raw))
+        for j in np.flatnonzero((raw[:100] == raw[0]).all(axis=0) & ~self._flags):
+            if (raw[:, j] == raw[0, j]).all():  # The rounding of its mean would pass for a spread.
+                self._centre[j] = raw[0, j]
         self.numbers = raw - self._centre
         deviation = np.sqrt(np.einsum("ij,ij->j", self.numbers, self.numbers) / len(raw))
         self._spread = np.where(self._flags | (deviation == 0), 1, deviation)

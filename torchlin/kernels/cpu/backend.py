@@ -8,6 +8,7 @@ from torchlin.batch import UNKNOWN, Batch
 from torchlin.formulas.losses import Loss
 from torchlin.jit import thread_count
 from torchlin.kernels.base import SHARP, Backend, Rounding, Rule, Sums
+from torchlin.kernels.cpu.ascend import ascent_for
 from torchlin.kernels.cpu.descend import descend, scratch_for_descent
 from torchlin.kernels.cpu.gram import table_gram
 from torchlin.kernels.cpu.stages import bend_stage, slopes_stage
@@ -65,7 +66,7 @@ def _work(batch: Batch, outputs: int) -> int:
 
 
 class NumbaBackend(Backend):
-    name = "numba"
+    name, has_coordinates = "numba", True
 
     def __init__(self) -> None:
         self._buffers = np.empty((0, 0, 0), np.float32)
@@ -153,6 +154,37 @@ class NumbaBackend(Backend):
         gram[dense:] += half
         gram[:, dense:] += half.T
         return torch.from_numpy(gram)
+
+    def squared_lengths(self, batch: Batch) -> Tensor:
+        ones = torch.ones(
+            (
+                batch.numbers.shape[1]
+                + 2
+                + max(
+                    int(own.max()) if own.numel() else 0 for own in (batch.codes, *(batch.ragged or ())[1:2])
+                ),
+                1,
+            )
+        )
+        ones[batch.numbers.shape[1] :][: 2 + UNKNOWN] = 0
+        ragged = batch.ragged and batch.ragged._replace(values=batch.ragged.values.square())
+        return self.scores(Batch(batch.numbers.square(), batch.codes, ragged), ones)[:, 0]
+
+    def ascend(
+        self,
+        batch: Batch,
+        w: Tensor,
+        loss: Loss,
+        arrays: tuple[Tensor, ...],
+        lever: float,
+        visits: int,
+        seed: int,
+    ) -> int:
+        return int(
+            ascent_for(loss)(
+                _rows(batch), tuple(own.numpy() for own in arrays), _floats(w), lever, visits, seed
+            )
+        )
 
     def descend(
         self, batch: Batch, w: Tensor, loss: Loss, rule: Rule, rates: Tensor, squares: Tensor | None

@@ -87,7 +87,7 @@ def _multiply(
 
 
 @inlined
-def _sum_of_levels(table: np.ndarray, codes: np.ndarray, first: int, last: int) -> np.float32:
+def sum_of_levels(table: np.ndarray, codes: np.ndarray, first: int, last: int) -> np.float32:
     """Scalar loads in two chains. The gather instruction that LLVM would choose is four times slower."""
     a, b = np.float32(0), np.float32(0)
     while first + 4 <= last:
@@ -101,7 +101,7 @@ def _sum_of_levels(table: np.ndarray, codes: np.ndarray, first: int, last: int) 
 
 
 @inlined
-def _sum_of_entries(
+def sum_of_entries(
     table: np.ndarray, codes: np.ndarray, values: np.ndarray, first: int, last: int
 ) -> np.float32:
     a, b = np.float32(0), np.float32(0)
@@ -140,9 +140,9 @@ def score_tile(rows: Rows, start: int, size: int, w: np.ndarray, scale: np.float
                 _prefetch_levels(table, rows, row + _ROWS_AHEAD, 1)
                 for j in range(0, columns, 16):
                     prefetch(codes, row * columns + j + _AHEAD)
-                score += _sum_of_levels(table, codes, row * columns, (row + 1) * columns)
+                score += sum_of_levels(table, codes, row * columns, (row + 1) * columns)
             if len(offsets):
-                score += _sum_of_entries(table, ragged_codes, ragged_values, offsets[row], offsets[row + 1])
+                score += sum_of_entries(table, ragged_codes, ragged_values, offsets[row], offsets[row + 1])
             out[i] = score * scale + intercept
         return
     _multiply(numbers, start * width, width, 1, w, out, size, outputs, width, False)

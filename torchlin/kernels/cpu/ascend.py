@@ -1,0 +1,71 @@
+"""Dual coordinate steps: one row at a time, each as far as its own loss allows."""
+
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+
+from torchlin.batch import UNKNOWN
+from torchlin.formulas.losses import Loss
+from torchlin.jit import CACHED, OPTIONS, rebound
+from torchlin.kernels.cpu.primitives import compiled
+from torchlin.kernels.cpu.tiles import Rows, sum_of_entries, sum_of_levels
+from torchlin.simd import add_to, item, prefetch
+
+# Bound to one loss's formula by `ascent_for`.
+next_pull: Any = None
+
+
+def _ascend(rows: Rows, arrays: tuple, w: np.ndarray, lever: float, visits: int, state: int) -> int:
+    signs, reaches, squares, pulls, order = arrays
+    numbers, width, codes, offsets, ragged_codes, ragged_values, _ = rows
+    columns, table, active, done = codes.shape[1], w[width + 1 :], len(order), 0
+    while done < visits and active:
+        for i in range(active):
+            state = state * 6364136223846793005 + 1442695040888963407
+            other = i + (((state >> 32) & 0xFFFFFFFF) * (active - i) >> 32)
+            order[i], order[other] = order[other], order[i]
+        kept = 0
+        for i in range(active):
+            row, ahead = order[i], order[min(i + 8, active - 1)]
+            prefetch(numbers, ahead * width)
+            prefetch(codes, ahead * columns)
+            prefetch(pulls, ahead)
+            first, last = 0, 0
+            if len(offsets):
+                first, last = offsets[row], offsets[row + 1]
+                prefetch(offsets, ahead)
+                near = order[min(i + 3, active - 1)]
+                for entry in range(offsets[near], offsets[near + 1], 16):
+                    prefetch(ragged_codes, entry)
+                    prefetch(ragged_values, entry)
+            score = item(w, width) + sum_of_levels(table, codes, row * columns, (row + 1) * columns)
+            score += sum_of_entries(table, ragged_codes, ragged_values, first, last)
+            for j in range(width):
+                score += item(numbers, row * width + j) * item(w, j)
+            margin, old = signs[row] * score, pulls[row]
+            new = np.float32(next_pull(margin, old, reaches[row] * (squares[row] + np.float32(lever))))
+            # A row that rests at a bound, well away from the kink, is left out until the next call.
+            if new != old or abs(margin - 1) < 0.1:
+                order[i], order[kept] = order[kept], row
+                kept += 1
+            if new == old:
+                continue
+            pulls[row], step = new, (new - old) * reaches[row] * signs[row]
+            for j in range(width):
+                add_to(w, j, step * item(numbers, row * width + j))
+            add_to(w, width, step * np.float32(lever))
+            for j in range(row * columns, (row + 1) * columns):
+                add_to(table, item(codes, j), step)
+            for entry in range(first, last):
+                add_to(table, item(ragged_codes, entry), step * item(ragged_values, entry))
+            table[UNKNOWN] = 0
+        done, active = done + active, kept
+    return done
+
+
+@cache
+def ascent_for(loss: Loss) -> Any:
+    bound = rebound(_ascend, loss.name, next_pull=compiled(loss.next_pull))
+    return numba.njit(cache=CACHED, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(bound)

@@ -1,0 +1,66 @@
+"""A back end over numbers as the caller gave them. The scaling goes into the weights, so no copy is made."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torchlin.batch import Batch
+from torchlin.formulas.losses import Loss
+from torchlin.kernels.base import SHARP, Backend, Rounding, Sums
+
+
+class Scaled(Backend):
+    """Each number stands for `(number - shift) * factor`. `shifts` and `factors` are (numbers, 1) float64."""
+
+    def __init__(self, inner: Backend, shifts: Tensor, factors: Tensor) -> None:
+        self.name, self._inner, self._shifts, self._factors = inner.name, inner, shifts, factors
+        self._width = len(shifts)
+
+    def numbers(self, batch: Batch) -> Tensor:
+        return (batch.numbers - self._shifts.T.float()).mul_(self._factors.T.float())
+
+    def _inward(self, w: Tensor) -> Tensor:
+        raw = w.clone()
+        raw[: self._width] *= self._factors
+        raw[self._width] -= (self._shifts * raw[: self._width]).sum(0)
+        return raw
+
+    def _outward(self, total: Tensor) -> Tensor:
+        total[: self._width] = (total[: self._width] - self._shifts * total[self._width]) * self._factors
+        return total
+
+    def scores(self, batch: Batch, w: Tensor) -> Tensor:
+        return self._inner.scores(batch, self._inward(w))
+
+    def gradient(
+        self,
+        batch: Batch,
+        w: Tensor,
+        loss: Loss,
+        rounding: Rounding = SHARP,
+        *,
+        baseline: Tensor | None = None,
+        out: Tensor | None = None,
+    ) -> tuple[Tensor, Sums]:
+        total, sums = self._inner.gradient(batch, self._inward(w), loss, rounding, baseline=baseline, out=out)
+        return self._outward(total), sums
+
+    def hessian_product(
+        self, batch: Batch, v: Tensor, loss: Loss, sharpness: float, slopes: Tensor
+    ) -> Tensor:
+        return self._outward(self._inner.hessian_product(batch, self._inward(v), loss, sharpness, slopes))
+
+    def hessian_diagonal(
+        self, batch: Batch, features: int, loss: Loss, sharpness: float, slopes: Tensor
+    ) -> Tensor:
+        squares, width = self._inner.hessian_diagonal(batch, features, loss, sharpness, slopes), self._width
+        unit = torch.zeros_like(squares)
+        unit[width] = 1
+        sums = self._inner.hessian_product(batch, unit, replace(loss, coupled=False), sharpness, slopes)
+        centred = squares[:width] - self._shifts * (2 * sums[:width] - self._shifts * sums[width])
+        squares[:width] = centred.clamp_(min=0) * self._factors.square()
+        return squares
+
+    def gram(self, batch: Batch, weights: Tensor, head: Tensor, features: int) -> Tensor:
+        return self._inner.gram(replace(batch, numbers=self.numbers(batch)), weights, head, features)
