@@ -21,7 +21,8 @@ from torchlin.columns import Categorical, Hashed, Numeric
 from torchlin.estimators import placement
 from torchlin.formulas.losses import LOGISTIC
 from torchlin.kernels import BACKENDS, streamed
-from torchlin.metrics import figures, summarise
+from torchlin.metrics import figures
+from torchlin.metrics.summary import summarise
 from torchlin.solvers import AutoSolver, TextbookSolver
 
 pytestmark = pytest.mark.triton
@@ -85,7 +86,7 @@ def test_the_torch_back_end_reaches_the_optimum(card, table, rows):
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_an_rbf_svm_is_that_of_the_cpu(card, table, monkeypatch, classes, options):
-    monkeypatch.setattr("torchlin.estimators.svm._FEW_VALUES", 0)
+    monkeypatch.setattr("torchlin.estimators.model._FEW_VALUES", 0)
     X, y = table(300, classes)
     frame, tensors = as_tensors(X, card)
     make = partial(RBFSVM, columns=[*COLUMNS[:3], Hashed("shop", 9)], n_components=40, tol=1e-6, **options)
@@ -107,7 +108,8 @@ def test_an_rbf_svm_is_streamed_too(card, table, monkeypatch):
     assert model.objective_ == pytest.approx(expected.objective_, rel=1e-3)
 
 
-def test_tensors_train_and_score_where_they_are(card, table):
+def test_tensors_train_and_score_where_they_are(card, table, monkeypatch):
+    monkeypatch.setattr("torchlin.estimators.posing.sample_size", lambda numbers: 20)  # The profile's rows.
     X, y = table(12_000)
     frame, tensors = as_tensors(X, card)
     weights = np.random.default_rng(0).integers(0, 3, len(y))

@@ -39,7 +39,7 @@ def commands_in(page):
     ]
 
 
-@pytest.mark.parametrize("page", filter(commands_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=lambda page: page.name)
 def test_the_commands_run(page, table, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     frame, y = table(400)

@@ -137,6 +137,7 @@ def test_a_threshold_is_saved_and_used(run, train):
         ("--threshold f1 --validation 0", "validation rows"),
         ("--negative-rate 10", "at most 1"),
         ("--negative-rate 0.1 --model svm", "--probability"),
+        ("--negative-rate 0.1 --model svm --probability --validation rows.csv", "sets the base rate"),
         ("--report rows.csv", "one of the inputs"),
     ],
 )
@@ -183,3 +184,23 @@ def test_explain_and_export_agree_with_predict(run, train, customers):
     assert run("export m --out m.onnx --json").report["format"] == "onnx"
     assert "--table" in run("export m --out q.sql").refusal
     assert "one of the inputs" in run("export m --format onnx --out m").refusal
+
+
+def test_undoing_balanced_weights_counts_no_row_again(train, customers):
+    frame = customers[(customers.label == "bad") | (customers.index % 4 == 0)]
+    rate = (frame.label == "good").sum() / (frame.label == "bad").sum()
+    plain, undone = (
+        train(f"--json --validation 0 {flags}", frame=frame).report
+        for flags in ("", f"--class-weight balanced --negative-rate {rate}")
+    )
+    assert undone["metrics"]["train"] == pytest.approx(plain["metrics"]["train"], abs=0.015)
+
+
+def test_libsvm_features_keep_their_numbers(run):
+    Path("rows.libsvm").write_text("1 1:1\n-1 2:1\n" * 10)
+    run("train --data rows.libsvm --out m")
+    assert [own["feature"] for own in run("explain m --json").report["coefficients"]] == [
+        "(intercept)",
+        "1",
+        "2",
+    ]

@@ -83,6 +83,23 @@ def test_an_id_is_not_kept(run, sales, monkeypatch):
     monkeypatch.setattr(spool, "_ID_ROWS", 1000)
     sales.assign(key=[f"k{n}" for n in range(len(sales))]).to_csv("rows.csv", index=False)
     assert "key" not in agree(run, "rows.csv")["features"]
+    sales.assign(key=[f"k{n % 2000}" for n in range(len(sales))], blank="").to_csv("rows.csv", index=False)
+    assert "key" in agree(run, "rows.csv")["features"]
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (",u,no\n1,,no\n2,u,\n" + "1,u,no\n2,v,yes\n" * 2000 + ",,\n3,v,no\n", 4005),
+        ("1,u,no\n2,v,yes\n" * 2000 + ",,\n" * 9000, 4000),
+        ("1,total,no\n" + "1,u,no\n2,v,yes\n" * 2000 + "1,total,no\n", 4002),
+    ],
+    ids=range(3),
+)
+def test_blocks_do_not_decide_what_is_a_row(run, text, rows):
+    Path("rows.csv").write_text("a,b,label\n" + text)
+    agree(run, "rows.csv")
+    assert run("predict whole --data rows.csv --out out.csv --json").report["rows"] == rows
 
 
 @pytest.mark.parametrize("cell", ["5B", "inf"])
@@ -148,6 +165,9 @@ def test_fit_takes_a_path(sales, limit):
     model = torchlin.LogisticRegression(**settings, memory_limit=limit).fit("rows.csv", "label", "w")
     assert model.objective_ == pytest.approx(wanted.objective_, rel=1e-5)
     assert model.predict(known).tolist() == model.predict("rows.csv")[sales.label.notna()].tolist()
+    assert model.score("rows.csv", "label") == model.score(known, known.label)
+    known[:9].to_csv("one.csv", index=False)
+    assert len(torchlin.LinearSVM(**settings).partial_fit("one.csv", "label", ["no", "yes"]).classes_) == 2
     with pytest.raises(torchlin.InputError, match="names of columns"):
         model.fit("rows.csv", known.label)
 

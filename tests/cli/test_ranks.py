@@ -30,6 +30,12 @@ def uneven(sales, monkeypatch):
         label=sales.label.mask(sales.index > 3900, "rare"),
         note=np.where(sales.index < 900, "long" * 40, "short"),
     )
+    frame = frame.assign(
+        key=[f"k{n}" for n in frame.index],
+        again=[f"k{n % 2500}" for n in frame.index],
+        shuffled=np.random.default_rng(0).permutation(4000),
+        sold=np.where(frame.index > 3990, "25/03/2024", np.resize(["01/02/2024", "03/04/2024"], 4000)),
+    )
     frame.to_csv("rows.csv", index=False)
     return frame
 
@@ -73,13 +79,15 @@ def agree(team, alone, gap):
 @pytest.mark.filterwarnings("ignore:::lightning")
 def test_two_ranks_match_one_process(python, run, uneven, port):
     frame = uneven.dropna(subset="label")
+    uneven.assign(label=uneven.label.replace("rare", "yes")).to_csv("two.csv", index=False)
     frame.to_parquet("frame.parquet")
     assert run(f"{TRAIN} --out earlier --features a,b,late").status == 0
     gaps = {
-        f"{TRAIN} --tol 1e-6 --test rows.csv": 1e-5,
+        f"{TRAIN} --tol 1e-6 --test rows.csv --date sold": 1e-5,
         f"{TRAIN} --tol 1e-6 --memory-limit 1kB --weight w --class-weight balanced --group shop": 1e-5,
         f"{TRAIN} --tol 1e-6 --model svm --bins auto --cross late,a --multi tags=|": 1e-5,
-        f"{TRAIN} --tol 1e-6 --model svm --probability --time day --threshold f1 --report r.html": 1e-5,
+        f"{TRAIN} --tol 1e-6 --model svm --probability --time day --report r.html": 1e-5,
+        f"{TRAIN.replace('rows', 'two')} --tol 1e-6 --features a,b,shop --threshold f1": 1e-5,
         f"{TRAIN} --tol 1e-4 --model svm --loss hinge --l1-ratio 0.5 --batch-size 250": 2e-4,
         f"{TRAIN} --tol 1e-6 --init-from earlier": 1e-5,
     }

@@ -106,6 +106,8 @@ def test_resume_refuses_any_change(train, run, customers, monkeypatch, number, s
 
     Path("lightning_logs/version_1/resume.pt").write_bytes(b"junk")
     assert "damaged" in run(resume).refusal
+    Path("lightning_logs/version_1/resume.pt").unlink()
+    assert "finished model" in run(f"{resume} --C 2").refusal
     assert "no config.yaml" in run("train --resume .").refusal
 
 

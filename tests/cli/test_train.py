@@ -197,5 +197,6 @@ def test_init_from_learns_new_levels_and_keeps_the_old(train, run, customers):
     before, after = (dict(zip(m.get_feature_names_out(), m.coef_[0], strict=True)) for m in (first, second))
     assert after["plan=pro"] == before["plan=pro"]
     assert after["plan=gold"] > after["plan=basic"] + 1
+    assert "--model cannot" in run("train --init-from m --data later.csv --model svm").refusal
     assert "--hash cannot be changed" in run("train --init-from m --data later.csv --hash plan").refusal
     assert run("train --resume", report["run_dir"], "--json").report["objective"] == report["objective"]

@@ -102,7 +102,7 @@ def test_levels_are_matched_as_predict_matches_them(served, target):
             {"city": [*levels, "OSLO", " oslo  ", "Ab", "7.0", "ÉCOLE", "école", "TRUE", "", "A B", "x"]}
         ),
     )
-    for only in ("", "x"):
+    for only in ("", "x", *["\tOslo\r\n\xa0"] * (target != "onnx")):
         check(served, model, pd.DataFrame({"city": [only]}))
 
 

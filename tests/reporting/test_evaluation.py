@@ -7,6 +7,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 
 import torchlin
 from torchlin import reporting
+from torchlin.reporting.figures import main_effects
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +75,22 @@ def test_a_model_of_format_1_is_explained_without_a_profile():
     np.testing.assert_allclose(
         reporting.contributions(model, rows).sum(axis=1), scores.reshape(2, -1).max(1), rtol=1e-5
     )
+
+
+def test_drift_does_not_depend_on_the_scale_or_spread_of_weights(table):
+    frame, y = table(3000)
+    frame["flag"] = (frame.index % 300 > 0) * 1.0
+    uneven = np.exp(1.5 * np.random.default_rng(0).normal(size=3000))
+    for weights in (np.full(3000, 1e-4), uneven):
+        model = torchlin.LogisticRegression(alpha=0.01).fit(frame[:1500], y[:1500], weights[:1500])
+        changed = frame[1500:].assign(a=frame.a + 2, colour="red", flag=0.0)
+        columns = reporting.evaluate(model, changed, y[1500:], weights[1500:]).columns
+        assert [name for name, own in columns.items() if own["drift"] > 0.25] == ["a", "colour", "flag"]
+
+
+def test_a_few_groups_have_no_interval_and_rare_values_no_label(fitted):
+    model, frame, y = fitted
+    assert set(reporting.evaluate(model, frame, y, groups=np.arange(3000) % 3).intervals.values()) == {None}
+    people = {"email": [f"u{n}@example.com" for n in range(3000)]}
+    hashed = torchlin.LogisticRegression(columns=[torchlin.columns.Hashed("email", 8)]).fit(people, y)
+    assert not main_effects(hashed, people).axes[0].get_yticklabels()

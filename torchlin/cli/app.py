@@ -75,7 +75,8 @@ def run(arguments: Sequence[str] | None = None) -> NoReturn:
     # more at the exit, took a quarter of a short command's time.
     gc.set_threshold(100_000)
     status = main(arguments)
-    gc.freeze()
+    if "triton" not in sys.modules:  # It would list its objects as leaked.
+        gc.freeze()
     sys.exit(status)
 
 

@@ -9,6 +9,7 @@ from torchlin.cli.flags import TrainFlags
 from torchlin.cli.inputs import naming_lines
 from torchlin.data.examples import Examples
 from torchlin.errors import InputError
+from torchlin.team import current
 
 
 def _rule(text: str) -> dict[str, Any] | float:
@@ -29,7 +30,31 @@ def _rule(text: str) -> dict[str, Any] | float:
         ) from None
 
 
-def check(flags: TrainFlags, estimator: Any, classes: list[Any], splits: dict[str, Examples]) -> None:
+def _totals(rows: Examples) -> np.ndarray:
+    return np.asarray(np.sum(current().gather(np.bincount(rows.targets, rows.weights, 2)), 0))
+
+
+def _kept_share(estimator: Any, train: Examples) -> float:
+    """Of the negative rows. Class weights thin them too, unless calibration has undone that."""
+    from torchlin.estimators.parameters import class_factors
+
+    decision, weights = (
+        estimator.decision_,
+        None if getattr(estimator, "probability", False) else estimator.class_weight,
+    )
+    factors = class_factors(weights, estimator.classes_, _totals(train))
+    return min(
+        float(decision.negative_rate * factors[decision.positive] / factors[1 - decision.positive]), 1.0
+    )
+
+
+def check(
+    flags: TrainFlags,
+    estimator: Any,
+    classes: list[Any],
+    splits: dict[str, Examples],
+    sampled_validation: bool,
+) -> None:
     """Before training, so that a mistake costs no time."""
     from torchlin.estimators.decisions import check_rule, check_share
 
@@ -43,11 +68,19 @@ def check(flags: TrainFlags, estimator: Any, classes: list[Any], splits: dict[st
         )
     if flags.negative_rate is not None and check_share("--negative-rate", flags.negative_rate) and not odds:
         raise InputError("--negative-rate corrects probabilities, so an SVM needs --probability too.")
+    if flags.negative_rate is not None and flags.probability and not sampled_validation:
+        raise InputError(
+            "--probability calibrates on the validation file, which sets the base rate. Drop --negative-rate."
+        )
     if isinstance(rule, dict):
         check_rule(rule.get("costs"), rule.get("capacity"))
         if "validation" not in splits:
             raise InputError(
                 f"--threshold {flags.threshold} is chosen on validation rows, and there are none."
+            )
+        if "capacity" not in rule and not _totals(splits["validation"]).all():
+            raise InputError(
+                f"--threshold {flags.threshold} needs validation rows of both classes. See --validation."
             )
     elif rule is not None and not (0 < rule < 1 if odds else np.isfinite(rule)):
         raise InputError(
@@ -62,10 +95,11 @@ def decide(
     if flags.negative_rate is not None:
         estimator.correct_for_sampling(flags.negative_rate, positive=positive)
     if (decision := estimator.decision_) and decision.negative_rate != 1:
+        kept = _kept_share(estimator, splits["train"])
         splits = splits | {
             name: replace(
                 own,
-                weights=np.where(own.targets == decision.positive, 1, 1 / decision.negative_rate)
+                weights=np.where(own.targets == decision.positive, 1, 1 / kept)
                 * (1 if own.weights is None else own.weights),
             )
             for name, own in splits.items()

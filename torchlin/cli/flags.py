@@ -175,7 +175,7 @@ _Keep = Annotated[list[str] | None, _output("Copy these columns to the output.",
 
 @dataclass(kw_only=True)
 class TrainFlags(ModelFlags):
-    model: _Model = ModelName.logreg
+    model: Annotated[ModelName | None, typer.Option(help="The kind of model. Default logreg.")] = None
     test: _Test = None
     validation: Annotated[str, _data("The share of rows to hold out, or a file.", "SHARE|FILE")] = "0.2"
     threshold: Annotated[str | None, _decisions("f1, cost:FP,FN, capacity:SHARE or a number.", "RULE")] = None

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,12 +22,18 @@ from torchlin.errors import InputError
 from torchlin.runs import new_run_folder
 
 _GRACE_SECONDS = 30
+_LAUNCHED = "TORCHLIN_LAUNCHED"
 
 
 @contextmanager
 def run_folder(flags: TrainFlags, settings: Mapping[str, Any]) -> Iterator[Path]:
     """The run to resume, or a new one. Its config comes first, so that it can be resumed after any kill."""
     ranks, folder = team.current(), flags.resume
+    if folder and (folder / "model.safetensors").exists() and not (folder / "resume.pt").exists():
+        raise InputError(
+            f"{folder} holds a finished model and no state to go on from. To repeat it, pass its config to "
+            "--config."
+        )
     if folder is None and ranks.rank == 0:
         make_log_dir(flags.log_dir)
         folder = new_run_folder(flags.log_dir, lambda draft: save_config(settings, draft / "config.yaml"))
@@ -43,6 +50,17 @@ def run_folder(flags: TrainFlags, settings: Mapping[str, Any]) -> Iterator[Path]
         raise
 
 
+def end_with_launcher() -> None:
+    """A rank's input is a pipe from `launch`, which closes even if that is killed."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    if _LAUNCHED in os.environ:
+        threading.Thread(target=watch, daemon=True).start()
+
+
 def launch(count: int, arguments: list[str]) -> int:
     """Run this command as `count` ranks on this machine, and return the status of the first that fails."""
     import torch
@@ -57,6 +75,7 @@ def launch(count: int, arguments: list[str]) -> int:
         "TORCHELASTIC_RESTART_COUNT": 0,
     }
     shared |= {
+        _LAUNCHED: 1,
         "WORLD_SIZE": count,
         "LOCAL_WORLD_SIZE": count,
         "OMP_NUM_THREADS": max(1, torch.get_num_threads() // count),
@@ -64,6 +83,7 @@ def launch(count: int, arguments: list[str]) -> int:
     ranks = [
         subprocess.Popen(
             [sys.executable, "-m", "torchlin", *arguments],
+            stdin=subprocess.PIPE,
             env={
                 **os.environ,
                 **{name: str(value) for name, value in {**shared, "RANK": rank, "LOCAL_RANK": rank}.items()},
@@ -89,3 +109,4 @@ def launch(count: int, arguments: list[str]) -> int:
             with suppress(subprocess.TimeoutExpired):
                 rank.wait(_GRACE_SECONDS)
             rank.kill()
+            rank.communicate()

@@ -57,6 +57,8 @@ def continued(flags: TrainFlags, path: Path) -> Any:
                 f"--{name.replace('_', '-')} cannot be changed: the model of --init-from has settled it."
             )
     model = next(name for name, kind in _MODELS.items() if kind == type(estimator).__name__)
+    if flags.model not in (None, model):
+        raise InputError(f"--model cannot be changed: that of --init-from is {model}.")
     estimator.set_params(
         **{"memory_limit": None, "cache_dir": None} | _given(flags, model, estimator.classes_.tolist(), True)
     )

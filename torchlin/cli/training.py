@@ -9,9 +9,9 @@ from typing import Any
 from torchlin import team
 from torchlin.cli import deciding, report, terminal
 from torchlin.cli.config import save_config
-from torchlin.cli.flags import DatasetName, TrainFlags
+from torchlin.cli.flags import DatasetName, ModelName, TrainFlags
 from torchlin.cli.inputs import check_input, naming_lines
-from torchlin.cli.launching import run_folder
+from torchlin.cli.launching import end_with_launcher, run_folder
 from torchlin.cli.loading import Loaded, describe, load, load_more
 from torchlin.cli.outputs import check_output
 from torchlin.cli.parameters import continued, defaults_used, make_estimator
@@ -24,7 +24,10 @@ NOT_RECORDED = ("config", "out", "json", "verbose", "resume", "report")
 
 
 def run_train(flags: TrainFlags) -> None:
+    end_with_launcher()
     check_input(flags)
+    if flags.model is None and not flags.init_from:
+        flags = replace(flags, model=ModelName("logreg"))
     if flags.data is None and flags.dataset is None:
         flags = replace(flags, dataset=DatasetName("breast-cancer"))
     fraction, validation_file = _validation(flags)
@@ -98,11 +101,11 @@ def _set_up(flags: TrainFlags, fraction: float, validation_file: Path | None) ->
         loaded = load_more(flags, estimator, fraction, validation_file, flags.test)
     else:
         loaded = load(flags, flags.seed, fraction, validation_file, flags.test)
-        estimator = make_estimator(flags, flags.model, loaded.prepared.classes, loaded.columns)
+        estimator = make_estimator(flags, str(flags.model), loaded.prepared.classes, loaded.columns)
     for flag, given in (("--early-stopping", flags.early_stopping), ("--probability", flags.probability)):
         if given and "validation" not in loaded.splits and (flags.group or flags.time):
             raise InputError(f"With --group or --time, {flag} needs validation rows. See --validation.")
-    deciding.check(flags, estimator, loaded.prepared.classes, loaded.splits)
+    deciding.check(flags, estimator, loaded.prepared.classes, loaded.splits, validation_file is None)
     terminal.note(f"Training on {describe(loaded)}.")
     return estimator.set_params(log_dir=str(flags.log_dir), verbose=flags.verbose), loaded
 

@@ -19,29 +19,40 @@ class Profile(NamedTuple):
     #: The weight of all rows, and (1 + levels,) that of each code; empty for a sparse matrix.
     total: float
     level_totals: np.ndarray
+    #: How many rows of equal weight would tell as much as all rows do, and as the sample does.
+    rows: float
+    sampled: float
     #: (numbers,)
     means: np.ndarray
     deviations: np.ndarray
-    #: (11, numbers) quantiles, and the (12, numbers) shares of the weight that they cut off.
+    #: (12, numbers) quantiles, and the (13, numbers) shares of the weight that they cut off.
     edges: np.ndarray
     shares: np.ndarray
 
     @classmethod
     def of(
-        cls, total: float, level_totals: np.ndarray, numbers: np.ndarray, weights: np.ndarray
+        cls, total: float, count: int, level_totals: np.ndarray, numbers: np.ndarray, weights: np.ndarray
     ) -> "Profile":
+        """`numbers` and `weights` are a sample of `count` rows."""
         numbers, weights = numbers[weights > 0], weights[weights > 0] / weights.sum()
         edges = np.sort(np.ascontiguousarray(numbers.T))[:, (_QUANTILES * len(numbers)).astype(int)].T
-        means = np.einsum("i,ij->j", weights, numbers)
+        # One just below the lowest, which nearly all rows may share.
+        edges = np.vstack([edges[0] - 1e-5 * (1 + np.abs(edges[0])), edges])
+        means, sampled = np.einsum("i,ij->j", weights, numbers), float(1 / np.square(weights).sum())
         deviations = np.sqrt(np.einsum("i,ij->j", weights, np.square(numbers - means)))
-        return cls(total, level_totals, means, deviations, edges, binned(numbers, weights, edges))
+        rows = count * sampled / len(numbers)
+        return cls(
+            total, level_totals, rows, sampled, means, deviations, edges, binned(numbers, weights, edges)
+        )
 
-    def extended(self, total: float, level_totals: np.ndarray, moves: np.ndarray) -> "Profile":
+    def extended(self, more: "Profile", moves: np.ndarray) -> "Profile":
         """With further rows, in whose codes each old one is `moves[code]`. The numbers stay as they were."""
-        level_totals = level_totals.copy()
+        level_totals = more.level_totals.copy()
         if len(level_totals):
             level_totals[moves] += self.level_totals
-        return self._replace(total=self.total + total, level_totals=level_totals)
+        return self._replace(
+            total=self.total + more.total, level_totals=level_totals, rows=self.rows + more.rows
+        )
 
 
 def binned(numbers: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -186,6 +186,13 @@ class Table:
             return int(self.rows * self.width)
         return int(self.matrix.nnz if self.device == HOST else self.matrix._nnz())
 
+    def as_array(self) -> np.ndarray | None:
+        """The input itself, if it is an array or tensor on the host and these are all of its rows."""
+        data = self._input
+        if isinstance(data, Tensor) and data.device == HOST and data.layout == torch.strided:
+            data = to_numpy(data)
+        return data if type(data) is np.ndarray and self._chosen is None else None
+
     def fresh(self) -> "Table":
         """The same table with a cache of its own, so that its converted columns can be let go."""
         return self._with()

@@ -8,19 +8,73 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torchlin.data.cells import Levels
 from torchlin.data.features import Habits, read_column
-from torchlin.data.inference import Finding
+from torchlin.data.inference import Finding, fills_its_range
 from torchlin.data.source import Source
-from torchlin.roles import Role
+from torchlin.data.times import times_of
+from torchlin.roles import Role, role_of_type
 from torchlin.team import Team
 
-_MOST_LABELS = 10_000
+_MOST_LABELS = _PROBED = 10_000
+
+
+def with_agreed_dates(source: Source, names: Collection[str], team: Team) -> Source:
+    """With the order of day and month that any rank's share of these columns shows."""
+    if team.size == 1:
+        return source
+    texts = [name for name in names if role_of_type(source[name].type) == Role.CATEGORICAL]
+    own = {name: times_of(source, Levels.of(source, name)).day_first for name in texts} | dict(
+        source.day_first
+    )
+    return replace(
+        source,
+        day_first={
+            name: order
+            for view in team.gather(own)[::-1]
+            for name, order in view.items()
+            if order is not None
+        },
+    )
+
+
+def _is_id(own: Finding, role: Role | None, team: Team) -> bool:
+    """Repeats between shares are looked for among some of each one's values."""
+    if role not in (Role.NUMERIC, Role.CATEGORICAL):
+        return False
+    column = (
+        own.values
+        if isinstance(own.values, pa.Array | pa.ChunkedArray)
+        else pa.array(own.values, from_pandas=True)
+    )
+    head = _plain(column[:1000]).drop_null()
+    if team.any(len(pc.unique(head)) < len(head) or (len(head) > 0 and own.role != role)):
+        return False
+    values = _plain(column).drop_null()
+    whole = role == Role.CATEGORICAL or not len(values) or pc.all(pc.equal(pc.floor(values), values)).as_py()
+    samples = team.gather(values.take(np.arange(0, len(values), len(values) // _PROBED + 1)).to_pylist())
+    others = [value for rank, sample in enumerate(samples) if rank != team.rank for value in sample]
+    repeats = len(values) and pc.any(pc.is_in(values, pa.array(others, values.type))).as_py()
+    if team.any(not whole or bool(repeats) or len(pc.unique(values)) < len(values)):
+        return False
+    ends = list(pc.min_max(values).as_py().values()) if role == Role.NUMERIC and len(values) else []
+    filled, rows, all_ends = (
+        sum(part[1:], part[0]) for part in zip(*team.gather((len(values), len(column), ends)), strict=True)
+    )
+    return fills_its_range(filled, rows, np.ptp(all_ends) if all_ends else 0)
 
 
 def agreed_findings(
-    source: Source, findings: Mapping[str, Finding], lenient: Collection[str], team: Team
+    source: Source,
+    findings: Mapping[str, Finding],
+    given: Collection[str],
+    lenient: Collection[str],
+    team: Team,
 ) -> dict[str, Finding]:
-    """A column that any rank finds to be categories is that on all, and it is left out only if all agree."""
+    """A column that any rank finds to be categories is that on all, and one is left out only if all agree.
+
+    `given` are those whose role the user gave.
+    """
     if team.size == 1:
         return dict(findings)
     views = team.gather(
@@ -28,9 +82,6 @@ def agreed_findings(
     )
     agreed = {}
     for name, own in findings.items():
-        if not all(name in view for view in views):  # Another rank has left it on the way, as an id.
-            agreed[name] = replace(own, left_out_as="id-like", stray=None)
-            continue
         found, firsts = zip(*(view[name] for view in views), strict=True)
         filled = [other for other in found if other.left_out_as != "empty"] or [found[0]]
         role = filled[0].role if len({other.role for other in filled}) == 1 else Role.CATEGORICAL
@@ -38,6 +89,8 @@ def agreed_findings(
         reason = reasons.pop() if len(reasons) == 1 else None
         if reason == "constant" and len(set(map(str, firsts))) > 1:
             reason = None
+        if name not in given and not name.startswith("__index_level_"):
+            reason = "id-like" if _is_id(own, role, team) else None if reason == "id-like" else reason
         order = next((other.day_first for other in found if other.day_first is not None), None)
         flags = {meaning: word for other in reversed(found) for meaning, word in (other.flags or {}).items()}
         unified = any(other.flags is not None for other in found) and role == Role.CATEGORICAL

@@ -7,6 +7,7 @@ supplies the header and, once something is known or suspected to be wrong, the l
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain, islice, pairwise
@@ -77,6 +78,7 @@ class DelimitedFile:
         self._skips_empty_lines = len(self._names) > 1
         self._schema = pa.schema([(name, pa.string()) for name in self._names])
         self._check_quotes = cache(partial(self._check_rows, strict=True))
+        self._whole: pa.Table | None = None
         self._by_lines = file.is_plain and not dialect.escape and sample[0].endswith("\n")
 
     @cached_property
@@ -94,7 +96,11 @@ class DelimitedFile:
         table = self._schema.empty_table()
         with self._explained(), self._file.open() as stream:
             table = pyarrow.csv.read_csv(stream, *self._settings(self._header.lines))
-        return self._source(table, 0, 0, True)
+        self._whole = table
+        try:
+            return self._source(table, 0, 0, True)
+        finally:
+            self._whole = None
 
     def blocks(self, part: Part = _WHOLE) -> Iterator[Source]:
         """The same a block at a time, and at least one. Only a file that `can_be_cut` takes a `part`."""
@@ -147,6 +153,24 @@ class DelimitedFile:
                 yield pa.Table.from_batches([batch]), offset, before
                 before += len(batch)
 
+    def _tables(self) -> Iterator[pa.Table]:
+        """All rows once more, for a rule that no one block can settle."""
+        if self._whole is not None:
+            return iter([self._whole])
+        return (
+            table for table, _, _ in (copy(self)._stretches(_WHOLE) if self._by_lines else self._batches(0))
+        )
+
+    @cached_property
+    def _drops_bare_rows(self) -> bool:
+        """Not if a real row could look like that, as it could if each column has blanks in other rows too."""
+        counts = (
+            [len(own), len(_bare_rows(own)), *(_blank(column).sum() for column in own.columns)]
+            for own in self._tables()
+        )
+        rows, bare, *blanks = np.sum(list(counts), 0)
+        return bool(bare < rows and bare in blanks)
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -170,7 +194,7 @@ class DelimitedFile:
                 f"{path}: the table starts at {self._file.unit} {self._header.first.first_line}, below "
                 f"{shown}."
             )
-        if len(empty := _empty_rows(table)):
+        if len(empty := _bare_rows(table)) and self._drops_bare_rows:
             kept = np.delete(np.arange(len(table)), empty)
             table = table.take(kept)
             notes.append(f"{path}: left out {len(empty):,} row(s) with nothing but separators.")
@@ -224,11 +248,16 @@ class DelimitedFile:
 
     def _refuse_totals(self, source: Source) -> None:
         """A row of sums would pass for a row like any other."""
-        if self._options.skip_footer is not None or source.rows < 3:
+        if self._options.skip_footer is not None or not source.rows:
             return
         for name, column in zip(source.names, source.table.columns, strict=True):
             text = column[-1].as_py()
-            if text and _TOTAL.fullmatch(text.strip()) and pc.index(column, text).as_py() == source.rows - 1:
+            if not (text and _TOTAL.fullmatch(text.strip())):
+                continue
+            rows, alike = np.sum(
+                [(len(own), len(own[name].filter(pc.equal(own[name], text)))) for own in self._tables()], 0
+            )
+            if rows >= 3 and alike == 1:
                 problem = (
                     f"{text!r} suggests a row of totals. Pass --skip-footer 1, or 0 if it is a real row."
                 )
@@ -281,17 +310,10 @@ def _blank(column: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(pc.utf8_is_space(column).fill_null(True))
 
 
-def _empty_rows(table: pa.Table) -> np.ndarray:
-    """The rows of bare separators; none where a real row could look like that.
-
-    It could if there are only two columns, or if each column has blanks in other rows too.
-    """
+def _bare_rows(table: pa.Table) -> np.ndarray:
+    """Those of nothing but separators; none if there are only two columns."""
     rows = np.flatnonzero(_blank(table.column(0))) if table.num_columns > 2 else np.empty(0, int)
     for column in table.columns[1:]:
         if len(rows):
             rows = rows[_blank(column.take(rows))]
-    return (
-        rows
-        if len(rows) and any(_blank(column).sum() == len(rows) < len(table) for column in table.columns)
-        else rows[:0]
-    )
+    return rows

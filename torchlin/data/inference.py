@@ -130,12 +130,17 @@ def _counts_rows(values: np.ndarray) -> bool:
     if len(np.unique(first)) < len(first) or (first != np.floor(first)).any():
         return False
     present = values[~np.isnan(values)]
+    whole = len(present) and (present == np.floor(present)).all()
     return bool(
-        len(present) > max(2, len(values) / 2)
-        and present.max() < present.min() + len(present) * (1 + _SKIPPED_ID_SHARE)
-        and (present == np.floor(present)).all()
+        whole
+        and fills_its_range(len(present), len(values), np.ptp(present))
         and len(np.unique(present)) == len(present)
     )
+
+
+def fills_its_range(filled: int, rows: int, spread: float) -> bool:
+    """Of distinct whole numbers."""
+    return filled > max(2, rows / 2) and spread < filled * (1 + _SKIPPED_ID_SHARE)
 
 
 def _may_be_codes(column: pa.ChunkedArray, values: np.ndarray, padded: bool) -> bool:

@@ -51,6 +51,7 @@ class Storage:
             from torchlin.data.spool import spool
 
             names, as_text, wanted = needs(first)
+            wanted = wanted if ranks.size == 1 else names  # One share cannot tell an id.
             first = replace(first, name=str(path), table=first.table.schema.empty_table())
             stats = [(str(file.resolve()), file.stat()) for file in Files.of(path, recipe.options).paths]
             stamps = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from torchlin.data.agreement import agreed_findings, all_labels, whole_column
+from torchlin.data.agreement import agreed_findings, all_labels, whole_column, with_agreed_dates
 from torchlin.data.cells import Levels
 from torchlin.data.examples import Examples, Inputs, Recipe
 from torchlin.data.features import Features, Habits, choose_features, examine_all
@@ -26,10 +26,11 @@ _SPECIAL = ("target", "weight", "group", "time")
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user said about the columns. Each field but the last has the name of its flag.
+    """What the user said about the columns. Each field but the last two has the name of its flag.
 
     Attributes:
         declared: The inputs of the columns that were declared, with None where any role will do.
+        classes: All that will ever come, if the file may lack some.
     """
 
     target: str | None
@@ -44,6 +45,7 @@ class Choices:
     time: str | None = None
     fold_case: bool = False
     declared: Mapping[str, Role | None] = field(default_factory=dict)
+    classes: Sequence[Label] = ()
 
     def checked(self, source: Source) -> "Choices":
         """The same choices with each name as the file spells it, unless they cannot work."""
@@ -129,7 +131,7 @@ def _features(source: Source, choices: Choices, notify: Notify) -> Features:
         return Features(source.matrix, {}, Habits())
     names = list(dict.fromkeys([*choices.plain_names(source), *choices.declared]))
     findings = examine_all(source, names, choices.roles, choices.lenient, choices.fold_case)
-    findings = agreed_findings(source, findings, choices.lenient, current())
+    findings = agreed_findings(source, findings, choices.roles, choices.lenient, current())
     return choose_features(source, findings, notify, {*choices.features, *choices.declared})
 
 
@@ -162,8 +164,10 @@ def prepare(
         raise InputError(f"Name the column of labels with --target. {source.describe_columns()}")
     if not source.rows:
         raise InputError(f"{source.name} has no rows.")
+    dated = [name for name, role in choices.roles.items() if role == Role.DATE]
+    source = with_agreed_dates(source, [*dated, *filter(None, [choices.time])], current())
     features = _features(source, choices, notify)
-    classes = find_classes(
+    classes = list(choices.classes) or find_classes(
         all_labels(source, choices.target, current()),
         choices.target,
         recipe.aliases,
@@ -186,7 +190,9 @@ def prepare(
         source, recipe, features.table, classes, choices, fraction, seed, notify, ordered
     )
     present = np.any(current().gather(np.bincount(train.targets, minlength=len(classes))), 0)
-    if absent := [label for label, there in zip(classes, present, strict=True) if not there]:
+    if absent := [
+        label for label, there in zip(classes, present, strict=True) if not (there or choices.classes)
+    ]:
         raise InputError(
             f"Every row of the class {listed(absent)} falls among the validation rows. "
             "Pass a smaller --validation, or 0."

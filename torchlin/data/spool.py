@@ -29,7 +29,8 @@ from torchlin.spelling.interning import Interned
 
 Blocks = Callable[[], Iterator[Source]]
 
-# A column of text that has not repeated itself in this many rows is an id, and is not kept.
+# A column of text that has not repeated itself in this many rows is taken for an id. Only those rows are
+# kept, to see whether a later one repeats them.
 _ID_ROWS = 1_000_000
 _PLAIN, _CODED, _ARROW, _ID = "plain", "coded", "arrow", "id"
 
@@ -39,7 +40,7 @@ class _Column:
 
     def __init__(self, name: str, first: Source, as_text: bool, droppable: bool, file: IO[bytes]) -> None:
         self.name, self.file, self.droppable, kind = name, file, droppable, first[name].type
-        self.levels, self.rows = Interned(), 0
+        self.levels, self.rows, self.blanks = Interned(), 0, 0
         self.day_first: bool | None = None
         self.dtype: Any = None
         if not is_scalar(kind) or pa.types.is_boolean(kind) or (as_text and first.typed and is_number(kind)):
@@ -67,7 +68,11 @@ class _Column:
             else:  # Padding is seen to later, once for each text.
                 disk.write(self.file, self.levels.add(block[self.name]))
             if self.droppable and len(self.levels) == self.rows >= _ID_ROWS:
-                self.kind, self.levels = _ID, Interned()
+                self.kind = _ID
+        else:
+            column = block[self.name].cast(pa.large_string())
+            self.blanks += column.null_count
+            return 2 * self.blanks < self.rows and bool((self.levels.find(column) < 0).all())
         return True
 
     def finish(self, texts: IO[bytes]) -> dict[str, Any]:
@@ -102,7 +107,11 @@ def _write(
             }
             fitted = for_each(names, lambda name: columns[name].add(block))  # noqa: B023
             if not all(fitted.values()):
-                as_text = as_text | {name for name, fits in fitted.items() if not fits}
+                unfit = {name for name, fits in fitted.items() if not fits}
+                as_text, wanted = (
+                    as_text | unfit,
+                    {*wanted, *(name for name in unfit if columns[name].kind == _ID)},
+                )
                 break
             notes += block.notes
             rows += block.rows
@@ -122,7 +131,9 @@ def _opened(
         if own["kind"] == _ID:
             ids.append(name)
         elif own["kind"] == _CODED:
-            columns[name] = coded(disk.mapped(values, np.int32), _arrow(file_of(f"{index}.texts")).chunk(0))
+            columns[name] = coded(
+                disk.mapped(values, np.int32), _arrow(file_of(f"{index}.texts")).combine_chunks()
+            )
         else:
             columns[name] = _arrow(values) if own["kind"] == _ARROW else disk.mapped(values, own["dtype"])
         if own["day_first"] is not None:
@@ -179,7 +190,8 @@ def spool(
                 _write(blocks, names, as_text, wanted, fresh), first, blocks, folder, files.__getitem__
             )
         settings = [identity, asdict(first.options), names, sorted(as_text), sorted(wanted), __version__]
-        stem = f"torchlin-{_digest(identity[0])}"
+        # The dot hides it from a listing of data, should it lie in that folder.
+        stem = f".torchlin-{_digest(identity[0])}"
         entry = folder / f"{stem}-{_digest(settings)}"
         if reused := _is_whole(entry):
             about = json.loads((entry / "about.json").read_text())

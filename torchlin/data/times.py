@@ -76,7 +76,7 @@ def read_dates(source: Source, name: str, day_first: bool | None = None, *, leni
     levels = Levels.of(source, name)
     if lenient:
         levels = levels.respelled(pc.if_else(levels.matching(r"\D*"), None, levels.texts))
-    times = times_of(source, levels, day_first)
+    times = times_of(source, levels, source.day_first.get(name) if day_first is None else day_first)
     if times.stray:
         row, advice = date_advice(name, times)
         raise source.fault(

@@ -20,7 +20,7 @@ from torchlin.columns.table import as_table, to_numpy
 from torchlin.estimators import model_file
 from torchlin.estimators.decisions import Decision
 from torchlin.estimators.features import Columns
-from torchlin.estimators.files import FileRows
+from torchlin.estimators.files import FileRows, is_path
 from torchlin.estimators.fitting import Job, fit
 from torchlin.estimators.model import Model, log_probabilities, probabilities
 from torchlin.estimators.parameters import checked_settings
@@ -162,7 +162,10 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         parameters = self.get_params(deep=False)
         checked_settings(parameters)
         goes_on = bool(job.earlier and job.earlier.encoder)
-        files, metadata = FileRows(parameters, self if goes_on else None), self.metadata_ if goes_on else {}
+        files, metadata = (
+            FileRows(parameters, self if goes_on else None, job.earlier and job.earlier.classes),
+            self.metadata_ if goes_on else {},
+        )
         X, y, weights = files.read(*job[:3])
         validation = (
             files.read(*job.validation)
@@ -186,6 +189,8 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
+        if is_path(X):
+            X, y, sample_weight = FileRows(self.get_params(deep=False), self).read(X, y, sample_weight)
         on_host = (
             to_numpy(values) if isinstance(values, Tensor) else values for values in (y, sample_weight)
         )

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, logit
+import torch
 
 from torchlin.data.preparation import choose_positive
 from torchlin.errors import InputError
@@ -44,7 +44,11 @@ class Deciding:
         self._require_fitted()
         if not (self.decision_ and self.decision_.rule):
             return None
-        return float(expit(self.decision_.cut) if self._gives_log_odds() else self.decision_.cut)
+        return float(
+            torch.tensor(self.decision_.cut, dtype=torch.float64).sigmoid()
+            if self._gives_log_odds()
+            else self.decision_.cut
+        )
 
     def _decision(self, positive: Any) -> Decision:
         self._require_fitted()
@@ -73,7 +77,7 @@ class Deciding:
             self.decision_ = replace(decision, cut=0.0, rule=None)
         elif isinstance(threshold, Real) and low < threshold < high:
             self.decision_ = replace(
-                decision, cut=float(logit(threshold) if odds else threshold), rule="hand"
+                decision, cut=float(math.log(threshold / (1 - threshold)) if odds else threshold), rule="hand"
             )
         else:
             raise InputError(f"threshold must be a number between {low} and {high}, not {threshold!r}.")

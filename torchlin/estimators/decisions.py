@@ -1,6 +1,7 @@
 """From scores to decisions: the positive class, a threshold, and the correction for dropped negatives."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -74,6 +75,11 @@ def best_cut(ranking: Ranking, costs: Any, capacity: float | None) -> float:
     hits, misses = np.append(0, ranking.hits.cumsum()), np.append(0, ranking.misses.cumsum())
     if capacity is not None:
         taken = np.searchsorted(hits + misses, capacity * (hits + misses)[-1] * (1 + 1e-12), "right") - 1
+        if not taken:
+            warnings.warn(
+                "More rows than the capacity share the highest score, so none is predicted positive.",
+                stacklevel=3,
+            )
     elif not (hits[-1] and misses[-1]):
         raise InputError("Choosing a threshold needs rows of both classes.")
     elif costs is not None:

@@ -33,7 +33,8 @@ class FileRows:
         metadata: what a model must remember to read more like them, and what was decided on the way.
     """
 
-    def __init__(self, parameters: Mapping[str, Any], fitted: Any = None) -> None:
+    def __init__(self, parameters: Mapping[str, Any], fitted: Any = None, classes: Any = None) -> None:
+        self._classes = [] if classes is None else classes.tolist()
         self._storage, self._columns = (
             Storage(parameters["memory_limit"], parameters["cache_dir"]),
             parameters["columns"],
@@ -57,7 +58,9 @@ class FileRows:
         roles = {str(name): None for name in given if not isinstance(name, Column)} | roles_of(
             c for c in given if isinstance(c, Column)
         )
-        choices = Choices(y, weight=sample_weight, features=list(roles), declared=roles)
+        choices = Choices(
+            y, weight=sample_weight, features=list(roles), declared=roles, classes=self._classes
+        )
         prepared = prepare(
             self._storage.open(path, recipe, choices.needs, notify), recipe, choices, 0, 0, notify
         )

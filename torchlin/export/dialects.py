@@ -12,6 +12,8 @@ class Dialect(NamedTuple):
     number: str
     seconds: str
     greatest: str
+    #: The function from a code point to its character.
+    character: str
     #: Ends a subquery so that the planner does not copy its expressions into every use of them.
     fence: str
     #: Whether a backslash in plain quotes may depend on a setting.
@@ -26,11 +28,12 @@ DIALECTS = {
         "CASE WHEN typeof({0}) = 'text' THEN strftime('%s', {0}) + (strftime('%f', {0}) - strftime('%S', "
         "{0})) ELSE {0} END",
         "max",
+        "char",
         " LIMIT -1 OFFSET 0",
     ),
-    "duckdb": Dialect(_NUMBER, "epoch({0})", "greatest", ""),
+    "duckdb": Dialect(_NUMBER, "epoch({0})", "greatest", "chr", ""),
     "postgresql": Dialect(
-        _NUMBER, "CAST(EXTRACT(EPOCH FROM {0}) AS DOUBLE PRECISION)", "greatest", " OFFSET 0", True
+        _NUMBER, "CAST(EXTRACT(EPOCH FROM {0}) AS DOUBLE PRECISION)", "greatest", "chr", " OFFSET 0", True
     ),
 }
 

@@ -23,6 +23,7 @@ from torchlin.export.query import Query, Sql, joined, sql
 
 # With more keys than this a lookup is a join. A CASE keeps the order of the rows, but tries its keys in turn.
 _MOST_CASES = 256
+_PADDING = (32, 9, 10, 13, 160)
 _DOUBLE = "CAST({0} AS DOUBLE PRECISION)"
 _TEMPLATES = {
     "add": "({0} + {1})",
@@ -32,7 +33,7 @@ _TEMPLATES = {
     "floor": "floor({0})",
     "signed_log": "(sign({0}) * ln(1 + abs({0})))",
     "if_missing": "CASE WHEN {0} IS NULL THEN {1} ELSE {2} END",
-    "trim": "trim({0})",
+    "trim": "trim({0}, {1})",
     "lower": "lower({0})",
 }
 Piece = Sql | str
@@ -73,6 +74,8 @@ class _Writer:
             raise Inexpressible("a hash")
         if function == "fill":
             return sql("COALESCE({0})", joined(", ", list(arguments)))
+        if function == "trim":
+            arguments += (" || ".join(f"{self._dialect.character}({code})" for code in _PADDING),)
         piece = sql(_TEMPLATES[function], *arguments)
         return self.query.named(piece) if function in ("floor", "trim", "lower") else piece
 

@@ -27,6 +27,8 @@ TITLES = {
 }
 _BUCKETS, _BINS = 1000, 100
 _LEVEL = 0.95
+# Resampling fewer rows or groups would give an interval that is far too narrow.
+_FEWEST_UNITS = 10
 
 
 class Measure(NamedTuple):
@@ -41,10 +43,11 @@ class _Resamples:
     """Sums over rows. The first of each result is for the rows as they are."""
 
     def __init__(self, rows: Outcomes, count: int, seed: int) -> None:
-        generator, self._weights, self.count = np.random.default_rng(seed), rows.weights, count
+        generator, self._weights = np.random.default_rng(seed), rows.weights
         units = (
             np.arange(len(rows)) if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1]
         )
+        self.count = count = count * bool(units.max() + 1 >= _FEWEST_UNITS)
         self._size = size = min(int(units.max()) + 1, _BUCKETS) if count else 1
         buckets = np.arange(units.max() + 1, dtype=np.int32) % size
         self._buckets = (generator.permutation(buckets) if count else buckets)[units]

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import pad
-from torchmetrics.functional.classification import binary_roc, multiclass_confusion_matrix
+from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from torchlin.card import weighted_counts
 from torchlin.formulas.losses import predicted_classes
@@ -33,7 +33,7 @@ class RocCurve:
 class ScoredRows:
     """Class indices (n,), raw scores (n, 1) for two classes or (n, K), and optional weights (n,).
 
-    All work is done on the scores' device: by torchmetrics, unless there are weights, which it lacks.
+    All work is done on the scores' device.
     """
 
     def __init__(self, targets: Values, scores: Values, weights: Values | None = None) -> None:
@@ -81,14 +81,12 @@ class ScoredRows:
                 yield RocCurve(positive, *self._rates(self.targets == positive, ranking[:, column]))
 
     def _rates(self, positives: Tensor, ranking: Tensor) -> tuple[Tensor, Tensor]:
-        ranking = _into_unit_interval(ranking)  # This also ties what differs only by rounding.
-        if self.weights is None:
-            false, true, _ = binary_roc(ranking, positives, validate_args=False)
-            return false.double(), true.double()
+        """torchmetrics has no weights here, and gives its rates in float32."""
         ordered, order = ranking.sort(descending=True)
         # Tied rows pass the threshold together.
         ends = torch.unique_consecutive(ordered, return_counts=True)[1].cumsum(0) - 1
-        false, true = ((self.weights * side)[order].cumsum(0)[ends] for side in (~positives, positives))
+        sides = (side if self.weights is None else self.weights * side for side in (~positives, positives))
+        false, true = (side[order].cumsum(0)[ends].double() for side in sides)
         return pad(false / false[-1], (1, 0)), pad(true / true[-1], (1, 0))
 
 
@@ -97,12 +95,3 @@ def _tensor(values: Values) -> Tensor:
         return values.detach() if values.is_cuda else values.detach().cpu()
     # A copy, because torch warns about read-only arrays, and Arrow and pandas hand those out.
     return torch.from_numpy(np.array(values, np.float64))
-
-
-def _into_unit_interval(values: Tensor) -> Tensor:
-    """Map float64 values into [0, 1], keeping their order at every magnitude.
-
-    torchmetrics applies a sigmoid to anything outside [0, 1], which ties all large scores. The bits of a
-    positive float, read as an integer, rise with its value; 40 bits of the mantissa survive the division.
-    """
-    return 0.5 + torch.copysign(values.abs().view(torch.int64).double() / 2.0**64, values)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from torchlin.columns import Encoder
-from torchlin.columns.profile import Profile, binned, sample_size
+from torchlin.columns.profile import Profile, binned
 from torchlin.columns.table import Table
 from torchlin.roles import Role, is_list
 from torchlin.team import Team
@@ -65,7 +65,7 @@ class Drift:
         )
         batch = encoder.encode(table.take(rows))
         weights = (np.ones(len(rows)) if weights is None else weights[rows]) * (table.rows / len(rows))
-        self._sizes.update(sampled=len(rows), weight=weights.sum())
+        self._sizes.update(squares=np.square(weights).sum(), weight=weights.sum())
         self._numbers += binned(batch.numbers.numpy(), weights, self._profile.edges)
         self._levels += (
             np.bincount(batch.codes.numpy().ravel(), weights.repeat(batch.codes.shape[1]), 1 + encoder.levels)
@@ -83,8 +83,8 @@ class Drift:
 
     def _indices(self, profile: Profile) -> dict[str, float]:
         """A column has the largest of its numbers' and its sets of levels'."""
-        found, sampled = dict[str, float](), self._sizes["sampled"]
-        known = (max(min(profile.total, sample_size(self._encoder.numbers)), 1), sampled)
+        found, sampled = dict[str, float](), self._sizes["weight"] ** 2 / (self._sizes["squares"] or 1)
+        known = (profile.sampled, sampled)
         for column, numbers, _, codes in self._encoder.layout():
             indices = [stability_index(profile.shares[:, at], self._numbers[:, at], known) for at in numbers]
             for start, stop in pairwise(
@@ -99,7 +99,7 @@ class Drift:
                     np.append(own[top], round(1 - own[top].sum() / (total or 1), 9) * total)
                     for own, total in zip((before, after), totals, strict=True)
                 )
-                indices.append(stability_index(before, after, (max(profile.total, known[0]), sampled)))
+                indices.append(stability_index(before, after, (profile.rows, sampled)))
             found[column.name] = float(max(found.get(column.name, 0.0), 0.0, *indices))
         return found
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from torchlin.columns.blocks import in_blocks
 from torchlin.columns.table import Table, as_table
 from torchlin.errors import InputError
-from torchlin.estimators.files import labelled_rows
+from torchlin.estimators.files import is_path, labelled_rows
 from torchlin.metrics.measures import Measure, lift_table, measures
 from torchlin.metrics.outcomes import Outcomes, on_host
 from torchlin.reporting.drift import Drift
@@ -92,7 +92,9 @@ class Tally:
     """Takes labelled rows a block at a time, and keeps only their scores and a sample."""
 
     def __init__(self, model: Any, resamples: int = 1000, seed: int = 0) -> None:
-        if not (isinstance(resamples, int) and (resamples == 0 or 100 <= resamples <= MAX_RESAMPLES)):
+        if not (
+            isinstance(resamples, int | np.integer) and (resamples == 0 or 100 <= resamples <= MAX_RESAMPLES)
+        ):
             raise InputError(
                 f"The number of resamples must be 0, or from 100 to {MAX_RESAMPLES:,}; not {resamples!r}."
             )
@@ -221,7 +223,12 @@ def evaluate(
         resamples: for the intervals; 0 for none.
     """
     tally, rows = Tally(model, resamples, random_state), labelled_rows(model, X, y, sample_weight)
-    rows.table.require([own for own in (by, groups) if isinstance(own, str)])
+    named = [own for own in (by, groups) if isinstance(own, str)]
+    if is_path(X) and not set(named) <= set(rows.table.names):
+        raise InputError(
+            "With a path for X, by and groups must name inputs of the model. Or use `torchlin evaluate`."
+        )
+    rows.table.require(named)
     by, groups = (rows.table.arrow(own) if isinstance(own, str) else own for own in (by, groups))
     tally.add(
         rows.table, on_host(rows.targets), None if rows.weights is None else on_host(rows.weights), by, groups

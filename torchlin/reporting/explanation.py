@@ -23,6 +23,17 @@ def require_linear(model: Any, what: str) -> None:
         )
 
 
+def _feature_names(model: Any) -> np.ndarray:
+    """Those of a LIBSVM file are numbered as it numbers them."""
+    first = model.metadata_.get("recipe", {}).get("options", {}).get("first_index")
+    shifted = first and not model.columns_
+    return (
+        np.arange(first, first + model.encoder_.levels).astype(str).astype(object)
+        if shifted
+        else model.get_feature_names_out()
+    )
+
+
 def _owners(model: Any) -> tuple[list[str], np.ndarray]:
     """The columns' distinct names, and for each feature the place of its column's."""
     layout, names = model.encoder_.layout(), dict[str, int]()
@@ -40,7 +51,7 @@ def coefficients(model: Any) -> pd.DataFrame:
     feature alone gives the scores of the training rows.
     """
     require_linear(model, "coefficients")
-    encoder, profile, features = model.encoder_, model.profile_, model.get_feature_names_out()
+    encoder, profile, features = model.encoder_, model.profile_, _feature_names(model)
     values = score_sign(model) * np.column_stack([model.intercept_, model.coef_])
     counts, spreads = np.full((2, 1 + len(features)), np.nan)
     names, owners = _owners(model) if encoder.columns_ else (list(features), np.arange(len(features)))
@@ -82,7 +93,7 @@ def terms(model: Any, X: Any, outputs: np.ndarray) -> Terms:
         entries = table[codes, outputs[rows]] * bag.values.numpy()
         if not encoder.columns_:
             matrix = sparse.csr_array((entries, codes - 1, bag.offsets.numpy()), (len(batch), encoder.levels))
-            return Terms(list(model.get_feature_names_out()), matrix, baselines[outputs])
+            return Terms(list(_feature_names(model)), matrix, baselines[outputs])
     names, owners = _owners(model)
     values = np.zeros((len(names), len(batch)))
     for column, numbers, lanes, _ in encoder.layout():
@@ -139,7 +150,7 @@ def contributions(model: Any, X: Any, label: Any = None) -> pd.DataFrame:
 def reason_columns(model: Any, X: Any, count: int, label: Any = None) -> dict[str, pa.Array]:
     """`X` is None for no rows."""
     require_linear(model, "contributions")
-    if not (isinstance(count, int) and 1 <= count <= 100):
+    if not (isinstance(count, int | np.integer) and 1 <= count <= 100):
         raise InputError(f"The number of reasons must be from 1 to 100, not {count!r}.")
     values: Any
     names, values = ([], np.empty((0, 0))) if X is None else _terms(model, X, label)[:2]

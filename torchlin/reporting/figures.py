@@ -15,6 +15,8 @@ from torchlin.reporting.explanation import require_linear, terms
 from torchlin.roles import Role
 
 _PANELS, _LEVELS, _BARS = 12, 10, 25
+# A rarer value may well name a person.
+_FEWEST_ROWS = 5
 
 
 def learning_curve(model: Any) -> Figure:
@@ -106,10 +108,12 @@ def _by_level(axes: Axes, table: Table, inputs: list[str], effects: np.ndarray) 
         for row in cells
     ]
     names, first, counts = np.unique(texts, return_index=True, return_counts=True)
-    common = np.argsort(-counts, kind="stable")[:_LEVELS]
+    common = np.argsort(-counts, kind="stable")[: min(_LEVELS, int((counts >= _FEWEST_ROWS).sum()))]
     common = common[np.argsort(effects[first[common], 0], kind="stable")]
     axes.plot(effects[first[common]], range(len(common)), "o", markersize=5)
     axes.axvline(0, color="0.6", linestyle=":")
     labels = [f"{drawable(names[at])} ({counts[at] / len(texts):.0%})" for at in common]
     axes.set_yticks(range(len(common)), labels, parse_math=False, fontsize="small")
-    axes.set_ylim(-0.6, len(common) - 0.4)
+    axes.set_ylim(-0.6, max(len(common), 1) - 0.4)
+    if not len(common):
+        axes.text(0.5, 0.5, f"No value has {_FEWEST_ROWS} rows", ha="center", transform=axes.transAxes)
