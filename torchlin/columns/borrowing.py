@@ -11,7 +11,8 @@ from torchlin.columns.numeric import Numeric
 FEWEST_CELLS = 1 << 22
 # Centring after the sums, and not before, costs about this factor in rounding error.
 _FARTHEST = 5.0
-_PARTS, _ROWS_EACH = 16, 256
+# Rows drawn from each part: the most, or for wide rows the fewest.
+_PARTS, _ROWS_EACH, _FEWEST_EACH = 16, 256, 32
 
 
 def _alike(means: np.ndarray, variances: np.ndarray, count: int) -> bool:
@@ -21,8 +22,8 @@ def _alike(means: np.ndarray, variances: np.ndarray, count: int) -> bool:
 
 def _is_shuffled(rows: Labelled, array: np.ndarray, shifts: np.ndarray, factors: np.ndarray) -> bool:
     """The solver takes any stretch of the rows for a fair sample. Dealing sees to that only in a copy."""
-    size = len(array) // _PARTS
-    picks = np.arange(_PARTS)[:, None] * size + np.random.default_rng(0).integers(size, size=_ROWS_EACH)
+    size, count = len(array) // _PARTS, min(max(30_000 // array.shape[1], _FEWEST_EACH), _ROWS_EACH)
+    picks = np.arange(_PARTS)[:, None] * size + np.random.default_rng(0).integers(size, size=count)
     sample = (array[picks] - shifts.astype(np.float32)) * factors.astype(np.float32)
     targets = rows.targets[: size * _PARTS].view(_PARTS, size)[:, :: max(1, size // 50_000)]
     shares = (
@@ -30,8 +31,7 @@ def _is_shuffled(rows: Labelled, array: np.ndarray, shifts: np.ndarray, factors:
         / targets.shape[1]
     )
     return _alike(shares, shares.mean(0), targets.shape[1]) and all(
-        _alike(own.mean(1), own.reshape(-1, array.shape[1]).var(0), _ROWS_EACH)
-        for own in (sample, np.abs(sample))
+        _alike(own.mean(1), own.reshape(-1, array.shape[1]).var(0), count) for own in (sample, np.abs(sample))
     )
 
 

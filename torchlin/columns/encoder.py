@@ -169,7 +169,10 @@ class Encoder:
             for start, column in zip(self._starts, columns, strict=False)
             for bounds in pairwise(accumulate(column.lane_sizes, initial=start))
         ]
-        self.numbers = sum(len(column.units()) for column in columns)
+        self._units = np.array(
+            [*chain.from_iterable(unit for column in columns for unit in column.units())]
+        ).reshape(-1, 3)
+        self.numbers = len(self._units)
         self.levels = self._starts[-1] - self._starts[0] if columns else input_width
         if self.levels > MAX_LEVELS:
             raise InputError(f"The columns have {self.levels:,} levels in all; the limit is {MAX_LEVELS:,}.")
@@ -301,7 +304,7 @@ class Encoder:
 
     def units(self) -> np.ndarray:
         """(3, numbers): each number's shift, factor and peak; see `Unit`."""
-        return np.array([unit for column in self.columns_ for unit in column.units()]).reshape(-1, 3).T
+        return self._units.copy().T
 
     def state(self) -> dict[str, Any]:
         """What `restore` needs, as JSON values and 1-D arrays."""

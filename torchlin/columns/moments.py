@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from torchlin.columns.lanes import Values, adjacent, describe, read_tile
-from torchlin.jit import Threaded, share, thread_count
+from torchlin.jit import Threaded, helper, share, thread_count
 from torchlin.simd import aligned
 from torchlin.stretches import stretches
 
 # Sums are kept for this many cells side by side, as many rows as fit, so that the loop over them
 # is long enough to vectorise however few the columns are. Not 512: arrays 4 KB apart collide in cache.
 _CELLS = 440
-_TILE_BLOCKS = 16
+_TILE_BLOCKS, _TOGETHER = 16, 4
 _PIVOT, _FIRST, _SECOND, _ABSENT, _LOW, _HIGH = range(6)
 
 
@@ -41,33 +41,47 @@ class Moments(NamedTuple):
         return cls(*map(float, figures), any(part.has_missing for part in parts), float(weights.sum()))  # type: ignore[call-arg, arg-type]
 
 
+@helper
+def _add(values: np.ndarray, weights: np.ndarray | None, used: int, sums: np.ndarray) -> None:
+    """Several blocks of `used` cells at once, so that the sums stay in registers."""
+    for i in range(used):
+        pivot, low, high = sums[_PIVOT * _CELLS + i], sums[_LOW * _CELLS + i], sums[_HIGH * _CELLS + i]
+        first, second, absent = 0.0, 0.0, 0.0
+        for block in range(_TOGETHER):
+            at = np.uint64(block * used + i)
+            value, weight = values[at], 1.0 if weights is None else weights[at]
+            offset = value - pivot if value == value else 0.0
+            first, second = first + weight * offset, second + weight * offset * offset
+            absent += 0.0 if value == value else weight
+            low, high = value if value < low else low, value if value > high else high
+        sums[_FIRST * _CELLS + i] += first
+        sums[_SECOND * _CELLS + i] += second
+        sums[_ABSENT * _CELLS + i] += absent
+        sums[_LOW * _CELLS + i], sums[_HIGH * _CELLS + i] = low, high
+
+
 @Threaded
 def _accumulate(part: int, parts: int, job: Any) -> None:
     lanes, weights, rows, scratch, results = job
     sums, width, by_row = results[part], len(lanes), adjacent(lanes)
     block = _CELLS // width
-    tile, spread = scratch[part, _CELLS:], scratch[part, :_CELLS]
-    spread.fill(1)
+    used, group = block * width, block * _TOGETHER
+    tile, spread = scratch[part, _TOGETHER * _CELLS :], scratch[part, : _TOGETHER * _CELLS]
     first, last = share(part, parts, rows)
-    step = block if by_row else block * _TILE_BLOCKS
+    step = group if by_row else block * _TILE_BLOCKS
     for start in range(first, last, step):
         size = min(step, last - start)
         read_tile(lanes, by_row, start, size, tile)
-        for row in range(0, size, block):
-            count, values = min(block, size - row), tile[row * width :]
-            if len(weights):
-                for i in range(count):
-                    spread[i * width : (i + 1) * width].fill(weights[start + row + i])
-            for i in range(count * width):
-                value, weight = values[i], spread[i]
-                offset = value - sums[_PIVOT * _CELLS + i] if value == value else 0.0
-                sums[_FIRST * _CELLS + i] += weight * offset
-                sums[_SECOND * _CELLS + i] += weight * offset * offset
-                sums[_ABSENT * _CELLS + i] += 0.0 if value == value else weight
-            for i in range(count * width):
-                value, low, high = values[i], sums[_LOW * _CELLS + i], sums[_HIGH * _CELLS + i]
-                sums[_LOW * _CELLS + i] = value if value < low else low
-                sums[_HIGH * _CELLS + i] = value if value > high else high
+        for row in range(0, size, group):
+            count, values = min(group, size - row), tile[row * width :]
+            if count == group and not len(weights):
+                _add(values, None, used, sums)
+                continue
+            values[count * width : group * width].fill(np.nan)
+            spread.fill(0)
+            for i in range(count):
+                spread[i * width : (i + 1) * width].fill(weights[start + row + i] if len(weights) else 1.0)
+            _add(values, spread, used, sums)
 
 
 def _pivots(columns: Sequence[Values]) -> np.ndarray:
@@ -96,7 +110,7 @@ def _sums(columns: Sequence[np.ndarray], pivots: np.ndarray, weights: Tensor | N
             describe(columns),
             np.empty(0) if weights is None else weights.numpy(),
             rows,
-            aligned((parts, (1 + _TILE_BLOCKS) * _CELLS)),
+            aligned((parts, (_TOGETHER + _TILE_BLOCKS) * _CELLS)),
             sums.reshape(parts, -1),
         ),
     )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -101,8 +101,9 @@ class Table:
         elif isinstance(data, pd.DataFrame):
             self.names = list(map(str, data.columns.tolist()))
             self._few = few = FewRows(data) if len(data) <= FEW_TEXTS else None
+            series = cache(lambda: [own for _, own in data.items()])  # A third of the time of `iloc`.
             self._fetch = lambda index: (
-                own if few and (own := few.numbers(index)) is not None else _from_pandas(data.iloc[:, index])
+                own if few and (own := few.numbers(index)) is not None else _from_pandas(series()[index])
             )
         elif isinstance(data, pa.Table | pa.RecordBatch) or (
             hasattr(data, "to_arrow") and hasattr(data, "columns")

@@ -18,8 +18,8 @@ from torchlin.formulas.losses import SQUARED_HINGE
 from torchlin.solvers import Problem
 from torchlin.solvers.base import Prior
 
-# After a plain fit the curvature is measured on about this many rows, which costs a hundredth of the fit.
-_SAMPLE_ROWS = 100_000
+# After a plain fit the curvature is measured on about this many rows or numbers, which costs little.
+_SAMPLE_ROWS, _SAMPLE_NUMBERS = 100_000, 10_000_000
 
 
 class Earlier(NamedTuple):
@@ -53,7 +53,11 @@ class Earlier(NamedTuple):
 
 def curvature_at(problem: Problem, w: Tensor, whole: bool) -> Tensor:
     """(features, 1): the diagonal of the loss's Hessian, as the mean over the outputs."""
-    parts = 1 if whole else max(1, len(problem.data) // _SAMPLE_ROWS)
+    parts = (
+        1
+        if whole
+        else max(1, len(problem.data) // _SAMPLE_ROWS, problem.data.numbers.numel() // _SAMPLE_NUMBERS)
+    )
     rows = problem.data[: len(problem.data) // parts]
     slopes = rows.numbers.new_empty((len(rows), problem.outputs))
     loss: Any = SQUARED_HINGE if problem.loss.kinked else problem.loss  # The hinge has none but on its kink.

@@ -101,7 +101,7 @@ class Backend(ABC):
         """The numeric columns of `X`."""
         return batch.numbers
 
-    def squared_lengths(self, batch: Batch) -> Tensor:
+    def squared_lengths(self, batch: Batch, features: int) -> Tensor:
         """(rows,), without the intercept."""
         raise NotImplementedError
 
@@ -117,9 +117,9 @@ class Backend(ABC):
     ) -> int:
         """Give rows their `loss.next_pull` in random order, about `visits` times, and return how many times.
 
-        `arrays` has each row's sign, weight over `l2`, squared length and pull, and a permutation to work
-        in. `w` has one output and follows the pulls; its intercept moves as a feature whose square is
-        `lever`.
+        `arrays` has each row's sign, weight over `l2`, squared length and pull; a permutation to work in; and
+        a vector for the mean of the later values of `w`. `w` has one output and follows the pulls; its
+        intercept moves as a feature whose square is `lever`.
         """
         raise NotImplementedError
 

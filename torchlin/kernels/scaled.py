@@ -63,4 +63,8 @@ class Scaled(Backend):
         return squares
 
     def gram(self, batch: Batch, weights: Tensor, head: Tensor, features: int) -> Tensor:
-        return self._inner.gram(replace(batch, numbers=self.numbers(batch)), weights, head, features)
+        """`head` must hold the intercept."""
+        gram, numbers = self._inner.gram(batch, weights, head, features), head[head < self._width]
+        for side in (gram, gram.T):
+            side[: len(numbers)].sub_(self._shifts[numbers] * side[len(numbers)]).mul_(self._factors[numbers])
+        return gram

@@ -16,7 +16,7 @@ from torchlin.solvers.minibatch import MiniBatchSteps
 from torchlin.solvers.newton import newton_direction
 from torchlin.solvers.optima import Optima, Optimum
 from torchlin.solvers.outliers import OutlierGuard
-from torchlin.solvers.preconditioner import Preconditioner
+from torchlin.solvers.preconditioner import Preconditioner, levelled
 from torchlin.solvers.sizes import Sizes
 from torchlin.solvers.smoothed import Point, Smoothed
 
@@ -38,6 +38,8 @@ _CONFIRMATIONS = 3
 _UNSAMPLED = 0.1
 # One Newton solve vouches for its own penalty and those that follow, this many in all.
 _TRUSTED = 3
+# The diagonal over very many numbers changes little, so it serves for so many more products.
+_DENSE_TAIL = 20
 # With no penalty, separable rows have no optimum to measure a gap from. This mean loss counts as none.
 _ZERO = 1e-12
 
@@ -106,10 +108,12 @@ class AutoSolver(Solver):
         self._sketched_pulling: int | None = None
         self._credit = self._sketched_at = self._curvature = 0.0
 
-    def start_at(self, w: Tensor, slopes: Tensor) -> None:
+    def start_at(self, w: Tensor, slopes: Tensor | None) -> None:
         """Take full-batch steps from where another solver has got to."""
         self._start(None)
-        self._smoothed.slopes.copy_(slopes)
+        w = levelled(self.problem, w.clone())  # Newton directions keep the columns' means as they are.
+        if slopes is not None:
+            self._smoothed.slopes.copy_(slopes)
         self._smoothed.recenter(w, 1.0)
         self._point = self._smoothed.evaluate(w)
         self.w, self.objective = w, self._point.objective
@@ -257,7 +261,7 @@ class AutoSolver(Solver):
         sketch = Sketch(hessian, self._smoothed.sizes.peak_squares, self.generator)
         self._reused, self._credit, self._sketched_at = (
             Preconditioner(sketch),
-            sketch.cost - 4,
+            sketch.cost - 4 + _DENSE_TAIL * (len(sketch.head) < self.problem.intercept),
             self.objective,
         )
         self._sketched_pulling = self._pulling_rows()

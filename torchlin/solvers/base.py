@@ -77,6 +77,11 @@ class Problem:
     def features(self) -> int:
         return self.intercept + 2 + self.levels
 
+    @property
+    def wide(self) -> bool:
+        """Whether there is a level for every ten rows, so that rows have little in common."""
+        return self.levels * 10 >= len(self.data)
+
     @cached_property
     def total_weight(self) -> float:
         return float(self.class_totals.sum())
@@ -146,6 +151,11 @@ class Report(NamedTuple):
     clipped: Tensor
     norms: Tensor
 
+    @classmethod
+    def unclipped(cls, rows: int) -> "Report":
+        """Of coordinate steps, which have no gradient to clip."""
+        return cls(rows, 0, torch.zeros(()), torch.zeros(()))
+
 
 class Solver(ABC):
     """Each epoch is `begin_epoch`, as many calls of `step` as that asks for, and `end_epoch`.
@@ -181,3 +191,42 @@ class Solver(ABC):
     def result(self) -> tuple[Tensor, float]:
         """The weights to keep if training ends here, and their objective."""
         return self.w, self.objective
+
+
+class Progress(NamedTuple):
+    """What an epoch of a `Shortcut` reached."""
+
+    w: Tensor
+    objective: float
+    #: A bound on the optimum, or zero.
+    lower: float
+    report: Report
+
+
+class Shortcut(ABC):
+    """A method that is faster than the general one on some two-class problems. It may give up.
+
+    Args:
+        w: the best constant, which is the shortcut's to change.
+    """
+
+    @staticmethod
+    @abstractmethod
+    def suits(problem: Problem) -> bool: ...
+
+    @abstractmethod
+    def __init__(
+        self, problem: Problem, settings: Settings, w: Tensor, generator: np.random.Generator
+    ) -> None: ...
+
+    @abstractmethod
+    def advance(self, tol: float) -> Progress:
+        """One epoch."""
+
+    @abstractmethod
+    def pays(self, tol: float) -> bool:
+        """Whether to go on."""
+
+    def slopes(self) -> Tensor | None:
+        """(rows, 1), for the general method to centre the hinge's rounding on."""
+        return None

@@ -193,11 +193,12 @@ def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
         first = torch.arange(size + 1, device=diagonal.device)
         return first.masked_fill_(first == size, problem.intercept)
     size = min(size, _MOST_ON_A_CARD) if diagonal.is_cuda else size
-    # A part of the numbers helps little, so if they do not all fit the head stays small.
-    size = max(size, problem.intercept + size // 2) if problem.intercept <= _MOST_NUMBERS else 256
+    # A part of the numbers helps little, so if they do not all fit, none is taken.
+    all_numbers = problem.intercept <= _MOST_NUMBERS
+    size = max(size, problem.intercept + size // 2) if all_numbers else 256
     size = min(size, int((_MOST_ENTRIES / problem.outputs) ** 0.5))
     worth = (diagonal / ridge).sum(1).clamp_(max=1e18)
-    worth[: problem.intercept] += 1e20
+    worth[: problem.intercept] += 1e20 if all_numbers else -1e20
     worth[problem.intercept] = torch.inf
     worth[problem.unknown] = -1
     # A feature with less curvature than its penalty is well served by the diagonal.

@@ -1,25 +1,32 @@
-"""`solver="auto"`: coordinate steps where they suit and while they pay, and otherwise `AutoSolver`."""
+"""`solver="auto"`: a shortcut where one suits and while it pays, and otherwise `AutoSolver`."""
 
 from torch import Tensor
 
 from torchlin.solvers.auto import AutoSolver, default_tol
-from torchlin.solvers.base import Problem, Report, Settings, Solver
-from torchlin.solvers.coordinates import Coordinates
+from torchlin.solvers.base import Problem, Report, Settings, Shortcut, Solver
+from torchlin.solvers.by_columns import ByColumns
+from torchlin.solvers.by_rows import ByRows
+from torchlin.solvers.narrow import Narrow
+
+#: The first that suits is taken.
+SHORTCUTS: tuple[type[Shortcut], ...] = (ByRows, Narrow, ByColumns)
 
 
 def default_solver(problem: Problem, settings: Settings) -> Solver:
-    suited = settings.batch_size is None and Coordinates.suit(problem)
-    return CoordinateSolver(problem, settings) if suited else AutoSolver(problem, settings)
+    plain = problem.outputs == 1 and problem.in_memory and problem.team.size == 1
+    if plain and settings.batch_size is None and not (problem.prior or problem.components):
+        for kind in SHORTCUTS:
+            if kind.suits(problem):
+                return ShortcutSolver(problem, settings, kind)
+    return AutoSolver(problem, settings)
 
 
-class CoordinateSolver(Solver):
-    """Its steps have no gradient, so nothing is clipped, and its gap is a duality gap."""
-
-    def __init__(self, problem: Problem, settings: Settings) -> None:
+class ShortcutSolver(Solver):
+    def __init__(self, problem: Problem, settings: Settings, kind: type[Shortcut]) -> None:
         super().__init__(problem, settings)
         self.tol, self.max_epochs = default_tol(problem, settings), settings.max_epochs or 1000
         self.w, self.objective = problem.best_constant()
-        self._coordinates, self._lower = Coordinates(problem, self.generator), 0.0
+        self._shortcut, self._lower = kind(problem, settings, self.w.clone(), self.generator), 0.0
         self._successor: AutoSolver | None = None
 
     def begin_epoch(self) -> int:
@@ -30,29 +37,24 @@ class CoordinateSolver(Solver):
             report = self._successor.step(index)
             self.w = self._successor.w
             return report
-        w, objective, lower, visited = self._coordinates.advance()
+        w, objective, lower, report = self._shortcut.advance(self.tol)
         self._lower = max(self._lower, lower)
         if objective < self.objective:
             self.w, self.objective = w, objective
-        return Report(visited, 0, w.new_zeros(()), w.new_zeros(()))
+        return report
 
     def end_epoch(self) -> None:
         if own := self._successor:
             own.end_epoch()
-            self.w, self.objective, self.gap, self.converged, self.stop_reason = (
-                own.w,
-                own.objective,
-                own.gap,
-                own.converged,
-                own.stop_reason,
-            )
+            self.w, self.objective, self.gap = own.w, own.objective, own.gap
+            self.converged, self.stop_reason = own.converged, own.stop_reason
             return
         self.gap = max(self.objective / self._lower - 1, 0.0) if self._lower > 0 else None
-        if self.objective <= (1 + self.tol) * self._lower:
-            self.converged, self.stop_reason = True, f"the duality gap fell below {self.tol:g}"
-        elif not self._coordinates.pays(self.tol):
+        if self.tol and self.objective <= (1 + self.tol) * self._lower:
+            self.converged, self.stop_reason = True, f"the estimated gap fell below {self.tol:g}"
+        elif not self._shortcut.pays(self.tol):
             self._successor = AutoSolver(self.problem, self.settings)
-            self._successor.start_at(self.w, self._coordinates.slopes())
+            self._successor.start_at(self.w, self._shortcut.slopes())
 
     def result(self) -> tuple[Tensor, float]:
         return self._successor.result() if self._successor else super().result()

@@ -12,7 +12,8 @@ from torchlin.batch import Batch
 from torchlin.solvers.base import Problem
 from torchlin.solvers.sizes import Sizes
 
-_ROWS = 1000
+# Medians are of so many rows, or of fewer if they are wide.
+_ROWS, _FEWEST_ROWS, _CELLS = 1000, 100, 200_000
 # A feature is suspect if its mean square is this many times its usual square.
 _INFLATED = 100
 
@@ -29,8 +30,9 @@ def _medians(values: Tensor) -> Tensor:
 class OutlierGuard:
     def __init__(self, problem: Problem, sample: Batch, sizes: Sizes) -> None:
         self._problem = problem
+        count = min(max(_CELLS // max(problem.intercept, 1), _FEWEST_ROWS), _ROWS)
         numbers = problem.backend.numbers(
-            Batch(sample.numbers[:: max(1, len(sample) // _ROWS)], sample.codes)
+            Batch(sample.numbers[:: max(1, len(sample) // count)], sample.codes)
         )
         medians = _medians(numbers)
         distances = (numbers - medians).abs_()

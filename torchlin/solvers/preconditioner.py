@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchlin.solvers.base import column_dots
+from torchlin.solvers.base import Problem, column_dots
 from torchlin.solvers.curvature import Sketch
 
 # A head that is sampled is a little off; one that ignores the other classes can be far off.
@@ -69,27 +69,28 @@ class Preconditioner:
         return result
 
     def level(self, w: Tensor) -> Tensor:
-        """Move each column's mean weight into the intercept, in place.
+        """`levelled`, if there is a tail. Steps would get its levels there only slowly."""
+        return w if self._means is None else levelled(self._problem, w)
 
-        That changes no score and minimises L2. Steps would do it only slowly for tail levels.
-        """
-        problem = self._problem
-        if self._means is not None and problem.spans and not problem.l1:
-            table = w[problem.intercept + 1 :]
-            w[problem.intercept] += self._centred(table).sum(0)
-        return w
 
-    def _centred(self, table: Tensor) -> Tensor:
-        """Take each span's mean off its levels, and return the (spans, outputs) means."""
-        if not table.is_cuda:
-            columns = [table[span.start : span.stop] for span in self._problem.spans]
-            means = torch.stack([levels.mean(0) for levels in columns])
-            for levels, mean in zip(columns, means, strict=True):
-                levels.sub_(mean)
-            return means
-        # Two launches for each column would take as long as a product with the Hessian.
-        ends, owners = self._problem.span_layout
-        running = table.T.flatten().cumsum(0, dtype=torch.float64).view(-1, len(table)).T
-        means = (running[ends].diff(dim=0)[0] / ends.diff(dim=0).T).to(table.dtype)
-        table.sub_(pad(means, (0, 0, 1, 0)).index_select(0, owners))
+def levelled(problem: Problem, w: Tensor) -> Tensor:
+    """Move each column's mean weight into the intercept, in place. That changes no score and minimises L2."""
+    if problem.spans and not problem.l1:
+        w[problem.intercept] += _centred(problem, w[problem.intercept + 1 :]).sum(0)
+    return w
+
+
+def _centred(problem: Problem, table: Tensor) -> Tensor:
+    """Take each span's mean off its levels, and return the (spans, outputs) means."""
+    if not table.is_cuda:
+        columns = [table[span.start : span.stop] for span in problem.spans]
+        means = torch.stack([levels.mean(0) for levels in columns])
+        for levels, mean in zip(columns, means, strict=True):
+            levels.sub_(mean)
         return means
+    # Two launches for each column would take as long as a product with the Hessian.
+    ends, owners = problem.span_layout
+    running = table.T.flatten().cumsum(0, dtype=torch.float64).view(-1, len(table)).T
+    means = (running[ends].diff(dim=0)[0] / ends.diff(dim=0).T).to(table.dtype)
+    table.sub_(pad(means, (0, 0, 1, 0)).index_select(0, owners))
+    return means

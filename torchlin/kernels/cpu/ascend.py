@@ -9,7 +9,7 @@ import numpy as np
 from torchlin.batch import UNKNOWN
 from torchlin.formulas.losses import Loss
 from torchlin.jit import CACHED, OPTIONS, rebound
-from torchlin.kernels.cpu.primitives import compiled
+from torchlin.kernels.cpu.primitives import compiled, shuffle
 from torchlin.kernels.cpu.tiles import Rows, sum_of_entries, sum_of_levels
 from torchlin.simd import add_to, item, prefetch
 
@@ -18,15 +18,12 @@ next_pull: Any = None
 
 
 def _ascend(rows: Rows, arrays: tuple, w: np.ndarray, lever: float, visits: int, state: int) -> int:
-    signs, reaches, squares, pulls, order = arrays
+    signs, reaches, squares, pulls, order, mean = arrays
+    counted, total = 0, 0.0
     numbers, width, codes, offsets, ragged_codes, ragged_values, _ = rows
     columns, table, active, done = codes.shape[1], w[width + 1 :], len(order), 0
     while done < visits and active:
-        for i in range(active):
-            state = state * 6364136223846793005 + 1442695040888963407
-            other = i + (((state >> 32) & 0xFFFFFFFF) * (active - i) >> 32)
-            order[i], order[other] = order[other], order[i]
-        kept = 0
+        state, kept = shuffle(order, active, state), 0
         for i in range(active):
             row, ahead = order[i], order[min(i + 8, active - 1)]
             prefetch(numbers, ahead * width)
@@ -46,8 +43,8 @@ def _ascend(rows: Rows, arrays: tuple, w: np.ndarray, lever: float, visits: int,
                 score += item(numbers, row * width + j) * item(w, j)
             margin, old = signs[row] * score, pulls[row]
             new = np.float32(next_pull(margin, old, reaches[row] * (squares[row] + np.float32(lever))))
-            # A row that rests at a bound, well away from the kink, is left out until the next call.
-            if new != old or abs(margin - 1) < 0.1:
+            # A row that rests at a bound, clear of the kink, is left out until the next call.
+            if new != old or abs(margin - 1) < 0.01:
                 order[i], order[kept] = order[kept], row
                 kept += 1
             if new == old:
@@ -62,6 +59,11 @@ def _ascend(rows: Rows, arrays: tuple, w: np.ndarray, lever: float, visits: int,
                 add_to(table, item(ragged_codes, entry), step * item(ragged_values, entry))
             table[UNKNOWN] = 0
         done, active = done + active, kept
+        if 8 * (done - counted) >= len(w) or done >= visits or not active:
+            counted, weight = done, (done - counted) * float(done) ** 2
+            total += weight
+            for j in range(len(w)):
+                mean[j] += np.float32(weight / total) * (w[j] - mean[j])
     return done
 
 

@@ -14,11 +14,12 @@ from torchlin.kernels.cpu.gram import table_gram
 from torchlin.kernels.cpu.stages import bend_stage, slopes_stage
 from torchlin.kernels.cpu.sweep import Plan, score, scratch_for, sweep
 from torchlin.kernels.cpu.tiles import Rows, tile_rows
+from torchlin.stretches import stretches
 
 # From this many cells a batch is worth several threads and the cost of a call from Python.
 _LARGE_BATCH = 500_000
 # The float64 copy of the numbers that a Gram matrix needs is made this many cells at a time.
-_GRAM_CELLS = 1 << 17
+_GRAM_CELLS, _BAND = 1 << 17, 144
 # A column whose codes span more than this is prefetched, in batches of at least this many codes.
 _CACHED_LEVELS = 2048
 _PREFETCH_CELLS = 100_000
@@ -137,35 +138,30 @@ class NumbaBackend(Backend):
         entries = np.diff(batch.ragged.offsets.numpy()).max(initial=0) if batch.ragged else 0
         longest = batch.codes.shape[1] + 8 + int(entries)
         found = (np.empty((parts, longest), np.uint64), np.empty((parts, longest)))
-        step, corner = max(_GRAM_CELLS // (width + 1), 256), torch.from_numpy(gram[:dense, :dense])
+        step, corner = max(_GRAM_CELLS // max(dense, 1), 1024), torch.from_numpy(gram[:dense, :dense])
         for start in range(0, len(batch), step):
             block = batch if step >= len(batch) else batch[start : start + step]
-            own, lead = (
-                weights.numpy()[start : start + step].astype(np.float64),
-                np.empty((len(block), width + 1)),
-            )
-            lead[:, :width], lead[:, width] = block.numbers.numpy(), 1
-            if dense <= width:
-                lead = lead.take(chosen[:dense], 1)
-            corner.addmm_(torch.from_numpy(lead * own[:, None]).T, torch.from_numpy(lead))
+            own, lead = weights.numpy()[start : start + step].astype(np.float64), np.ones((len(block), dense))
+            numbers = chosen[:dense][chosen[:dense] < width]
+            lead[:, : len(numbers)] = block.numbers.numpy()[
+                :, slice(None) if len(numbers) == width else numbers
+            ]
+            left, right = torch.from_numpy(lead * own[:, None]).T, torch.from_numpy(lead)
+            for band in stretches(
+                dense, _BAND
+            ):  # Only as far as the diagonal: torch has no symmetric product.
+                corner[band, : band.stop].addmm_(left[band], right[:, : band.stop])
             if size > dense:
                 table_gram(parts, (_rows(block), own, lead, slots, *found, below))
+        for band in list(stretches(dense, _BAND))[1:]:
+            gram[: band.start, band] = gram[band, : band.start].T
         half = below.sum(0)
         gram[dense:] += half
         gram[:, dense:] += half.T
         return torch.from_numpy(gram)
 
-    def squared_lengths(self, batch: Batch) -> Tensor:
-        ones = torch.ones(
-            (
-                batch.numbers.shape[1]
-                + 2
-                + max(
-                    int(own.max()) if own.numel() else 0 for own in (batch.codes, *(batch.ragged or ())[1:2])
-                ),
-                1,
-            )
-        )
+    def squared_lengths(self, batch: Batch, features: int) -> Tensor:
+        ones = torch.ones((features, 1), dtype=torch.float32)
         ones[batch.numbers.shape[1] :][: 2 + UNKNOWN] = 0
         ragged = batch.ragged and batch.ragged._replace(values=batch.ragged.values.square())
         return self.scores(Batch(batch.numbers.square(), batch.codes, ragged), ones)[:, 0]

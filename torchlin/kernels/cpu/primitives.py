@@ -57,6 +57,16 @@ def log(value: Value) -> Value:
     return f32(np.int32((bits >> 23) - 127)) * f32(0.6931471806) + log1p(fraction - f32(1))
 
 
+@inlined
+def shuffle(values: np.ndarray, count: int, state: int) -> int:
+    """Shuffle the first `count` values by Knuth's congruential generator, and return its next state."""
+    for i in range(count):
+        state = state * 6364136223846793005 + 1442695040888963407
+        other = i + (((state >> 32) & 0xFFFFFFFF) * (count - i) >> 32)
+        values[i], values[other] = values[other], values[i]
+    return state
+
+
 def compiled(formula: Callable[..., Value]) -> Any:
     """A formula, for compiled loops to call."""
     return inlined(rebound(formula, where=where, clip=clip, exp=exp, log1p=log1p, sqrt=math.sqrt))

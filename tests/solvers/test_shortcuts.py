@@ -1,0 +1,84 @@
+"""Each shortcut against independent tight solves, alone and when it hands over."""
+
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+from benchmarks.ours import estimator
+from scipy import sparse
+
+from tests.solvers.test_auto import assert_optimal, fresh_cache  # noqa: F401
+from torchlin.solvers import default
+from torchlin.solvers.by_columns import ByColumns
+from torchlin.solvers.by_rows import ByRows
+from torchlin.solvers.narrow import Narrow
+
+pytestmark = pytest.mark.usefixtures("fresh_cache")
+
+
+@pytest.fixture
+def taken(monkeypatch):
+    """The solvers that are made."""
+    made, original = [], default.ShortcutSolver
+    monkeypatch.setattr(default, "ShortcutSolver", lambda *given: made.append(original(*given)) or made[-1])
+    return made
+
+
+def rows(shape, seed):
+    generator, count = np.random.default_rng(seed), 10_000 if shape == "long" else 1500
+    if shape == "sparse":
+        X = sparse.random_array((count, 700), density=0.03, rng=seed, format="csr")
+        scores = X @ generator.normal(0, 2, 700)
+    else:
+        sizes = (3, 40, 9) if shape == "long" else (3, 40, 900, 901)
+        X = pd.DataFrame({f"c{size}": (size ** generator.random(count)).astype(int) for size in sizes})
+        scores, X = np.sin(X).sum(axis=1).to_numpy(), X.astype(str)
+        if shape == "long":
+            X["x"] = scores + generator.normal(size=count)
+    y = generator.logistic(size=count) < scores - np.quantile(scores, 0.8)
+    return X, y, generator.lognormal(size=count) if seed % 2 else None
+
+
+CASES = [
+    *[
+        (ByRows, shape, loss, 0)
+        for shape in ("levels", "sparse")
+        for loss in ("logistic", "hinge", "squared_hinge")
+    ],
+    (ByRows, "long", "hinge", 0),
+    *[(ByColumns, shape, "logistic", 1) for shape in ("levels", "sparse")],
+    (ByColumns, "levels", "squared_hinge", 1),
+    (ByColumns, "levels", "logistic", 0.5),
+    *[(Narrow, "long", loss, ratio) for loss in ("logistic", "squared_hinge") for ratio in (0, 0.5, 1)],
+]
+
+
+@pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES)
+@pytest.mark.parametrize("seed", range(2))
+def test_a_shortcut_reaches_the_optimum_alone(taken, kind, shape, loss, l1_ratio, seed):
+    X, y, weights = rows(shape, seed)
+    assert_optimal(X, y, loss, 0.2, weights, l1_ratio=l1_ratio, backend="numba")
+    assert type(taken[0]._shortcut) is kind and taken[0]._successor is None
+
+
+@pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES)
+def test_the_general_method_finishes_what_a_shortcut_gives_up(
+    taken, monkeypatch, kind, shape, loss, l1_ratio
+):
+    monkeypatch.setattr(kind, "pays", lambda *_: False)
+    X, y, weights = rows(shape, 1)
+    assert_optimal(X, y, loss, 3.0, weights, l1_ratio=l1_ratio, backend="numba")
+    assert taken[0]._successor is not None
+
+
+@pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES[::3])
+def test_a_shortcut_is_resumed_bit_for_bit(monkeypatch, tmp_path, kind, shape, loss, l1_ratio):
+    X, y, _ = rows(shape, 0)
+    model = estimator(loss, 1.0, l1_ratio=l1_ratio, backend="numba")
+    wanted = model.fit(X, y).coef_
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(kind, "pays", lambda *_: signal.raise_signal(signal.SIGINT) or True)
+        model.set_params(log_dir=tmp_path / "logs").fit(X, y)
+    assert (tmp_path / "logs/version_0/resume.pt").exists()
+    np.testing.assert_array_equal(model.fit(X, y, resume=tmp_path / "logs/version_0").coef_, wanted)
