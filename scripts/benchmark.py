@@ -39,6 +39,7 @@ def parse(cases: list[str]) -> argparse.Namespace:
     add("--search", action="store_true", help="search again, for peers that missed the gap too")
     add("--compile-time", action="store_true", help="time torchlin's compilation, even with --only")
     add("--out", type=Path, help="write the rows here as JSON")
+    add("--chart", type=Path, help="draw the leads here")
     return parser.parse_args()
 
 
@@ -109,6 +110,7 @@ def markdown(row: dict[str, Any]) -> str:
 
 
 def main() -> int:
+    from benchmarks import summary
     from benchmarks.cases import CASES
     from benchmarks.race import Race
 
@@ -127,6 +129,9 @@ def main() -> int:
                 print(markdown(rows[-1]), flush=True)
         if options.out:
             options.out.write_text(json.dumps(rows, indent=1) + "\n")
+    print(f"\n{summary.table(rows)}")
+    if options.chart:
+        summary.chart(rows, options.chart)
     return 0
 
 

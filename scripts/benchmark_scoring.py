@@ -1,12 +1,9 @@
 """Time scoring and evaluating clicks, beside a scikit-learn pipeline."""
 
 import argparse
-import time
-from collections.abc import Callable
-from typing import Any
 
-import numpy as np
 import pandas as pd
+from benchmarks.processes import best_seconds
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
@@ -14,15 +11,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import torchlin
 from torchlin.data.synthetic import clicks
-
-
-def seconds(work: Callable[[], Any], repeats: int) -> float:
-    best = np.inf
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        best = min(best, time.perf_counter() - start)
-    return float(best)
 
 
 def rows(count: int, seed: int) -> tuple[pd.DataFrame, pd.Series]:
@@ -52,7 +40,7 @@ def compare(trained: int, scored: pd.DataFrame) -> None:
     }
     for name, frame in frames.items():
         ours, theirs = (
-            seconds(lambda: own.predict_proba(frame), repeats)  # noqa: B023
+            best_seconds(lambda: own.predict_proba(frame), repeats)  # noqa: B023
             for own, repeats in ((model, 5), (pipeline, 1 if len(frame) > 1 else 5))
         )
         print(f"| {name} | {model.encoder_.levels:,} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.3g}x |")
@@ -66,8 +54,8 @@ def main() -> None:
     for trained in (count, 2000):
         compare(trained, rows(count // 4, 1)[0])
     model, (X, y), held_out = torchlin.LogisticRegression(C=0.1), rows(count, 0), rows(count, 1)
-    fit = seconds(lambda: model.fit(X, y), 3)
-    judged = seconds(lambda: torchlin.reporting.evaluate(model, *held_out), 3)
+    fit = best_seconds(lambda: model.fit(X, y), 3)
+    judged = best_seconds(lambda: torchlin.reporting.evaluate(model, *held_out), 3)
     print(
         f"\nEvaluating {count:,} rows with intervals: {judged:.2f} s, or {judged / fit:.1f} fits of "
         f"{fit:.2f} s."

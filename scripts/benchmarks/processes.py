@@ -4,6 +4,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -32,3 +34,8 @@ def python(*arguments: object, env: dict[str, str] | None = None) -> Measured:
         if process.returncode:
             raise subprocess.SubprocessError(err.read())
         return Measured(seconds, heap / 1e9, out.read())
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """Of a call in this process."""
+    return min(timeit.repeat(work, number=1, repeat=repeats))

@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torchlin import LinearSVM, LogisticRegression, columns
 from torchlin.data.synthetic import clicks
 from torchlin.solvers import AutoSolver
+from torchlin.solvers.default import ShortcutSolver
 
 GAPS = {"logistic": 1e-4, "squared_hinge": 1e-4, "hinge": 1e-3}
 pytestmark = pytest.mark.usefixtures("fresh_cache")
@@ -35,6 +36,7 @@ def assert_optimal(X, y, loss, C, weights=None, **options):
     return model
 
 
+@pytest.mark.usefixtures("either_method")
 @pytest.mark.parametrize("name", AWKWARD)
 @pytest.mark.parametrize("loss", GAPS)
 @pytest.mark.parametrize(("scale", "C"), [("standard", 0.01), (None, 100.0)])
@@ -69,6 +71,13 @@ def test_mini_batch_passes_on_sorted_weighted_rows(table, loss, backend, classes
     assert_optimal(X, y, loss, 1.0, 0.5 + (X["a"].to_numpy() > 0), backend=backend)
 
 
+@pytest.fixture(params=["default", "general"])
+def either_method(request, monkeypatch):
+    if request.param == "general":
+        monkeypatch.setattr("torchlin.solvers.default.SHORTCUTS", ())
+
+
+@pytest.mark.usefixtures("either_method")
 @pytest.mark.parametrize("seed", range(24))
 def test_random_problems(table, seed):
     generator = np.random.default_rng(seed)
@@ -86,6 +95,7 @@ def test_random_problems(table, seed):
     )
 
 
+@pytest.mark.usefixtures("either_method")
 @pytest.mark.parametrize("seed", range(8))
 def test_rows_that_cease_to_pull_hide_nothing(seed):
     generator = np.random.default_rng(seed)
@@ -101,6 +111,7 @@ def test_l1_gives_exact_zeros():
     assert np.flatnonzero(model.coef_).tolist() == [0, 1]
 
 
+@pytest.mark.usefixtures("either_method")
 @pytest.mark.parametrize("clip_norm", [1e-6, 1e-2, None])
 @pytest.mark.parametrize("loss", GAPS)
 def test_clipping_does_not_move_the_optimum(table, loss, clip_norm):
@@ -164,14 +175,15 @@ def test_extreme_penalties_give_finite_models(loss, C, backend):
     assert model.score(X, y) == (1 if C > 1 else max(y.mean(), 1 - y.mean()))
 
 
-def test_the_rows_are_freed_when_fit_returns(table, monkeypatch):
-    held, begin = [], AutoSolver.begin_epoch
+@pytest.mark.parametrize(("kind", "classes"), [(AutoSolver, 3), (ShortcutSolver, 2)])
+def test_the_rows_are_freed_when_fit_returns(table, monkeypatch, kind, classes):
+    held, begin = [], kind.begin_epoch
     monkeypatch.setattr(
-        AutoSolver, "begin_epoch", lambda self: held.append(weakref.ref(self.problem.data)) or begin(self)
+        kind, "begin_epoch", lambda self: held.append(weakref.ref(self.problem.data)) or begin(self)
     )
     gc.disable()
     try:
-        LogisticRegression().fit(*table(20_000))
+        LogisticRegression().fit(*table(20_000, classes))
         assert held[0]() is None
     finally:
         gc.enable()
@@ -192,6 +204,7 @@ def test_the_rows_are_freed_when_fit_returns(table, monkeypatch):
         (110_000, slice(0, 50), 1e6, None, 1.0),
     ],
 )
+@pytest.mark.usefixtures("either_method")
 def test_an_outlier_on_the_right_side_hides_nothing(loss, rows, outliers, size, scale, C):
     generator = np.random.default_rng(0)
     X = generator.normal(size=(rows, 4))

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from benchmarks.ours import estimator
 from scipy import sparse
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.solvers.test_auto import assert_optimal, fresh_cache  # noqa: F401
 from torchlin.solvers import default
@@ -82,3 +83,14 @@ def test_a_shortcut_is_resumed_bit_for_bit(monkeypatch, tmp_path, kind, shape, l
         model.set_params(log_dir=tmp_path / "logs").fit(X, y)
     assert (tmp_path / "logs/version_0/resume.pt").exists()
     np.testing.assert_array_equal(model.fit(X, y, resume=tmp_path / "logs/version_0").coef_, wanted)
+
+
+@pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES[::4])
+def test_watching_draws_every_curve_and_changes_nothing(tmp_path, kind, shape, loss, l1_ratio):
+    X, y, _ = rows(shape, 0)
+    model = estimator(loss, 1.0, l1_ratio=l1_ratio, backend="numba")
+    wanted = model.fit(X, y).coef_
+    np.testing.assert_array_equal(model.set_params(log_dir=tmp_path).fit(X, y).coef_, wanted)
+    log = EventAccumulator(str(model.run_dir_)).Reload()
+    for tag in ("train/loss", "solver/gradient_norm", "solver/clipped_share", "solver/rows_per_second"):
+        assert len(log.Scalars(tag)) >= 3

@@ -36,6 +36,6 @@ def test_ctrl_c_is_a_keyboard_interrupt_and_leaves_a_checkpoint(table, tmp_path,
     monkeypatch.setattr(AutoSolver, "end_epoch", interrupt)
     handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
-        LogisticRegression(log_dir=tmp_path).fit(*table(100))
+        LogisticRegression(log_dir=tmp_path).fit(*table(100, 3))
     assert signal.getsignal(signal.SIGINT) is handler
     assert (tmp_path / "version_0" / "last.ckpt").exists()

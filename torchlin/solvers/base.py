@@ -1,9 +1,10 @@
 """The problem that solvers are given, and how the training loop drives them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -150,6 +151,8 @@ class Report(NamedTuple):
     updates: int
     clipped: Tensor
     norms: Tensor
+    #: Steps that the call made before this one, each with the weights that it left.
+    earlier: Sequence[tuple[Tensor, Any]] = ()
 
     @classmethod
     def unclipped(cls, rows: int) -> "Report":

@@ -5,9 +5,16 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from torchlin.formulas.losses import LOGISTIC
 from torchlin.solvers.auto import AutoSolver, default_tol
 from torchlin.solvers.base import Problem, Settings
-from torchlin.solvers.narrow import NarrowPath
+from torchlin.solvers.outliers import OutlierGuard
+from torchlin.solvers.sizes import Sizes
+from torchlin.solvers.whole_newton import WholeNewton, is_narrow
+
+_MOST_STEPS, _SAMPLE_ROWS = 40, 2000
+# The last step is not checked, so it may promise only this share of the tolerance.
+_LAST_STEP = 0.4
 
 
 class Solution(NamedTuple):
@@ -16,6 +23,34 @@ class Solution(NamedTuple):
     converged: bool
     stop_reason: str
     epochs: int
+
+
+class NarrowPath:
+    """Logistic regression at one strength after another.
+
+    A new strength starts with a step that costs no pass, and where the penalty has ceased to matter it
+    needs nothing more.
+    """
+
+    @staticmethod
+    def suits(problem: Problem) -> bool:
+        sample = problem.data[:_SAMPLE_ROWS]
+        narrow = problem.loss is LOGISTIC and not problem.l1 and is_narrow(problem)
+        return narrow and not OutlierGuard(problem, sample, Sizes.of(problem, sample))
+
+    def __init__(self, problem: Problem, tol: float) -> None:
+        self._newton, self._tol = WholeNewton(problem, problem.best_constant()[0]), tol
+
+    def solve(self, l2: float) -> tuple[Tensor, float, int] | None:
+        """The weights, about their objective, and the passes taken; or None if a sturdier solver must."""
+        newton = self._newton
+        for passes in range(_MOST_STEPS):
+            (step, promised), before = newton.direction(l2), newton.objective(l2)
+            if 0 <= promised <= _LAST_STEP * self._tol * before:
+                return newton.stacked(newton.w + step), before - promised, passes
+            if not (promised > 0 and newton.move(step, l2)):
+                break
+        return None
 
 
 class Path:

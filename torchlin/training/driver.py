@@ -79,10 +79,10 @@ class SolverModule(ClassifierModule):
         self.history, self._best, self._pending = state["history"], state["best"], range(*state["steps"])
         self._start -= state["seconds"]
 
-    def scored(self, rows: Batch) -> Scored:
-        """With those of the other ranks."""
-        problem = self.solver.problem
-        return Scored.of(problem.backend.scores(rows, self.solver.w), rows).gathered(problem.team)
+    def scored(self, rows: Batch, w: Tensor | None = None) -> Scored:
+        """With those of the other ranks. `w` is by default the solver's."""
+        problem, w = self.solver.problem, self.solver.w if w is None else w
+        return Scored.of(problem.backend.scores(rows, w), rows).gathered(problem.team)
 
     def training_step(self, step: int, index: int) -> None:  # type: ignore[override]
         self.report = self.solver.step(step)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback
+from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from torchlin.batch import UNKNOWN, Batch
 from torchlin.metrics import figures
 from torchlin.metrics.drawing import pixels_of
-from torchlin.solvers import Solver
+from torchlin.solvers import Problem
 from torchlin.team import Team
 from torchlin.training.driver import SolverModule
 from torchlin.training.hyperparameters import log_settings
@@ -30,11 +31,9 @@ _DRAWN_ROWS = 1_000_000
 
 @dataclass
 class _Totals:
-    rows: int = 0
     updates: int = 0
     clipped: Any = 0
     norms: Any = 0.0
-    began: float = 0.0
 
 
 class RunLog(Callback):
@@ -58,7 +57,7 @@ class RunLog(Callback):
         self._writer = None
         if team.rank == 0:  # Points past the checkpoint are about to be drawn again.
             self._writer = SummaryWriter(folder, purge_step=self._step if position else None)
-        self._since = _Totals()
+        self._since, self._timed_rows, self._began = _Totals(), 0, 0.0
         self._splits: dict[str, Batch] = {}
         self._samples: dict[str, Batch] = {}
         self._passes: list[float] = passes
@@ -79,43 +78,55 @@ class RunLog(Callback):
         splits = {"train": module.solver.problem.data, "validation": module.validation}
         self._splits = {name: rows for name, rows in splits.items() if rows is not None}
         self._samples = {name: _sample(rows) for name, rows in self._splits.items()}
-        self._log_point(module)
+        self._log_point(module, module.solver.w, {})
 
     def on_train_batch_end(self, trainer: Any, module: Any, *ignored: Any) -> None:
-        report, since = module.report, self._since
-        self._step += 1
-        self._rows += report.rows
-        since.rows += report.rows
-        since.updates += report.updates
-        since.clipped = since.clipped + report.clipped
-        since.norms += report.norms
-        if self._step >= _SPACING * self._logged_step and module.solver.w.isfinite().all():
-            self._log_point(module)
+        steps = [*module.report.earlier, (module.solver.w, module.report)]
+        self._timed_rows += sum(report.rows for _, report in steps)
+        speed = self._timed_rows / (time.perf_counter() - self._began)
+        for w, report in steps:
+            since = self._since
+            self._step += 1
+            self._rows += report.rows
+            since.updates += report.updates
+            since.clipped = since.clipped + report.clipped
+            since.norms += report.norms
+            if self._step >= _SPACING * self._logged_step and w.isfinite().all():
+                self._log_point(
+                    module, w, self._of_steps(module.solver.problem, w) | {"solver/rows_per_second": speed}
+                )
 
-    def _log_point(self, module: SolverModule) -> None:
-        since, solver = self._since, module.solver
-        scalars = {}
-        if since.updates:
-            scalars["solver/gradient_norm"] = float(since.norms) / since.updates
-            scalars["solver/clipped_share"] = float(since.clipped) / since.updates
-            scalars["solver/rows_per_second"] = since.rows / (time.perf_counter() - since.began)
+    def _of_steps(self, problem: Problem, w: Tensor) -> dict[str, float]:
+        since, rows = self._since, self._samples["train"]
+        if not since.updates:  # Coordinate steps take no gradient.
+            norm = problem.backend.gradient(rows, w, problem.loss)[0].norm() / rows.total_weight
+            since = _Totals(1, 0, norm)
+        return {
+            "solver/gradient_norm": float(since.norms) / since.updates,
+            "solver/clipped_share": float(since.clipped) / since.updates,
+        }
+
+    def _log_point(self, module: SolverModule, w: Tensor, scalars: dict[str, float]) -> None:
+        solver = module.solver
         if solver.gap is not None and np.isfinite(solver.gap):
             scalars["solver/estimated_gap"] = solver.gap
-        measures = _measures(module, {name: module.scored(rows) for name, rows in self._samples.items()})
+        measures = _measures(module, {name: module.scored(rows, w) for name, rows in self._samples.items()})
         if self._writer:
-            self._write_point(self._writer, solver, scalars | measures)
+            self._write_point(self._writer, w, solver.problem.intercept, scalars | measures)
         self._passes.append(self._rows / len(solver.problem.data))
         for name in self._samples:
             self._losses.setdefault(name, []).append(measures[f"{name}/loss"])
-        self._logged_step, self._since = self._step, _Totals(began=time.perf_counter())
+        self._logged_step, self._since = self._step, _Totals()
+        self._timed_rows, self._began = 0, time.perf_counter()
 
-    def _write_point(self, writer: SummaryWriter, solver: Solver, scalars: Mapping[str, float]) -> None:
+    def _write_point(
+        self, writer: SummaryWriter, w: Tensor, intercept: int, scalars: Mapping[str, float]
+    ) -> None:
         for name, value in scalars.items():
             writer.add_scalar(name, value, self._step)
-        intercept = solver.problem.intercept
         for name, weights in (
-            ("numeric", solver.w[:intercept]),
-            ("categorical", solver.w[intercept + 2 + UNKNOWN :]),
+            ("numeric", w[:intercept]),
+            ("categorical", w[intercept + 2 + UNKNOWN :]),
         ):
             if weights.numel():
                 writer.add_histogram(
@@ -125,7 +136,7 @@ class RunLog(Callback):
     def finish(self, module: SolverModule) -> None:
         """Log the kept weights, one step after the last, and write the checkpoint."""
         self._step += 1
-        self._log_point(module)
+        self._log_point(module, module.solver.w, {})
         scored = {name: module.scored(rows) for name, rows in self._splits.items()}
         if not self._writer:
             return

@@ -1,0 +1,169 @@
+"""Time each way into torchlin: starting a command, each type of input, each solver and an own Trainer."""
+
+import argparse
+import logging
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import torch
+from benchmarks.processes import best_seconds, python
+from scipy import sparse
+from sklearn.datasets import load_breast_cancer
+
+import torchlin
+from torchlin.data.synthetic import clicks
+from torchlin.formulas.losses import LOGISTIC
+from torchlin.kernels import choose_backend
+
+
+def show(*cells: object) -> None:
+    print(
+        "|",
+        " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells),
+        "|",
+        flush=True,
+    )
+
+
+def heading(*cells: str) -> None:
+    show(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def starting(rows: int, scratch: Path) -> None:
+    data, model = scratch / "small.csv", scratch / "model.safetensors"
+    load_breast_cancer(as_frame=True).frame.to_csv(data, index=False)
+    commands = {
+        "`import lightning`": ("-c", "import lightning"),
+        "`--help`": ("-m", "torchlin", "--help"),
+        "`train`, with no options": ("-m", "torchlin", "train", "--log-dir", scratch),
+        "`train` on 569 rows": (
+            "-m",
+            "torchlin",
+            "train",
+            "--log-dir",
+            scratch,
+            "--data",
+            data,
+            "--target",
+            "target",
+            "--out",
+            model,
+        ),
+        "`predict` on them": (
+            "-m",
+            "torchlin",
+            "predict",
+            model,
+            "--data",
+            data,
+            "--out",
+            scratch / "out.csv",
+        ),
+    }
+    turns = np.min([[python(*command).seconds for command in commands.values()] for _ in range(4)], 0)
+    heading("Process", "Seconds", "Against `import lightning`")
+    for name, seconds in zip(commands, turns, strict=True):
+        show(name, seconds, f"{seconds / turns[0]:.2f}x")
+
+
+def _numbers(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    generator = np.random.default_rng(0)
+    X = generator.standard_normal((rows, 40), np.float32)
+    return X, generator.logistic(size=rows) < X[:, :8].sum(1)
+
+
+def inputs(rows: int, scratch: Path) -> None:
+    table, (X, y) = clicks(rows), _numbers(rows)
+    labels, table = table["click"].to_numpy(), table.drop_columns("click")
+    text = table.cast(pa.schema((f.name, getattr(f.type, "value_type", f.type)) for f in table.schema))
+    kinds: dict[str, tuple[Any, Any]] = {
+        "Clicks, pandas categories": (table.to_pandas(), labels),
+        "Clicks, pandas text": (text.to_pandas(), labels),
+        "Clicks, pandas objects": (
+            text.to_pandas().astype({name: object for name in text.column_names if "C" in name}),
+            labels,
+        ),
+        "Clicks, Arrow text": (text, labels),
+        "Clicks, Polars text": (pl.from_arrow(text), labels),
+        "40 numbers, float32 array": (X, y),
+        "40 numbers, float64 array": (X.astype(np.float64), y),
+        "40 numbers, by columns": (np.asfortranarray(X), y),
+        "40 numbers, tensor": (torch.from_numpy(X), y),
+        "40 numbers, pandas": (pd.DataFrame(X), y),
+        "40 numbers, CSR": (sparse.csr_array(X), y),
+    }
+    heading(f"{rows:,} rows", "`fit`, s", "`predict_proba`, s", "`save` and `load`, s")
+    model, path = torchlin.LogisticRegression(C=0.1), scratch / "model.safetensors"
+
+    def saving() -> None:
+        model.save(path)
+        torchlin.load(path)
+
+    for name, (X, y) in kinds.items():
+        show(
+            name,
+            best_seconds(partial(model.fit, X, y)),
+            best_seconds(partial(model.predict_proba, X)),
+            best_seconds(saving),
+        )
+
+
+def solvers(rows: int, scratch: Path) -> None:
+    table = clicks(rows)
+    X, y, model = table.drop_columns("click"), table["click"], torchlin.LogisticRegression(C=0.1)
+    optimum = model.set_params(tol=1e-6).fit(X, y).objective_
+    heading(f"{rows:,} rows of clicks", "Seconds", "Epochs", "Gap")
+    for solver in ("auto", "sgd", "adagrad", "pegasos"):
+        model.set_params(solver=solver, tol=None, max_epochs=None if solver == "auto" else 5)
+        seconds = best_seconds(partial(model.fit, X, y))
+        show(f"`{solver}`", seconds, model.n_iter_, f"{model.objective_ / optimum - 1:.0e}")
+
+    def own_trainer() -> float:
+        data = torchlin.TableDataModule(X, y, batch_size=8192)
+        module = torchlin.ClassifierModule.for_data(data, C=0.1)
+        lightning.Trainer(accelerator="cpu", max_epochs=5, barebones=True, limit_val_batches=0).fit(
+            module, data
+        )
+        return module.objective(module.model, data.train).item() * rows
+
+    gap = own_trainer() / optimum - 1
+    show("Your own `Trainer`, Adagrad on 8,192 rows", best_seconds(own_trainer, 1), 5, f"{gap:.0e}")
+
+
+def bandwidth(rows: int, scratch: Path) -> None:
+    table, (X, y) = clicks(4 * rows), _numbers(4 * rows)
+    heading("Work", "GB/s", "Of a sum's")
+    show("Summing an array", limit := X.nbytes / best_seconds(torch.from_numpy(X).sum, 10) / 1e9, "100%")
+    for name, own in {"40 numbers": (X, y), "clicks": (table.drop_columns("click"), table["click"])}.items():
+        encoder = torchlin.columns.Encoder().fit(own[0])
+        batch, w = encoder.encode(*own), torch.zeros(encoder.numbers + 2 + encoder.levels, 1)
+        work = partial(choose_backend("numba", torch.device("cpu")).gradient, batch, w, LOGISTIC)
+        speed = 4 * (batch.cells + len(batch)) / best_seconds(work, 10) / 1e9
+        show(f"A gradient over {name}", speed, f"{speed / limit:.0%}")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (starting, inputs, solvers, bandwidth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")  # The textbook solvers are stopped early.
+    logging.disable(logging.INFO)
+    for name in arguments.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](arguments.rows, Path(scratch))
+        print()
+
+
+if __name__ == "__main__":
+    main()
