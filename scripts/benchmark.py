@@ -56,8 +56,11 @@ def time_peers(race: "Race", options: argparse.Namespace) -> list["Result"]:
         return sorted((result.seconds or 0, name) for name, result in known.items() if result.reached)
 
     none_known = "fastest" in options.only and not ranking()
+    leaders = [name for _, name in ranking()[:2] if "fastest" in options.only]
     for name, peer in peers.items():
-        if (chosen(peer, options.only) or none_known) and (options.search or name not in known):
+        if (chosen(peer, options.only) or none_known or name in leaders) and (
+            options.search or name not in known
+        ):
             limit = min([options.limit, *(max(0.3, options.patience * seconds) for seconds, _ in ranking())])
             known[name] = race.search(peer, limit)
             print(f"searched {known[name]}", file=sys.stderr)

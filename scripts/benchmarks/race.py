@@ -2,9 +2,12 @@
 
 import pickle
 import tempfile
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +33,22 @@ class Result:
     gap: float | None = None
     peak_bytes: int | None = None
     note: str = ""
+
+
+def _finer(ladder: Sequence[Any]) -> list[Any]:
+    """With two more counts of iterations between each two."""
+    if not isinstance(ladder[0], int):
+        return list(ladder)
+    return sorted(
+        {round(low + (high - low) * third / 3) for low, high in pairwise(ladder) for third in range(4)}
+    )
+
+
+def _next_rung(fine: list[Any], coarse: Sequence[Any], failed: int, passed: int, stride: int) -> int:
+    if passed < len(fine):
+        return (failed + passed) // 2
+    above = [rung for rung in map(fine.index, coarse) if rung > failed]
+    return above[:stride][-1] if above else passed
 
 
 class Race:
@@ -58,24 +77,26 @@ class Race:
     def search(self, peer: Contestant, limit: float) -> Result:
         """The cheapest setting on the peer's ladder that reaches the gap within `limit` seconds."""
         tried: list[Result] = []
-        note = f"not within {limit:.3g} s"
-        failed, passed = -1, len(peer.ladder)
-        try:
-            with self._worker(peer) as worker:
-                rung = 0
-                while failed < rung < passed:
-                    tried.append(result := self._run(worker, peer, peer.ladder[rung], limit))
-                    failed, passed = (failed, rung) if result.reached else (rung, passed)
-                    if passed < len(peer.ladder):
-                        rung = (failed + passed + 1) // 2
-                    else:
+        note, ladder, failed, rung = "not at any setting", _finer(peer.ladder), -1, 0
+        passed, stride = len(ladder), _STRIDE
+        while failed < rung < passed:
+            try:
+                with self._worker(peer) as worker:
+                    while failed < rung < passed:
+                        tried.append(result := self._run(worker, peer, ladder[rung], limit))
+                        failed, passed = (failed, rung) if result.reached else (rung, passed)
                         # Near the limit, a whole stride would overshoot it.
-                        rung = min(passed - 1, rung + (1 if (result.seconds or 0) > 0.6 * limit else _STRIDE))
-            note = "not at any setting"
-        except TimeoutError:
-            pass
-        except WorkerError as error:
-            note = f"failed: {error}"
+                        stride = 1 if (result.seconds or 0) > 0.6 * limit else stride
+                        rung = _next_rung(ladder, peer.ladder, failed, passed, stride)
+            except TimeoutError:  # A cheaper setting may still do.
+                note, passed = f"not within {limit:.3g} s", rung
+                rung = (
+                    (failed + passed) // 2
+                    if tried and (tried[-1].gap or 0) < 100 * self.case.target
+                    else passed
+                )
+            except WorkerError as error:
+                note, passed = f"failed: {error}", rung
         if reached := [result for result in tried if result.reached]:
             return reached[-1]
         return replace(min(tried, key=lambda result: result.gap or 0, default=Result(peer.name)), note=note)

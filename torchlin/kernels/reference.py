@@ -32,7 +32,12 @@ def times(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _with_table(scores: Tensor, batch: Batch, table: Tensor) -> Tensor:
-    if batch.codes.numel():
+    learning = table.requires_grad and torch.is_grad_enabled()
+    if batch.codes.numel() and learning and table.shape[1] == 1 and not table.is_cuda:
+        # On the CPU this is five times as fast as a bag, which sorts the codes for its gradient.
+        found = table[:, 0].index_select(0, batch.codes.flatten().long()).view(batch.codes.shape)
+        scores = scores + (found * (batch.codes != UNKNOWN)).sum(1, keepdim=True)
+    elif batch.codes.numel():
         scores = scores + embedding_bag(batch.codes, table, mode="sum", padding_idx=UNKNOWN)
     if batch.ragged:
         offsets, codes, values = batch.ragged

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Module
 
 from torchlin.batch import Batch
 from torchlin.errors import TrainingError
@@ -56,6 +57,10 @@ class SolverModule(ClassifierModule):
         self._best: tuple[float, int, Tensor] | None = None
         self._start = time.perf_counter()
         self._steps, self._pending = 0, range(0)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning sets 20 attributes a step, and a `Module` is slow to find that they are not its parts."""
+        (Module if isinstance(value, Module | Tensor) else object).__setattr__(self, name, value)
 
     def configure_optimizers(self) -> None:
         return None
