@@ -68,6 +68,7 @@ def test_the_general_method_finishes_what_a_shortcut_gives_up(
     taken, monkeypatch, kind, shape, loss, l1_ratio
 ):
     monkeypatch.setattr(kind, "pays", lambda *_: False)
+    monkeypatch.setattr("torchlin.solvers.narrow._STEPS_IN_AN_EPOCH", 1)
     X, y, weights = rows(shape, 1)
     assert_optimal(X, y, loss, 3.0, weights, l1_ratio=l1_ratio, backend="numba")
     assert taken[0]._successor is not None
@@ -75,6 +76,7 @@ def test_the_general_method_finishes_what_a_shortcut_gives_up(
 
 @pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES[::3])
 def test_a_shortcut_is_resumed_bit_for_bit(monkeypatch, tmp_path, kind, shape, loss, l1_ratio):
+    monkeypatch.setattr("torchlin.solvers.narrow._STEPS_IN_AN_EPOCH", 1)
     X, y, _ = rows(shape, 0)
     model = estimator(loss, 1.0, l1_ratio=l1_ratio, backend="numba")
     wanted = model.fit(X, y).coef_
@@ -93,4 +95,4 @@ def test_watching_draws_every_curve_and_changes_nothing(tmp_path, kind, shape, l
     np.testing.assert_array_equal(model.set_params(log_dir=tmp_path).fit(X, y).coef_, wanted)
     log = EventAccumulator(str(model.run_dir_)).Reload()
     for tag in ("train/loss", "solver/gradient_norm", "solver/clipped_share", "solver/rows_per_second"):
-        assert len(log.Scalars(tag)) >= 3
+        assert len(log.Scalars(tag)) >= (5 if kind is Narrow else model.n_iter_)

@@ -155,7 +155,7 @@ def _show(
             **measured,
         },
         *decision(estimator),
-        f"{outcome} at pass {estimator.n_iter_}, in {seconds:.1f} s with {estimator.backend_} on "
+        f"{outcome} at epoch {estimator.n_iter_}, in {seconds:.1f} s with {estimator.backend_} on "
         f"{estimator.device_}: {estimator.stop_reason_}",
         f"Model: {path}",
         *[f"Report: {flags.report}"] * bool(flags.report),

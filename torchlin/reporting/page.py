@@ -119,7 +119,7 @@ def write_report(
         "Positive class": evaluation.positive,
         "Decision": " ".join(tables.decision(model)) or "The class with the highest score.",
         "Training": (f"Rows of total weight {profile.total:,.0f}. " if profile else "")
-        + f"Stopped at pass {model.n_iter_}: {model.stop_reason_}.",
+        + f"Stopped at epoch {model.n_iter_}: {model.stop_reason_}.",
         "Judged on": data or None,
     }
     sections = {
