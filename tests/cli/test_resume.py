@@ -84,7 +84,7 @@ def test_an_interrupted_fit_resumes_exactly(table, monkeypatch, kind, settings, 
 def test_resume_refuses_any_change(train, run, customers, monkeypatch, number, status):
     whole = train("--json --out whole --cross plan,member").report
     with monkeypatch.context() as patch:
-        interrupt(patch, 1, number)
+        interrupt(patch, 0, number)
         stopped = train("--out m --cross plan,member")
     assert stopped.status == status
     assert "--resume lightning_logs/version_1" in stopped.err

@@ -96,3 +96,14 @@ def test_watching_draws_every_curve_and_changes_nothing(tmp_path, kind, shape, l
     log = EventAccumulator(str(model.run_dir_)).Reload()
     for tag in ("train/loss", "solver/gradient_norm", "solver/clipped_share", "solver/rows_per_second"):
         assert len(log.Scalars(tag)) >= (5 if kind is Narrow else model.n_iter_)
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_pulls_that_do_not_cancel_prove_nothing(seed):
+    """Short rows, a rare class and a strong penalty leave the intercept far from home."""
+    generator, loss = np.random.default_rng(seed), ["logistic", "hinge", "squared_hinge"][seed % 3]
+    X = sparse.random_array((400, 3000), density=0.002, rng=seed, format="csr")
+    if loss == "hinge" and seed % 2:
+        X = generator.normal(0, 0.003, (400, 8))
+    y, C = np.arange(400) < generator.integers(4, 60), 10 ** generator.uniform(-3, 0.5)
+    assert_optimal(X, y, loss, C, scale=None, backend="numba")

@@ -201,7 +201,7 @@ class Progress(NamedTuple):
 
     w: Tensor
     objective: float
-    #: A bound on the optimum, or zero.
+    #: A guess at the optimum, from below. If it is within `tol` of the objective, it must be sure.
     lower: float
     report: Report
 

@@ -6,6 +6,7 @@ sees to.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -43,14 +44,7 @@ class ByRows(Shortcut):
         self._reaches, self._pulls = self._weights / problem.l2, torch.zeros_like(self._signs)
         self._squares = problem.backend.squared_lengths(rows, problem.features)
         self._order = torch.arange(len(rows), dtype=torch.int32)
-        # With a curvature of 2 in every row, this product is twice the sum of the rows.
-        unit, pulling = (
-            problem.zeros().index_fill_(0, torch.tensor(problem.intercept), 1),
-            torch.ones_like(self._signs)[:, None],
-        )
-        mean = problem.backend.hessian_product(rows, unit, SQUARED_HINGE, 1.0, pulling) / (
-            2 * problem.total_weight
-        )
+        mean = self._summed(self._weights / problem.total_weight)
         self._mean_square = max(float(mean.square().sum()) - 1, 1e-3 * float(self._squares.mean()), 1e-9)
         self._gaps: list[float] = []
 
@@ -63,17 +57,14 @@ class ByRows(Shortcut):
         # The last weights jitter about the kinks, and their mean far less. Otherwise the last are better.
         found = mean if loss.kinked else w.clone()
         margins = problem.backend.scores(problem.data, found)[:, 0].mul_(self._signs)
-        intercept, imbalance = float(w[problem.intercept]), self._sum(self._pulls * self._signs)
-        objective, ridge = self._sum(loss.value(margins)) + self._ridge(found), self._ridge(w)
-        # The last term is the price of spreading what does not cancel over all rows.
-        lower = (
-            self._sum(loss.dual(self._pulls))
-            - ridge
-            - intercept * imbalance
-            - self._mean_square * imbalance**2 / (2 * problem.l2)
-        )
+        objective = self._sum(loss.value(margins)) + problem.l2 * self._square(found) / 2
+        intercept, excess = float(w[problem.intercept]), self._sum(self._pulls * self._signs)
+        # This takes the intercept to be in its place. The true bound costs a pass, and is left for the end.
+        lower = self._sum(loss.dual(self._pulls)) - problem.l2 * self._square(w) / 2 - intercept * excess
+        if objective <= (1 + tol) * lower:
+            lower = self._lower(excess)
         self._gaps.append(min([1 - lower / objective, *self._gaps[-1:]]))
-        w[problem.intercept] += lever * imbalance / problem.l2
+        w[problem.intercept] += lever * excess / problem.l2
         return Progress(found, objective, lower, Report.unclipped(visited))
 
     def pays(self, tol: float) -> bool:
@@ -89,11 +80,27 @@ class ByRows(Shortcut):
         return (-self._signs * self._pulls)[:, None]
 
     def _sum(self, values: Tensor) -> float:
-        return float(values.mul_(self._weights).sum(dtype=torch.float64))
+        return float(values.mul_(self._weights).numpy().sum(dtype=np.float64))
 
-    def _ridge(self, w: Tensor) -> float:
-        square = (
-            float(torch.linalg.vector_norm(w, dtype=torch.float64)) ** 2
-            - float(w[self._problem.intercept]) ** 2
+    def _square(self, w: Tensor) -> float:
+        """Without the intercept."""
+        squares = np.square(w.numpy(), dtype=np.float64)
+        squares[self._problem.intercept] = 0
+        return float(squares.sum())
+
+    def _summed(self, factors: Tensor) -> Tensor:
+        """The sum of the rows times these. Where every row pulls, the squared hinge's Hessian gives it."""
+        problem, unit = self._problem, self._problem.zeros()
+        unit[problem.intercept] = 0.5
+        rows = replace(problem.data, weights=factors)
+        return problem.backend.hessian_product(
+            rows, unit, SQUARED_HINGE, 1.0, torch.ones_like(factors)[:, None]
         )
-        return self._problem.l2 * square / 2
+
+    def _lower(self, excess: float) -> float:
+        """The dual objective. It is a bound only if the classes' pulls cancel, so the stronger are scaled."""
+        whole = self._sum(self._pulls.clone())
+        share = (whole - abs(excess)) / max(whole + abs(excess), 1e-300)
+        pulls = torch.where(self._signs * excess > 0, self._pulls * share, self._pulls)
+        square = self._square(self._summed(pulls * self._signs * self._weights))
+        return self._sum(self._problem.loss.dual(pulls)) - square / (2 * self._problem.l2)

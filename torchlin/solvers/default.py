@@ -26,7 +26,7 @@ class ShortcutSolver(Solver):
         super().__init__(problem, settings)
         self.tol, self.max_epochs = default_tol(problem, settings), settings.max_epochs or 1000
         self.w, self.objective = problem.best_constant()
-        self._shortcut, self._lower = kind(problem, settings, self.w.clone(), self.generator), 0.0
+        self._shortcut = kind(problem, settings, self.w.clone(), self.generator)
         self._successor: AutoSolver | None = None
 
     def begin_epoch(self) -> int:
@@ -38,7 +38,7 @@ class ShortcutSolver(Solver):
             self.w = self._successor.w
             return report
         w, objective, lower, report = self._shortcut.advance(self.tol)
-        self._lower = max(self._lower, lower)
+        self.gap = max(objective / lower - 1, 0.0) if lower > 0 else None
         if objective < self.objective:
             self.w, self.objective = w, objective
         return report
@@ -49,8 +49,7 @@ class ShortcutSolver(Solver):
             self.w, self.objective, self.gap = own.w, own.objective, own.gap
             self.converged, self.stop_reason = own.converged, own.stop_reason
             return
-        self.gap = max(self.objective / self._lower - 1, 0.0) if self._lower > 0 else None
-        if self.tol and self.objective <= (1 + self.tol) * self._lower:
+        if self.gap is not None and self.gap < self.tol:
             self.converged, self.stop_reason = True, f"the estimated gap fell below {self.tol:g}"
         elif not self._shortcut.pays(self.tol):
             self._successor = AutoSolver(self.problem, self.settings)
