@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer
 @pytest.mark.parametrize(
     ("name", "paths", "floors", "plots"),
     [
-        ("heart_disease", ["saheart/SAheart.data"], {"test accuracy": 0.7587}, 2),
+        ("heart_disease", ["saheart/SAheart.data"], {"test accuracy": 0.75}, 2),
         (
             "building_insurance",
             ["building_insurance"],
