@@ -236,6 +236,7 @@ def test_running_out_of_memory_moves_the_run(card, table, monkeypatch, failures,
         end_epoch(self)
 
     monkeypatch.setattr(AutoSolver, "end_epoch", short_of_memory)
+    monkeypatch.setattr("torchlin.solvers.default.SHORTCUTS", ())
     monkeypatch.setattr(streamed, "BLOCK_CELLS", 50_000)
     with warnings.catch_warnings(record=True, action="always") as caught:
         model = LogisticRegression(columns=COLUMNS, device=card).fit(there if tensors else frame, y)

@@ -86,7 +86,9 @@ def test_a_calibrated_rbf_svm_of_format_1_opens():
 
 def test_damage_anywhere_is_noticed(saved):
     whole = saved.read_bytes()
-    flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(0, len(whole), 7)]
+    version = whole.index(b'"format_version":"') + len(b'"format_version":"')  # Then it is a newer file.
+    places = [at for at in range(0, len(whole), 7) if at != version]
+    flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places]
     for content in [b"", whole[:100], whole[:-1], whole + b"x", pickle.dumps({}), *flipped]:
         saved.write_bytes(content)
         with pytest.raises(InputError, match="damaged|not a torchlin model"):

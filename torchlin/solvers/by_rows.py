@@ -20,6 +20,8 @@ from torchlin.solvers.base import Problem, Progress, Report, Settings, Shortcut
 _HINGE_NUMBERS, _HINGE_CELLS = 16, 4_000_000
 # The intercept's squared feature, as a share of the mean row's square. From 0.03 to 1 it matters little.
 _LEVER = 0.1
+# It is at least this times the mean loss's penalty, or the pulls would take many epochs to cancel.
+_LEAST_LEVER = 100
 # For a kinked loss and a smooth one: the passes in an epoch.
 _PASSES = {True: 4, False: 2}
 # The epochs that are as dear as the general method: on wide rows, for such losses, and on narrow ones.
@@ -45,11 +47,13 @@ class ByRows(Shortcut):
         self._squares = problem.backend.squared_lengths(rows, problem.features)
         self._order = torch.arange(len(rows), dtype=torch.int32)
         mean = self._summed(self._weights / problem.total_weight)
-        self._mean_square = max(float(mean.square().sum()) - 1, 1e-3 * float(self._squares.mean()), 1e-9)
+        self._lever = max(
+            _LEVER * (float(mean.square().sum()) - 1), _LEAST_LEVER * problem.l2 / problem.total_weight
+        )
         self._gaps: list[float] = []
 
     def advance(self, tol: float) -> Progress:
-        problem, loss, w, lever = self._problem, self._problem.loss, self._w, _LEVER * self._mean_square
+        problem, loss, w, lever = self._problem, self._problem.loss, self._w, self._lever
         mean = torch.zeros_like(w)
         arrays = (self._signs, self._reaches, self._squares, self._pulls, self._order, mean[:, 0])
         visits, seed = _PASSES[loss.kinked] * len(self._order), int(self._generator.integers(2**62))
