@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks import cache
 from benchmarks.cases import Case
 from benchmarks.contestant import Contestant, Task
-from benchmarks.worker import Worker, WorkerError
+from benchmarks.worker import Run, Worker, WorkerError
 
 # Rungs that the search climbs at a time, about doubling the work, before it bisects.
 _STRIDE = 3
@@ -83,7 +83,9 @@ class Race:
             try:
                 with self._worker(peer) as worker:
                     while failed < rung < passed:
-                        tried.append(result := self._run(worker, peer, ladder[rung], limit))
+                        tried.append(
+                            result := self._judged(worker.fit(ladder[rung], limit), peer, ladder[rung])
+                        )
                         failed, passed = (failed, rung) if result.reached else (rung, passed)
                         # Near the limit, a whole stride would overshoot it.
                         stride = 1 if (result.seconds or 0) > 0.6 * limit else stride
@@ -106,17 +108,19 @@ class Race:
 
         Memory is the first run's, because later ones reuse what the allocator has kept.
         """
-        runs: list[Result] = []
+        fits: list[Run] = []
         try:
             with self._worker(contestant) as worker:
-                while (spent := sum(run.seconds or 0 for run in runs)) < limit / 3 and (
-                    len(runs) < repeats or spent < _SHORTEST
+                while (spent := sum(fit.seconds for fit in fits)) < limit / 3 and (
+                    len(fits) < repeats or spent < _SHORTEST
                 ):
-                    runs.append(self._run(worker, contestant, setting, limit))
+                    fits.append(worker.fit(setting, limit))
         except TimeoutError:
             return Result(contestant.name, note=f"not within {limit:.3g} s")
         except WorkerError as error:
             return Result(contestant.name, note=f"failed: {error}")
+        # Only now: after a gap is computed, BLAS's threads spin, and would take a core from the next fit.
+        runs = [self._judged(fit, contestant, setting) for fit in fits]
         best = min(runs, key=lambda run: (not run.reached, run.seconds))
         misses = sum(not run.reached for run in runs)
         note = f"missed the gap in {misses} of {len(runs)} runs" if misses else ""
@@ -131,8 +135,7 @@ class Race:
                     seconds.append(worker.first_fit_seconds)
         return seconds[0] - seconds[1]
 
-    def _run(self, worker: Worker, contestant: Contestant, setting: float | None, limit: float) -> Result:
-        run = worker.fit(setting, limit)
+    def _judged(self, run: Run, contestant: Contestant, setting: float | None) -> Result:
         gap = self.case.gap(run.model)
         return Result(contestant.name, gap <= self.case.target, setting, run.seconds, gap, run.peak_bytes)
 
