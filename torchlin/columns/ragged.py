@@ -1,5 +1,7 @@
 """A sparse matrix as the ragged part of a `Batch`."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -11,6 +13,7 @@ from torchlin.columns.lanes import Values
 from torchlin.columns.numeric import LARGEST_UNSCALED
 from torchlin.columns.table import Table
 from torchlin.errors import InputError
+from torchlin.jit import Threaded, share, thread_count
 
 
 def _sources(places: Tensor) -> Tensor:
@@ -20,8 +23,8 @@ def _sources(places: Tensor) -> Tensor:
 
 
 def _check(table: Table, offsets: Values, columns: Values, values: Values) -> None:
-    usable = abs(values) <= LARGEST_UNSCALED
-    if not usable.all():
+    if len(values) and not max(-float(values.min()), float(values.max())) <= LARGEST_UNSCALED:
+        usable = abs(values) <= LARGEST_UNSCALED
         entry = int((usable * 1).argmin())
         row = table.row_number(int((offsets <= entry).sum()) - 1)
         raise InputError(
@@ -45,10 +48,22 @@ def ragged_of(table: Table, places: Tensor | None) -> Ragged:
 
 def ragged_from(matrix: sparse.csr_array, places: Tensor | None) -> Ragged:
     """From a (rows, levels) matrix on the host, which is left as it is."""
-    if places is not None:
-        matrix = matrix[_sources(places).cpu().numpy()]
-    # A reordered matrix is our own, and can be changed in place.
-    codes = matrix.indices.astype(np.int32, copy=places is None)
-    codes += UNKNOWN + 1
-    values = matrix.data.astype(np.float32, copy=places is None)
-    return Ragged(*map(torch.from_numpy, (matrix.indptr.astype(np.int64), codes, values)))
+    sources = np.arange(matrix.shape[0], dtype=np.int32) if places is None else _sources(places).cpu().numpy()
+    starts = matrix.indptr.astype(np.int64)
+    offsets = np.append(0, np.diff(starts)[sources].cumsum())
+    given = (matrix.indices.astype(np.int32, copy=False), matrix.data.astype(np.float32, copy=False))
+    made = tuple(np.empty(offsets[-1], own.dtype) for own in given)
+    # Read-only arrays are of another type to numba, and a thread's job must keep its types.
+    given = tuple(np.require(own, requirements=["C", "W"]) for own in given)
+    _gather(thread_count(len(made[0])), (starts[sources], offsets, *given, *made))
+    return Ragged(*map(torch.from_numpy, (offsets, *made)))
+
+
+@Threaded
+def _gather(part: int, parts: int, job: Any) -> None:
+    starts, offsets, columns, numbers, codes, values = job
+    first, last = share(part, parts, len(starts))
+    for row in range(first, last):
+        source, target = np.uint64(starts[row]), np.uint64(offsets[row])
+        for i in range(np.uint64(offsets[row + 1]) - target):
+            codes[target + i], values[target + i] = columns[source + i] + (UNKNOWN + 1), numbers[source + i]

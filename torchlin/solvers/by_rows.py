@@ -23,9 +23,9 @@ _LEVER = 0.1
 # It is at least this times the mean loss's penalty, or the pulls would take many epochs to cancel.
 _LEAST_LEVER = 100
 # For a kinked loss and a smooth one: the passes in an epoch.
-_PASSES = {True: 4, False: 2}
+_PASSES = {True: 5, False: 3}
 # The epochs that are as dear as the general method: on wide rows, for such losses, and on narrow ones.
-_PATIENCE, _NARROW_PATIENCE = {True: 150, False: 25}, 8
+_PATIENCE, _NARROW_PATIENCE = {True: 120, False: 18}, 7
 
 
 class ByRows(Shortcut):

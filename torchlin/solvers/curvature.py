@@ -17,6 +17,8 @@ _MOST_ON_A_CARD = 1024
 _MOST_ENTRIES = 2**25
 # Rows to draw for each feature of the head. Fifty get every direction within about 30%.
 _FEWEST_DRAWS, _MOST_DRAWS = 10, 50
+# From so many entries, the heads are most of a fit's time, and get fewer.
+_HUGE_HEADS, _HUGE_DRAWS = 2**21, 5
 # Mapped features cost far more to draw, so they get these many: for a rough start, and later.
 _MAPPED_DRAWS = {True: 3, False: 6}
 # The share of one drawn row that each of them is credited with. It took the condition number on
@@ -126,7 +128,9 @@ class Sketch:
         filled = min(problem.cells(rows) / len(rows) + 1, size)
         cost = problem.outputs * filled * (filled + 10 * max(filled - problem.intercept - 1, 0))
         affordable = np.clip(
-            _WORK_PER_CELL * problem.cells(problem.data) / cost, _FEWEST_DRAWS * size, _MOST_DRAWS * size
+            _WORK_PER_CELL * problem.cells(problem.data) / cost,
+            (_FEWEST_DRAWS if problem.outputs * size**2 < _HUGE_HEADS else _HUGE_DRAWS) * size,
+            _MOST_DRAWS * size,
         )
         affordable = _MAPPED_DRAWS[rough] * size if problem.components else affordable
         draws = int(max(affordable, _FREE_WORK / cost))

@@ -33,8 +33,9 @@ class Preconditioner:
         diagonals.mul_(1 + max(torch.finfo(whole.dtype).eps, 1e-12))
         diagonals.add_((whole[head] - sketch.diagonal[head] + sketch.ridge[head]).T)
         self._factor = torch.linalg.cholesky(blocks.mT, out=blocks.mT)
-        # An inverse is quicker to apply, but in float32 or for a large head not worth making.
-        self._inverse = None if sketch.problem.components else torch.cholesky_inverse(self._factor).mT
+        # An inverse costs 100 solves, and is quicker to apply only on a card or for many small heads.
+        inverted = not sketch.problem.components and (blocks.is_cuda or len(blocks) > 1 and len(head) <= 256)
+        self._inverse = torch.cholesky_inverse(self._factor).mT if inverted else None
         self.blindness = _BLINDEST if sketch.problem.loss.coupled else _SHARPEST
         if self._means is not None:
             self._tail = (whole + sketch.ridge).reciprocal_().index_fill_(0, head, 0)

@@ -141,11 +141,15 @@ class NumbaBackend(Backend):
         step, corner = max(_GRAM_CELLS // max(dense, 1), 1024), torch.from_numpy(gram[:dense, :dense])
         for start in range(0, len(batch), step):
             block = batch if step >= len(batch) else batch[start : start + step]
-            own, lead = weights.numpy()[start : start + step].astype(np.float64), np.ones((len(block), dense))
+            own, lead = (
+                weights.numpy()[start : start + step].astype(np.float64),
+                np.empty((len(block), dense)),
+            )
             numbers = chosen[:dense][chosen[:dense] < width]
             lead[:, : len(numbers)] = block.numbers.numpy()[
                 :, slice(None) if len(numbers) == width else numbers
             ]
+            lead[:, len(numbers) :] = 1
             left, right = torch.from_numpy(lead * own[:, None]).T, torch.from_numpy(lead)
             for band in stretches(
                 dense, _BAND
