@@ -14,8 +14,8 @@ from torchlin.solvers.smoothed import Point, Smoothed
 # In the first pass, curvature is measured again after this share of the steps. That pays only
 # where the preconditioner is nearly exact: where no direction is this many times steeper than it thinks.
 _WARM_UP, _NEARLY_EXACT = 0.25, 2.5
-# Later it is measured again if the objective has fallen by this factor.
-_MOVED = 1.5
+# Later it is measured again if the objective has fallen by this factor. Mapped features make it dear.
+_MOVED, _MAPPED_MOVED = 1.25, 1.5
 # For how many further penalties a sketch and its rates serve.
 _REUSES = 2
 
@@ -40,7 +40,7 @@ class MiniBatchSteps:
         self._velocity = self._problem.zeros()
         self._reuses = 0
         self._probe: Tensor | None = None
-        self._objective = np.inf
+        self._objective, self._moved = np.inf, _MAPPED_MOVED if self._problem.components else _MOVED
 
     @property
     def _problem(self) -> Problem:
@@ -66,7 +66,7 @@ class MiniBatchSteps:
         if anchor is None:
             self._objective = objective
             self._measure_afresh(w)
-        elif self._smoothed.kinked or objective * _MOVED < self._objective:
+        elif self._smoothed.kinked or objective * self._moved < self._objective:
             self._objective = objective
             self._measure(cautious=False)
 

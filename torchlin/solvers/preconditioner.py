@@ -34,7 +34,9 @@ class Preconditioner:
         diagonals.add_((whole[head] - sketch.diagonal[head] + sketch.ridge[head]).T)
         self._factor = torch.linalg.cholesky(blocks.mT, out=blocks.mT)
         # An inverse costs 100 solves, and is quicker to apply only on a card or for many small heads.
-        inverted = not sketch.problem.components and (blocks.is_cuda or len(blocks) > 1 and len(head) <= 256)
+        inverted = not sketch.problem.components and (
+            blocks.is_cuda or (len(blocks) > 1 and len(head) <= 256)
+        )
         self._inverse = torch.cholesky_inverse(self._factor).mT if inverted else None
         self.blindness = _BLINDEST if sketch.problem.loss.coupled else _SHARPEST
         if self._means is not None:
