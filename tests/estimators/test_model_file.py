@@ -122,3 +122,13 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
 def test_numpys_own_strings_as_labels(tmp_path):
     LinearSVM().fit([[0], [1]], np.array(["a", "b"], np.dtypes.StringDType())).save(tmp_path / "model")
     assert torchlin.load(tmp_path / "model").predict([[1]]).tolist() == ["b"]
+
+
+def test_format_2_keeps_a_threshold_a_profile_and_the_curvature():
+    model = torchlin.load(Path(__file__).with_name("format_2_decided.safetensors"))
+    rows = pd.DataFrame({"age": [48, 60], "plan": "plus"})
+    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], [0.486634, 0.123298], atol=1e-6)
+    assert model.predict(rows).tolist() == ["stayed", "left"]
+    assert (model.positive_, model.threshold_) == ("stayed", pytest.approx(0.3))
+    assert model.profile_.level_totals.tolist() == [0, 102, 98]
+    np.testing.assert_allclose(model.curvature_, [23.9203, 31.4626, 0, 16.1082, 15.3544], atol=1e-4)
