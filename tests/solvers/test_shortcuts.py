@@ -1,5 +1,6 @@
 """Each shortcut against independent tight solves, alone and when it hands over."""
 
+import pickle
 import signal
 
 import numpy as np
@@ -14,6 +15,7 @@ from torchlin.solvers import default
 from torchlin.solvers.by_columns import ByColumns
 from torchlin.solvers.by_rows import ByRows
 from torchlin.solvers.narrow import Narrow
+from torchlin.solvers.saving import state_of
 
 pytestmark = pytest.mark.usefixtures("fresh_cache")
 
@@ -107,3 +109,11 @@ def test_pulls_that_do_not_cancel_prove_nothing(seed):
         X = generator.normal(0, 0.003, (400, 8))
     y, C = np.arange(400) < generator.integers(4, 60), 10 ** generator.uniform(-3, 0.5)
     assert_optimal(X, y, loss, C, scale=None, backend="numba")
+
+
+def test_a_checkpoint_holds_no_copy_of_the_rows(monkeypatch):
+    X, y, _ = rows("sparse", 0)
+    states, pays = [], ByColumns.pays
+    monkeypatch.setattr(ByColumns, "pays", lambda own, tol: states.append(state_of(own)) or pays(own, tol))
+    estimator("logistic", 1.0, l1_ratio=1, backend="numba").fit(X, y)
+    assert len(pickle.dumps(states[0])) < 4 * X.nnz

@@ -1,5 +1,7 @@
 """L1 on sparse rows: Newton steps, each found by coordinate descent, which keeps the zeros exact."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -9,7 +11,7 @@ from torchlin.kernels.cpu.columnwise import settle_columns
 from torchlin.solvers.base import Problem, Progress, Report, Settings, Shortcut
 from torchlin.solvers.bounds import left_to_gain, penalty_of
 
-# Numbers are correlated, which slows coordinates. The copy by columns takes 8 bytes a cell.
+# Numbers are correlated, which slows coordinates. The copy by columns takes 12 bytes a cell.
 _MOST_NUMBERS, _MOST_CELLS = 16, 50_000_000
 _PATIENCE, _MOST_SWEEPS = 60, 100
 
@@ -43,13 +45,8 @@ class ByColumns(Shortcut):
     def __init__(
         self, problem: Problem, settings: Settings, w: Tensor, generator: np.random.Generator
     ) -> None:
-        self._problem, self._generator, rows, matrix = problem, generator, problem.data, _by_columns(problem)
+        self._problem, self._generator, rows = problem, generator, problem.data
         assert rows.targets is not None
-        self._parts = (
-            matrix.data.astype(np.float64),
-            matrix.indices.astype(np.int32),
-            matrix.indptr.astype(np.int32),
-        )
         self._signs = rows.targets.double().mul_(2).sub_(1)
         self._weights = torch.ones_like(self._signs) if rows.weights is None else rows.weights.double()
         self._epochs, self._stuck = 0, False
@@ -58,8 +55,15 @@ class ByColumns(Shortcut):
         self._objective = self._value(self._w, self._margins)
         self._measure()
 
+    @cached_property
     def _matrix(self) -> sparse.csc_array:
-        return sparse.csc_array(self._parts, (len(self._signs), self._problem.features))
+        matrix = _by_columns(self._problem)
+        parts = (
+            matrix.data.astype(np.float64),
+            matrix.indices.astype(np.int32),
+            matrix.indptr.astype(np.int32),
+        )
+        return sparse.csc_array(parts, matrix.shape)
 
     def _value(self, w: np.ndarray, margins: Tensor) -> float:
         problem = self._problem
@@ -70,7 +74,7 @@ class ByColumns(Shortcut):
     def _measure(self) -> None:
         self._pulls = self._problem.loss.pull(self._margins, 0.0, 1.0)
         self._slopes = (self._pulls * self._signs).mul_(self._weights).neg_().numpy()
-        self._gradient = self._matrix().T @ self._slopes
+        self._gradient = self._matrix.T @ self._slopes
         self._gradient[self._problem.intercept] = self._slopes.sum()
 
     def advance(self, tol: float) -> Progress:
@@ -78,7 +82,7 @@ class ByColumns(Shortcut):
         chosen = (w != 0) | (np.abs(self._gradient) > 0.8 * problem.l1)
         chosen[problem.intercept] = False
         curvatures = problem.loss.curvature(self._pulls, 1.0).clamp_(min=1e-12).mul_(self._weights).numpy()
-        values, rows, offsets = self._parts
+        values, rows, offsets = self._matrix.data, self._matrix.indices, self._matrix.indptr
         w[problem.intercept] += settle_columns(
             (offsets.view(np.uint32), rows.view(np.uint32), values),
             (self._slopes, curvatures, w, np.flatnonzero(chosen), np.empty((4, len(w)))),
@@ -86,7 +90,7 @@ class ByColumns(Shortcut):
             _MOST_SWEEPS,
             int(self._generator.integers(2**62)),
         )
-        margins = torch.from_numpy(self._matrix() @ w + w[problem.intercept]).mul_(self._signs)
+        margins = torch.from_numpy(self._matrix @ w + w[problem.intercept]).mul_(self._signs)
         for _ in range(20):
             if (objective := self._value(w, margins)) <= before:
                 self._w, self._margins, self._objective = w, margins, objective

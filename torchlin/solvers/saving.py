@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +15,7 @@ _OURS = ("torchlin.solvers.", "torchlin.kernels.base")
 
 
 def state_of(solver: Solver) -> Any:
-    """It leaves out the problem, and shares the solver's tensors, so save it at once."""
+    """It leaves out the problem and cached properties, and shares the solver's tensors: save it at once."""
     numbers: dict[int, int] = {}
 
     def plain(value: Any) -> Any:
@@ -47,7 +48,11 @@ def state_of(solver: Solver) -> Any:
                 "is": "object",
                 **named,
                 "number": number,
-                "parts": {name: plain(own) for name, own in vars(value).items()},
+                "parts": {
+                    name: plain(own)
+                    for name, own in vars(value).items()
+                    if not isinstance(getattr(kind, name, None), cached_property)
+                },
             }
         if isinstance(value, list | tuple):
             return kind(map(plain, value))
