@@ -138,6 +138,7 @@ class NumbaBackend(Backend):
         entries = np.diff(batch.ragged.offsets.numpy()).max(initial=0) if batch.ragged else 0
         longest = batch.codes.shape[1] + 8 + int(entries)
         found = (np.empty((parts, longest), np.uint64), np.empty((parts, longest)))
+        numbers = chosen[chosen < width]
         step, corner = max(_GRAM_CELLS // max(dense, 1), 1024), torch.from_numpy(gram[:dense, :dense])
         for start in range(0, len(batch), step):
             block = batch if step >= len(batch) else batch[start : start + step]
@@ -145,19 +146,17 @@ class NumbaBackend(Backend):
                 weights.numpy()[start : start + step].astype(np.float64),
                 np.empty((len(block), dense)),
             )
-            numbers = chosen[:dense][chosen[:dense] < width]
             lead[:, : len(numbers)] = block.numbers.numpy()[
                 :, slice(None) if len(numbers) == width else numbers
             ]
             lead[:, len(numbers) :] = 1
             left, right = torch.from_numpy(lead * own[:, None]).T, torch.from_numpy(lead)
-            for band in stretches(
-                dense, _BAND
-            ):  # Only as far as the diagonal: torch has no symmetric product.
+            # Only as far as the diagonal: torch has no symmetric product.
+            for band in stretches(dense, _BAND):
                 corner[band, : band.stop].addmm_(left[band], right[:, : band.stop])
             if size > dense:
                 table_gram(parts, (_rows(block), own, lead, slots, *found, below))
-        for band in list(stretches(dense, _BAND))[1:]:
+        for band in stretches(dense, _BAND)[1:]:
             gram[: band.start, band] = gram[band, : band.start].T
         half = below.sum(0)
         gram[dense:] += half
