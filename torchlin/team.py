@@ -1,5 +1,6 @@
 """The processes that train one model together, each on its share of the rows."""
 
+import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,10 @@ from typing import Any, TypeVar
 from torchlin.errors import TrainingError
 
 T = TypeVar("T")
+# The process group of each open `together`. Nothing else may hold one, as its threads end only when it is
+# freed, and one that is still letting go of a tensor when Python exits aborts the process. Torch's default
+# group will not do: modules imported later keep it in their default arguments.
+_groups: list[Any] = []
 
 
 class Team:
@@ -51,40 +56,45 @@ def _connected() -> Iterator[Any]:
         raise TrainingError(f"Another rank has stopped, or cannot be reached: {error}") from None
 
 
+def _group() -> Any:
+    """None, which is torch's default group, serves a user's own Trainer."""
+    return _groups[-1] if _groups else None
+
+
 class Ranks(Team):
-    """Those of torch's default process group."""
+    """All the processes of the job."""
 
     def __init__(self) -> None:
-        with _connected() as group:
-            self.rank, self.size = group.get_rank(), group.get_world_size()
+        with _connected() as distributed:
+            self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size
-        with _connected() as group:
-            group.all_gather_object(values, value)
+        with _connected() as distributed:
+            distributed.all_gather_object(values, value, group=_group())
         return values
 
     def gather_to_first(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size * (self.rank == 0)
-        with _connected() as group:
-            group.gather_object(value, values or None)
+        with _connected() as distributed:
+            distributed.gather_object(value, values or None, group=_group())
         return values
 
     def scatter(self, values: list[T] | None) -> T:
         own: list[Any] = [None]
-        with _connected() as group:
-            group.scatter_object_list(own, values)
+        with _connected() as distributed:
+            distributed.scatter_object_list(own, values, group=_group())
         return own[0]
 
     def first(self, value: T) -> T:
         own = [value]
-        with _connected() as group:
-            group.broadcast_object_list(own, 0)
+        with _connected() as distributed:
+            distributed.broadcast_object_list(own, 0, group=_group())
         return own[0]
 
     def sum(self, tensor: T) -> T:
-        with _connected() as group:
-            group.all_reduce(tensor)
+        with _connected() as distributed:
+            distributed.all_reduce(tensor, group=_group())
         return tensor
 
     def any(self, flag: bool) -> bool:
@@ -115,20 +125,24 @@ def together() -> Iterator[Team]:
     if not was_launched():
         yield ALONE
         return
-    import torch
-
-    with _connected() as group:
-        if ours := not group.is_initialized():
-            cards = group.is_nccl_available() and torch.cuda.device_count() > int(
-                os.environ.get("LOCAL_RANK", 0)
-            )
-            if cards:
-                torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-            group.init_process_group("cpu:gloo,cuda:nccl" if cards else "gloo")
+    with _connected() as distributed:
+        if not distributed.is_initialized():
+            _join(distributed)
+        _groups.append(distributed.new_group())
     token = _current.set(Ranks())
     try:
         yield current()
     finally:
         _current.reset(token)
-        if ours:
-            group.destroy_process_group()
+        distributed.destroy_process_group(_groups.pop())
+
+
+def _join(distributed: Any) -> None:
+    """Once for the process's life: a second default group would find the addresses of the first."""
+    import torch
+
+    card = int(os.environ.get("LOCAL_RANK", 0))
+    if cards := distributed.is_nccl_available() and torch.cuda.device_count() > card:
+        torch.cuda.set_device(card)
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if cards else "gloo")
+    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())

@@ -1,4 +1,4 @@
-"""What each rank of a `torchrun` job does: several commands, a fit from frames and a user's Trainer."""
+"""What each rank of a `torchrun` job does: several commands, a user's Trainer and a fit from frames."""
 
 import json
 import sys
@@ -25,11 +25,6 @@ for flags in json.loads(sys.argv[1]):
     found[flags] = out.getvalue()
 
 frame = pd.read_parquet("frame.parquet")
-with torchlin.together():
-    own = frame[:3000] if rank == 0 else frame[3000:]
-    model = torchlin.LogisticRegression(columns=["a", "b", "shop", "late"], tol=1e-6).fit(own, own.label)
-found["frames"] = [model.objective_, model.predict_proba(frame[::100]).tolist()]
-
 data = torchlin.TableDataModule(
     frame[:1025],
     frame.a[:1025] > 0,
@@ -42,4 +37,9 @@ quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": 
 trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, **quiet)
 trainer.fit(module, data)
 found["trainer"] = [module.model.stacked().tolist(), float(trainer.callback_metrics["validation/roc_auc"])]
+
+with torchlin.together():
+    own = frame[:3000] if rank == 0 else frame[3000:]
+    model = torchlin.LogisticRegression(columns=["a", "b", "shop", "late"], tol=1e-6).fit(own, own.label)
+found["frames"] = [model.objective_, model.predict_proba(frame[::100]).tolist()]
 Path(f"rank{rank}.json").write_text(json.dumps(found))

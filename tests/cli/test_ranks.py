@@ -128,12 +128,23 @@ def test_two_ranks_match_one_process(python, run, uneven, port):
     )
 
 
+def test_each_block_connects_anew_and_frees_its_group(python, port):
+    """A group that lives on has threads, and these abort about one rank in fifty as Python exits."""
+    result = python(*torchrun(port, "--nproc-per-node", 2, Path(__file__).with_name("blocks.py")))
+    assert result.status == 0, result.err
+    for rank in (0, 1):
+        found = json.loads(Path(f"rank{rank}.json").read_text())
+        assert found == [{"gathered": [block, block], "freed": True} for block in range(6)]
+
+
 def test_two_nodes(run, port):
     flags = f"{TRAIN} --tol 1e-6 --out m".split()
     nodes = (torchrun(port, "--nnodes", 2, "--node-rank", node, "-m", "torchlin", *flags) for node in (0, 1))
     with started(*next(nodes)) as first, started(*next(nodes)) as second:
-        (out, err), (other, _) = first.communicate(timeout=300), second.communicate(timeout=60)
-    assert (first.returncode, second.returncode, other) == (0, 0, ""), err
+        other, err = second.communicate(timeout=300)
+        assert (second.returncode, other) == (0, ""), err  # The first would wait five minutes for it.
+        out, err = first.communicate(timeout=60)
+    assert first.returncode == 0, err
     assert torchlin.load("m").objective_ == json.loads(out)["objective"]
     agree(json.loads(out), run(" ".join(flags)).report, 1e-5)
 
