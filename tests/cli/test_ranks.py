@@ -82,13 +82,14 @@ def test_two_ranks_match_one_process(python, run, uneven, port):
     uneven.assign(label=uneven.label.replace("rare", "yes")).to_csv("two.csv", index=False)
     frame.to_parquet("frame.parquet")
     assert run(f"{TRAIN} --out earlier --features a,b,late").status == 0
+    two = TRAIN.replace("rows", "two")
     gaps = {
         f"{TRAIN} --tol 1e-6 --test rows.csv --date sold": 1e-5,
         f"{TRAIN} --tol 1e-6 --memory-limit 1kB --weight w --class-weight balanced --group shop": 1e-5,
         f"{TRAIN} --tol 1e-6 --model svm --bins auto --cross late,a --multi tags=|": 1e-5,
         f"{TRAIN} --tol 1e-6 --model svm --probability --time day --report r.html": 1e-5,
-        f"{TRAIN.replace('rows', 'two')} --tol 1e-6 --features a,b,shop --threshold f1": 1e-5,
-        f"{TRAIN} --tol 1e-4 --model svm --loss hinge --l1-ratio 0.5 --batch-size 250": 2e-4,
+        f"{two} --tol 1e-6 --features a,b,shop --threshold f1": 1e-5,
+        f"{two} --tol 1e-4 --model svm --loss hinge --l1-ratio 0.5 --batch-size 250 --drop again": 2e-4,
         f"{TRAIN} --tol 1e-6 --init-from earlier": 1e-5,
     }
     kernel = f"{TRAIN} --model rbf-svm --n-components 200 --features a,b,c,shop"
