@@ -189,6 +189,20 @@ def test_the_rows_are_freed_when_fit_returns(table, monkeypatch, kind, classes):
         gc.enable()
 
 
+@pytest.mark.usefixtures("either_method")
+@pytest.mark.parametrize("effect", np.linspace(0.02, 0.12, 6))
+def test_an_outlier_that_hides_only_a_few_times_tol(effect):
+    generator = np.random.default_rng(0)
+    X = np.tile(generator.normal(size=(100, 2)), (2, 1))
+    y = np.tile(X[:100, 1] + generator.logistic(size=100) > 0, 2)
+    X[100:, 0] *= -1  # So the first column tells nothing but the effect.
+    X[:, 0] += effect * y
+    optimum = Reference(X, y, None).optimum("logistic", 1.0)
+    model = LogisticRegression(scale=None).fit(np.vstack([X, [1e6, 0]]), [*y, True])
+    assert model.converged_
+    assert model.objective_ == pytest.approx(optimum, rel=1e-4)
+
+
 @pytest.mark.parametrize("loss", GAPS)
 @pytest.mark.parametrize(
     ("rows", "outliers", "size", "scale", "C"),

@@ -33,6 +33,8 @@ _MARGIN = 2.0
 _PASS_SHARPENING, _STEP_SHARPENING, _EASY_STEPS = 1.75, 2.0, 4
 # Steps that must in turn find the gap small, if rows keep starting or ceasing to pull.
 _CONFIRMATIONS = 3
+# Epochs without a better objective, after which rounding errors are taken to rule.
+_IDLE = 5
 # A landmark that the sample leaves bare would promise far too much, so each is credited with this share
 # of a sampled row. On covertype the estimate then matches the true gap.
 _UNSAMPLED = 0.1
@@ -180,7 +182,9 @@ class AutoSolver(Solver):
         # Unless rows are separable, their curvatures sum to within a few times the objective.
         curvature = max(self.objective, self._curvature)
         hidden = self._outliers.hidden(self._point.gradient, curvature) if self._outliers else 0.0
-        masked = hidden > 10 * self.tol * self.objective
+        # Rounding errors can keep that figure at a few times `tol`, and then the steps gain nothing.
+        allowed = 1 / _MARGIN if self._idle_epochs < _IDLE else 10
+        masked = hidden > allowed * self.tol * self.objective
         if self._sure and masked:
             self._sure, self._passes = False, None
         if self.objective < _ZERO * self.problem.total_weight and not self.problem.l1 + self.problem.l2:
@@ -188,7 +192,7 @@ class AutoSolver(Solver):
         elif self._sure and self.result()[1] <= (1 + self.tol) * self._lower:
             self.converged, self.stop_reason = True, f"the estimated gap fell below {self.tol:g}"
         # With kinks the true objective need not fall at every step, nor visibly while outliers hold it.
-        elif self._idle_epochs >= (50 if self._smoothed.kinked or masked else 5):
+        elif self._idle_epochs >= (50 if self._smoothed.kinked or masked else _IDLE):
             self.stop_reason = f"rounding errors stopped all progress before the gap fell below {self.tol:g}"
 
     def result(self) -> tuple[Tensor, float]:
