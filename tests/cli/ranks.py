@@ -8,12 +8,20 @@ from pathlib import Path
 
 import lightning
 import pandas as pd
+import pytest
 import torch
 
 import torchlin
 from torchlin.cli import main
 from torchlin.kernels import summed
 from torchlin.training.run_log import RunLog
+
+
+def refusal(fit, *arguments):
+    with pytest.raises(torchlin.InputError) as caught:
+        fit(*arguments)
+    return str(caught.value)
+
 
 RunLog.finish = lambda *_: None
 summed._BLOCK_ROWS = 1000
@@ -36,10 +44,19 @@ module = torchlin.ClassifierModule.for_data(data, optimizer=lambda own: torch.op
 quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, **quiet)
 trainer.fit(module, data)
-found["trainer"] = [module.model.stacked().tolist(), float(trainer.callback_metrics["validation/roc_auc"])]
+metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
+found["trainer"] = [module.model.stacked().tolist(), metrics]
 
 with torchlin.together():
     own = frame[:3000] if rank == 0 else frame[3000:]
     model = torchlin.LogisticRegression(columns=["a", "b", "shop", "late"], tol=1e-6).fit(own, own.label)
+    unseeded = torchlin.RBFSVM(columns=["a", "b"], n_components=20, random_state=None).fit(own, own.label)
+    found["unseeded"] = unseeded.decision_function(frame[:3]).tolist()
+    early = torchlin.LogisticRegression(columns=["a", "shop"], early_stopping=True).fit(own, own.label)
+    found["early"] = early.columns_[0].units()[0].shift
+    plain = torchlin.LogisticRegression(columns=["a", "shop"], tol=1e-6)
+    found["weighed"] = plain.fit("weighed.csv", "label", "w").objective_
+    found["few"] = refusal(plain.fit, "one.csv", "label", "w")
+    found["search"] = refusal(torchlin.SearchCV(plain, {"C": [0.1, 1]}).fit, own, own.label)
 found["frames"] = [model.objective_, model.predict_proba(frame[::100]).tolist()]
 Path(f"rank{rank}.json").write_text(json.dumps(found))

@@ -81,15 +81,20 @@ def test_two_ranks_match_one_process(python, run, uneven, port):
     frame = uneven.dropna(subset="label")
     uneven.assign(label=uneven.label.replace("rare", "yes")).to_csv("two.csv", index=False)
     frame.to_parquet("frame.parquet")
+    frame[::-1].assign(w=frame.w * (frame.index > 3000)).to_csv("weighed.csv", index=False)
+    frame.assign(w=1 * (frame.index == frame.index[0])).to_csv("one.csv", index=False)
     assert run(f"{TRAIN} --out earlier --features a,b,late").status == 0
-    two = TRAIN.replace("rows", "two")
+    uneven.sort_values("day").to_csv("sorted.csv", index=False)  # The last rank has all the latest rows.
+    uneven[::-1].assign(label=uneven.label.mask(uneven.index < 3000)).to_csv("half.csv", index=False)
+    two, by_time, half = (TRAIN.replace("rows", name) for name in ("two", "sorted", "half"))
     gaps = {
         f"{TRAIN} --tol 1e-6 --test rows.csv --date sold": 1e-5,
         f"{TRAIN} --tol 1e-6 --memory-limit 1kB --weight w --class-weight balanced --group shop": 1e-5,
         f"{TRAIN} --tol 1e-6 --model svm --bins auto --cross late,a --multi tags=|": 1e-5,
-        f"{TRAIN} --tol 1e-6 --model svm --probability --time day --report r.html": 1e-5,
+        f"{by_time} --tol 1e-6 --model svm --probability --time day --report r.html": 1e-5,
         f"{two} --tol 1e-6 --features a,b,shop --threshold f1": 1e-5,
         f"{two} --tol 1e-4 --model svm --loss hinge --l1-ratio 0.5 --batch-size 250 --drop again": 2e-4,
+        f"{half} --tol 1e-6 --features a,b,shop --bins auto --memory-limit 1kB": 1e-5,
         f"{TRAIN} --tol 1e-6 --init-from earlier": 1e-5,
     }
     kernel = f"{TRAIN} --model rbf-svm --n-components 200 --features a,b,c,shop"
@@ -109,6 +114,14 @@ def test_two_ranks_match_one_process(python, run, uneven, port):
     assert first["frames"][0] == pytest.approx(model.objective_, rel=1e-5)
     np.testing.assert_allclose(first["frames"][1], model.predict_proba(frame[::100]), atol=3e-3)
 
+    assert first["unseeded"] == second["unseeded"]
+    early = torchlin.LogisticRegression(columns=["a", "shop"], early_stopping=True).fit(frame, frame.label)
+    assert first["early"] == pytest.approx(early.columns_[0].units()[0].shift, rel=1e-9)  # The same rows.
+    weighed = torchlin.LogisticRegression(columns=["a", "shop"], tol=1e-6).fit("weighed.csv", "label", "w")
+    assert first["weighed"] == pytest.approx(weighed.objective_, rel=1e-5)
+    assert "outside `together`" in first["search"]
+    assert "1 labelled row(s) are too few for 2 ranks" in first["few"]
+
     # The last batch has one row, so one rank gets none of it.
     data = torchlin.TableDataModule(
         frame[:1025],
@@ -124,9 +137,8 @@ def test_two_ranks_match_one_process(python, run, uneven, port):
     trainer.fit(module, data)
     assert first["trainer"] == second["trainer"]
     np.testing.assert_allclose(first["trainer"][0], module.model.stacked(), atol=1e-6)
-    assert first["trainer"][1] == pytest.approx(
-        float(trainer.callback_metrics["validation/roc_auc"]), abs=1e-6
-    )
+    for name in ("validation/roc_auc", "train/objective"):
+        assert first["trainer"][1][name] == pytest.approx(float(trainer.callback_metrics[name]), abs=1e-6)
 
 
 def test_each_block_connects_anew_and_frees_its_group(python, port):
@@ -150,7 +162,7 @@ def test_two_nodes(run, port):
     agree(json.loads(out), run(" ".join(flags)).report, 1e-5)
 
 
-def test_a_killed_rank_ends_the_job_and_a_restart_resumes_it(python, port):
+def test_a_killed_rank_ends_the_job_and_a_restart_resumes_it(python, run, port):
     flags = (
         f"{TRAIN} --solver sgd --tol 0 --max-epochs 8 --batch-size 16 --backend torch --features a,b".split()
     )
@@ -168,6 +180,7 @@ def test_a_killed_rank_ends_the_job_and_a_restart_resumes_it(python, port):
         ranks["1"].send_signal(signal.SIGKILL)
         process.communicate(timeout=60)
     assert process.returncode and not saved.with_name("model.safetensors").exists()
+    assert "own number of ranks, 2" in run("train --resume", saved.parent).refusal
     resumed = python(*job, "train", "--resume", saved.parent, "--json").report
     assert (resumed["objective"], resumed["metrics"]) == (whole["objective"], whole["metrics"])
 

@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _terminating_by_exception(), _plain_warnings():
             app(arguments, prog_name="torchlin")
     except SystemExit as stop:
-        if stop.code in (130, 143):
+        if stop.code in (130, 143) and not was_launched():  # A launcher speaks for its ranks.
             terminal.note("Interrupted.")
         return stop.code if isinstance(stop.code, int) else 1
     except KeyboardInterrupt:

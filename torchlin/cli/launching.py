@@ -46,7 +46,9 @@ def run_folder(flags: TrainFlags, settings: Mapping[str, Any]) -> Iterator[Path]
             shutil.rmtree(folder, ignore_errors=True)  # A run that was refused leaves nothing behind.
         raise
     except (KeyboardInterrupt, SystemExit):
-        terminal.note(f"To go on: torchlin train --resume {shlex.quote(str(folder))}")
+        by_torchrun = ranks.size > 1 and _LAUNCHED not in os.environ
+        how = f", start {ranks.size} ranks again with: -m" if by_torchrun else ":"
+        terminal.note(f"To go on{how} torchlin train --resume {shlex.quote(str(folder))}")
         raise
 
 

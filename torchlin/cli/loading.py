@@ -12,6 +12,7 @@ from torchlin.cli.inputs import amended
 from torchlin.cli.lists import split_list
 from torchlin.data.builtin import Dataset, load_dataset
 from torchlin.data.examples import Examples, Recipe
+from torchlin.data.lending import on_every_rank
 from torchlin.data.opening import Storage, needs_of
 from torchlin.data.preparation import Choices, Prepared, choose_positive, prepare, prepare_more
 from torchlin.data.source import Part, Source
@@ -153,7 +154,7 @@ def _splits(
             source = _storage(flags).open(path, recipe, needs_of(recipe, inputs), terminal.note, inputs)
         if source:
             splits[split] = recipe.examples(source, inputs, terminal.note)
-    return splits
+    return {split: own if split == "test" else on_every_rank(own, split) for split, own in splits.items()}
 
 
 def describe(loaded: Loaded) -> str:
@@ -162,4 +163,4 @@ def describe(loaded: Loaded) -> str:
     counts = Counter(inputs.roles.values())
     kinds = [f"{counts[role]:,} {role}" for role in Role if counts[role]] or [f"{inputs.width:,} sparse"]
     shown = " and ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
-    return f"{sum(current().gather(len(loaded.prepared.train))):,} rows, with {shown} columns"
+    return f"{sum(current().gather(len(loaded.splits['train']))):,} rows, with {shown} columns"

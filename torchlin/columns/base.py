@@ -60,9 +60,14 @@ class Sample:
             else list(map(Moments.merged, zip(*self.team.gather(own), strict=True)))
         )
 
+    @cached_property
+    def _on_disk(self) -> bool:
+        """On any rank, as all must ask for their moments in the same order."""
+        return self.team.any(self.table.on_disk)
+
     def alone(self, name: str) -> "Sample":
         """For one column. What is read from a table on disk is then let go before the next is."""
-        return replace(self, table=self.table.fresh(), numeric_names=[name]) if self.table.on_disk else self
+        return replace(self, table=self.table.fresh(), numeric_names=[name]) if self._on_disk else self
 
     def totals(self, indices: Values, size: int, counts: np.ndarray | None = None) -> np.ndarray:
         """The weight of the rows with each index from -1 to `size - 1`. `counts` may number them."""

@@ -30,6 +30,7 @@ class Storage:
     ) -> Source:
         ranks = team.current()
         large = bytes_in_memory(path, recipe.options) / ranks.size > disk.memory_limit(self.memory_limit)
+        large = ranks.any(large)  # Their free memory may differ.
         if not large and ranks.size == 1:
             return recipe.read(path, notify, inputs)
 

@@ -10,6 +10,7 @@ from torchlin.columns import Column
 from torchlin.columns.base import roles_of
 from torchlin.columns.labelled import Labelled
 from torchlin.data.examples import Inputs, Recipe
+from torchlin.data.lending import on_every_rank
 from torchlin.data.opening import Storage, needs_of
 from torchlin.data.preparation import Choices, prepare
 from torchlin.errors import InputError
@@ -53,7 +54,8 @@ class FileRows:
         recipe = replace(self._recipe, target=y, weight=sample_weight)
         if self._inputs:
             source = self._storage.open(path, recipe, needs_of(recipe, self._inputs), notify, self._inputs)
-            return (*recipe.examples(source, self._inputs, notify).for_fit(self._inputs.classes), None)[:3]
+            examples = on_every_rank(recipe.examples(source, self._inputs, notify))
+            return (*examples.for_fit(self._inputs.classes), None)[:3]
         given = self._columns or ()
         roles = {str(name): None for name in given if not isinstance(name, Column)} | roles_of(
             c for c in given if isinstance(c, Column)
@@ -66,7 +68,7 @@ class FileRows:
         )
         self._recipe, self._inputs = prepared.recipe, prepared.inputs
         self.metadata |= prepared.recipe.to_metadata()
-        return (*prepared.train.for_fit(prepared.classes), None)[:3]
+        return (*on_every_rank(prepared.train).for_fit(prepared.classes), None)[:3]
 
 
 def labelled_rows(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Labelled:

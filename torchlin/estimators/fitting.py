@@ -37,21 +37,26 @@ class Job(NamedTuple):
 
 
 def _split(rows: Labelled, fraction: float, seed: int) -> tuple[Labelled, Labelled]:
+    """Ranks hold out the rows that one process would."""
+    team = current()
+    shares = team.gather(rows.targets.cpu().numpy())
+    targets, ends = np.concatenate(shares), np.cumsum([len(share) for share in shares])[:-1]
     try:
-        parts = train_test_split(
-            np.arange(len(rows.targets)),
-            test_size=fraction,
-            stratify=rows.targets.cpu().numpy(),
-            random_state=seed,
+        _, chosen = train_test_split(
+            np.arange(len(targets)), test_size=fraction, stratify=targets, random_state=team.first(seed)
         )
     except ValueError as error:
         raise InputError(
             f"early_stopping cannot hold out rows of every class; pass validation=(X, y). {error}"
         ) from None
-    train, validation = (rows.take(np.sort(part)) for part in parts)
-    if not train.class_totals().all():
+    held = np.zeros(len(targets), bool)
+    held[chosen] = True
+    if not np.bincount(targets[~held], minlength=len(rows.classes)).all():
         raise InputError(f"validation_fraction={fraction} leaves a class with no training rows.")
-    return train, validation
+    masks = np.split(held, ends)
+    if any(own.all() or not own.any() for own in masks):
+        raise InputError("A rank has too few rows for early_stopping to divide; pass validation=(X, y).")
+    return rows.take(np.flatnonzero(~masks[team.rank])), rows.take(np.flatnonzero(masks[team.rank]))
 
 
 def _rows(

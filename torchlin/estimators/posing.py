@@ -71,6 +71,9 @@ class Posed:
     ) -> None:
         self.classes, self.placement, settings = rows.classes, placement, checked_settings(parameters)
         self._parameters, self._team = parameters, team
+        settings = replace(
+            settings, seed=team.first(settings.seed)
+        )  # Unless it is given, each draws its own.
         counts, totals = team.gather(len(rows.targets)), np.sum(team.gather(rows.class_totals()), 0)
         factors = class_factors(parameters["class_weight"], rows.classes, totals)
         self._total = float(totals @ factors)

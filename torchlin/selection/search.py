@@ -21,6 +21,7 @@ from torchlin.selection.progress import counting_fits
 from torchlin.selection.results import Entry, mean_and_spread, results_of, undefined_folds
 from torchlin.selection.scoring import Scorers
 from torchlin.selection.trials import Trials, fit_on, with_parameters
+from torchlin.team import current
 
 STRATEGIES = ("grid", "random", "halving")
 MAX_CANDIDATES = 100_000
@@ -109,6 +110,8 @@ class SearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 calibration.
             times: (rows,) numbers or dates. No model is scored on rows older than those that it trained on.
         """
+        if current().size > 1:
+            raise InputError("A search runs in one process. Call it outside `together`, on all the rows.")
         rows = Rows.of(X, y, sample_weight, groups, times)
         folds = rows.folds(self.cv)
         with counting_fits(self.fit_count(folds, rows), bool(self.verbose)) as advance:

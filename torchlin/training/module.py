@@ -78,7 +78,7 @@ class ClassifierModule(LightningModule):
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         objective = self.objective(self.model, batch)
-        self.log("train/objective", objective, batch_size=len(batch), prog_bar=True)
+        self.log("train/objective", objective, batch_size=len(batch), prog_bar=True, sync_dist=True)
         return objective
 
     def validation_step(self, batch: Batch, index: int) -> None:

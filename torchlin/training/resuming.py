@@ -28,11 +28,14 @@ def saved_state(folder: Path, identity: Mapping[str, Any], team: Team) -> Any:
             scratch.unlink()
         try:
             saved = torch.load(folder / FILE, weights_only=True) if (folder / FILE).exists() else None
+            ranks = saved["identity"]["the number of ranks"] if saved else team.size
             changed = [
                 name for name, value in identity.items() if saved and saved["identity"].get(name) != value
             ]
         except Exception as error:  # What torch raises depends on where the damage is.
             raise InputError(f"{folder / FILE} is damaged, or cannot be read here: {error}") from None
+        if ranks != team.size:  # The shares differ then too, which would pass for a change of the data.
+            raise InputError(f"{folder} can be resumed only by its own number of ranks, {ranks}.")
         if changed:
             raise InputError(
                 f"{folder} cannot be resumed, because this has changed since: {', '.join(changed)}."
