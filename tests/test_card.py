@@ -118,7 +118,7 @@ def test_tensors_train_and_score_where_they_are(card, table, monkeypatch):
     labels, there = torch.tensor(y * 3 - 1, device=card), torch.tensor(weights, device=card)
     pretend_card.state.largest_download = 0
     model.fit(tensors, labels, there)
-    assert pretend_card.state.largest_download < 100
+    assert pretend_card.state.largest_download == model.coupling_["curvature"].size == 20**2
     assert (model.backend_, model.device_) == ("triton", "cuda:0")
     assert list(model.get_feature_names_out()[:4]) == ["a", "b", "b is missing", "c"]
     assert model.objective_ == pytest.approx(expected.objective_, rel=3e-6)

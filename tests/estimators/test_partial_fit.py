@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
+from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import torchlin
@@ -41,14 +43,14 @@ def test_new_levels_are_learned_and_absent_ones_kept(tmp_path):
     specs = ["city", "tags", columns.Crossed(["kind", "city"])]
     torchlin.LogisticRegression(columns=specs).fit(*rows(["oslo", "rome", None], 0)).save(tmp_path / "m")
     model = torchlin.load(tmp_path / "m")
-    before = dict(zip(model.get_feature_names_out(), model.coef_[0], strict=True))
+    before = model.get_feature_names_out()
+    absent = rows(["oslo", None], 2)[0]
+    chances = model.predict_proba(absent)
     model.partial_fit(*rows(["rome", "lima"], 1)).save(tmp_path / "m")
     model = torchlin.load(tmp_path / "m")
-    after = dict(zip(model.get_feature_names_out(), model.coef_[0], strict=True))
+    after = model.get_feature_names_out()
     assert set(after) - set(before) == {"city=lima", "tags=lima", "kind=p & city=lima", "kind=q & city=lima"}
-    assert all(
-        after[name] == weight for name, weight in before.items() if "oslo" in name or "missing" in name
-    )
+    np.testing.assert_allclose(model.predict_proba(absent), chances, atol=0.002)
     for city, rate in (("oslo", 0.9), ("rome", 0.1), ("lima", 0.8), (None, 0.3)):
         assert model.predict_proba(rows([city], 2)[0])[:, 1].mean() == pytest.approx(rate, abs=0.05)
 
@@ -76,3 +78,73 @@ def test_a_refused_update_changes_nothing(table):
             model.partial_fit(X, labels)
     np.testing.assert_array_equal(model.decision_function(frame), before)
     assert model.fit(frame, y).objective_ == torchlin.LogisticRegression().fit(frame, y).objective_
+
+
+def months(rows, seed):
+    """In order of time, with a total that follows the month and a plan that follows the total."""
+    generator = np.random.default_rng(seed)
+    month, fee = np.sort(generator.uniform(0, 72, rows)), generator.uniform(20, 100, rows)
+    plan = np.digitize(month * fee + generator.normal(0, 500, rows), [1000, 3000])
+    frame = pd.DataFrame(
+        {"month": month, "fee": fee, "total": month * fee, "plan": np.array(list("abc"))[plan]}
+    )
+    return frame, generator.random(rows) < expit(fee / 40 - month / 30 - plan / 2)
+
+
+@pytest.mark.parametrize("scale", ["standard", None])
+@pytest.mark.parametrize("seed", range(3))
+def test_chunks_in_order_of_time_come_near_to_one_fit(seed, scale):
+    (frame, y), (test, test_y) = months(6000, seed), months(6000, seed + 10)
+    whole, model = (torchlin.LogisticRegression(scale=scale) for _ in range(2))
+    for start in range(0, 6000, 300):
+        assert model.partial_fit(frame[start : start + 300], y[start : start + 300]).converged_
+    best, ours = (log_loss(test_y, own.predict_proba(test)) for own in (whole.fit(frame, y), model))
+    assert ours < 1.005 * best
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_an_svm_goes_on_in_order_of_time(loss):
+    (frame, y), (test, test_y) = months(6000, 0), months(6000, 10)
+    whole, model = torchlin.LinearSVM(loss=loss).fit(frame, y), torchlin.LinearSVM(loss=loss)
+    for start in range(0, 6000, 300):
+        model.partial_fit(frame[start : start + 300], y[start : start + 300])
+    assert model.score(test, test_y) > whole.score(test, test_y) - 0.01
+
+
+def test_an_update_is_the_optimum_of_its_rows_and_the_earlier_hessian(tmp_path):
+    frame, y = months(1600, 0)
+    X, weights = frame[["month", "fee", "total"]].to_numpy() / [30, 40, 2000], np.tile([2.0, 14.0], 800)
+    design = np.column_stack([X, np.ones(len(X))])
+    model = torchlin.LogisticRegression(scale=None, tol=1e-7).fit(X[:1000], y[:1000], weights[:1000])
+    model.save(tmp_path / "m")
+    centre = np.append(model.coef_, model.intercept_)
+    chances = expit(design[:1000] @ centre)
+    hessian = design[:1000].T * (weights[:1000] * chances * (1 - chances)) @ design[:1000]
+    np.testing.assert_allclose(model.coupling_["curvature"], hessian, rtol=0.02)
+
+    def objective(w):
+        losses = np.logaddexp(0, np.where(y[1000:], -1, 1) * (design[1000:] @ w))
+        held = model.coupling_["curvature"] + np.diag([1, 1, 1, 0])
+        return weights[1000:] @ losses + (w - centre) @ held @ (w - centre) / 2
+
+    updated = torchlin.load(tmp_path / "m").partial_fit(X[1000:], y[1000:], sample_weight=weights[1000:])
+    best = minimize(objective, centre).fun
+    assert objective(np.append(updated.coef_, updated.intercept_)) == pytest.approx(best, rel=1e-6)
+    assert updated.objective_ == pytest.approx(best, rel=1e-5)
+
+
+@pytest.mark.parametrize(("numbers", "levels"), [(2, 2000), (350, 20)])
+def test_a_wide_table_keeps_a_head_and_follows_a_trend(numbers, levels):
+    def rows(seed):
+        generator = np.random.default_rng(seed)
+        frame = pd.DataFrame(generator.normal(size=(12_000, numbers))).add_prefix("x")
+        day, shop = np.linspace(0, 4, 12_000), generator.integers(levels, size=12_000)
+        frame = frame.assign(day=day, shop=pd.Categorical(shop))
+        return frame, generator.random(12_000) < expit(frame["x0"] + day / 2 + np.sin(shop) - 1)
+
+    (frame, y), (test, test_y) = rows(0), rows(1)
+    whole, model = torchlin.LogisticRegression(C=0.1).fit(frame, y), torchlin.LogisticRegression(C=0.1)
+    for start in range(0, 12_000, 2000):
+        model.partial_fit(frame[start : start + 2000], y[start : start + 2000])
+    assert len(model.coupling_["features"]) <= 300
+    assert log_loss(test_y, model.predict_proba(test)) < 1.02 * log_loss(test_y, whole.predict_proba(test))

@@ -1,8 +1,8 @@
 """What a model's earlier rows mean for its next ones.
 
-Near its optimum, the loss on the earlier rows is about a parabola around the weights. Its curvature, one
-number for each feature, is kept with the model. New rows are fitted to the optimum of their own loss plus
-that parabola.
+Near its optimum, the loss on the earlier rows is about a parabola around the weights. Its curvature is kept
+with the model: in full among a head of common features, and as one number for each of the others. New rows
+are fitted to the optimum of their own loss plus that parabola.
 """
 
 from typing import Any, NamedTuple
@@ -14,12 +14,21 @@ from torch import Tensor
 from torchlin.batch import UNKNOWN
 from torchlin.columns import Encoder
 from torchlin.columns.profile import Profile
-from torchlin.formulas.losses import SQUARED_HINGE
+from torchlin.kernels import Rounding
 from torchlin.solvers import Problem
 from torchlin.solvers.base import Prior
+from torchlin.solvers.curvature import draw
 
 # After a plain fit the curvature is measured on about this many rows or numbers, which costs little.
 _SAMPLE_ROWS, _SAMPLE_NUMBERS = 100_000, 10_000_000
+# The head is measured on rows drawn by their curvature: after a plain fit, and after an update.
+_DRAWS = {False: 2000, True: 20_000}
+# It takes at most 0.7 MB of the model file.
+_HEAD = 300
+# A level joins it once it has the curvature of this many rows, and of as many draws.
+_FEWEST = 10
+# The hinge curves only on its kink, which this spreads over margins from 0 to 2.
+_SHARPNESS = 0.5
 
 
 class Earlier(NamedTuple):
@@ -28,41 +37,77 @@ class Earlier(NamedTuple):
     classes: np.ndarray | None = None
     encoder: Encoder | None = None
     w: Tensor | None = None
-    #: (features,), or None if the model was saved without it.
+    #: The model's `curvature_` and `coupling_`, or None if it was saved without them.
     curvature: np.ndarray | None = None
+    coupling: dict[str, np.ndarray] | None = None
     profile: Profile | None = None
 
     def prior(self, problem: Problem, moves: np.ndarray | None, unit: float) -> Prior:
         """`moves` has the present code of each earlier one."""
-        centre, precision = problem.zeros(), problem.zeros()[:, :1].clone()
+        centre, diagonal = problem.zeros(), problem.zeros()[:, :1].clone()
+        head, block = centre.new_zeros(0, dtype=torch.int64), centre.new_zeros((0, 0), dtype=torch.float64)
         if self.w is None or moves is None:
             # A class with no rows would drive its intercept to minus infinity.
-            precision[problem.intercept] = float(not problem.class_totals.all()) / unit
-            return Prior(centre, precision)
+            diagonal[problem.intercept] = float(not problem.class_totals.all()) / unit
+            return Prior(centre, diagonal, head, block)
         assert moves[UNKNOWN] == UNKNOWN
         places = torch.from_numpy(
             np.append(np.arange(problem.intercept + 1), problem.intercept + 1 + moves)
         ).to(centre.device)
         centre[places] = self.w.to(centre)
         if self.curvature is None:  # As if it had seen as many rows as these.
-            known = torch.zeros_like(precision).index_fill_(0, places, 1)
-            return Prior(centre, known * curvature_at(problem, centre, whole=True))
-        precision[places, 0] = torch.tensor(self.curvature / unit).to(precision)
-        return Prior(centre, precision)
+            known = torch.zeros_like(diagonal).index_fill_(0, places, 1)
+            _, diagonal, head, block = parabola_at(problem, centre, whole=True)
+            return Prior(centre, known * diagonal, head, block * known[head] * known[head].T)
+        diagonal[places, 0] = torch.tensor(self.curvature / unit).to(diagonal)
+        if self.coupling:
+            head = places[torch.tensor(self.coupling["features"]).to(head)]
+            block = torch.tensor(self.coupling["curvature"] / unit).to(block)
+        return Prior(centre, diagonal, head, block)
 
 
-def curvature_at(problem: Problem, w: Tensor, whole: bool) -> Tensor:
-    """(features, 1): the diagonal of the loss's Hessian, as the mean over the outputs."""
-    parts = (
-        1
-        if whole
-        else max(1, len(problem.data) // _SAMPLE_ROWS, problem.data.numbers.numel() // _SAMPLE_NUMBERS)
-    )
-    rows = problem.data[: len(problem.data) // parts]
+def parabola_at(problem: Problem, w: Tensor, whole: bool) -> Prior:
+    """Of the problem's rows and its prior together, as the mean over the outputs."""
+    data, prior, backend = problem.data, problem.prior, problem.backend
+    parts = max(1, len(data) // _SAMPLE_ROWS, data.numbers.numel() // _SAMPLE_NUMBERS)
+    rows, scale = (data, 1) if whole else (data[: len(data) // parts], parts)
     slopes = rows.numbers.new_empty((len(rows), problem.outputs))
-    loss: Any = SQUARED_HINGE if problem.loss.kinked else problem.loss  # The hinge has none but on its kink.
-    problem.backend.gradient(rows, w, loss, out=slopes)
-    return (
-        problem.backend.hessian_diagonal(rows, problem.features, loss, 1.0, slopes).mean(1, keepdim=True)
-        * parts
+    loss = problem.loss
+    rounding = Rounding(_SHARPNESS, torch.full_like(slopes, 0.5) if loss.kinked else None)
+    backend.gradient(rows, w, loss, rounding, out=slopes)
+    diagonal = (
+        backend.hessian_diagonal(rows, problem.features, loss, _SHARPNESS, slopes).mean(1, keepdim=True)
+        * scale
     )
+    # What one drawn row stands for.
+    lump = max(float(diagonal[problem.intercept]) / _DRAWS[whole], 1e-30)
+    if prior:
+        diagonal += prior.diagonal
+    head = _head(problem, diagonal[:, 0], max(lump, float(loss.curvature(torch.tensor(0.5), _SHARPNESS))))
+
+    rows = rows[: len(data) // parts]
+    weights = loss.curvature(slopes[: len(rows)].abs_(), _SHARPNESS).mean(1).mul_(parts)
+    weights = weights if rows.weights is None else weights.mul_(rows.weights)
+    chosen, weights = draw(weights, 1 / lump, 0.5)
+    block = backend.gram(rows[chosen], weights, head, problem.features)
+    if prior:
+        block += prior.among(head)
+    return Prior(w, diagonal, head, block)
+
+
+def _head(problem: Problem, diagonal: Tensor, least: float) -> Tensor:
+    """The intercept, then the numbers, then common levels, as far as there is room; ascending."""
+    count = problem.intercept
+    levels = (diagonal[count + 1 :] >= _FEWEST * least).nonzero()[:, 0] + (count + 1)
+    numbers = diagonal[:count].topk(min(count, _HEAD - 1)).indices
+    levels = levels[diagonal[levels].topk(min(len(levels), _HEAD - 1 - len(numbers))).indices]
+    return torch.cat([numbers, numbers.new_full((1,), count), levels]).sort().values
+
+
+def remembered(parabola: Prior, unit: float) -> dict[str, Any]:
+    """The fitted attributes that `Earlier` takes back."""
+    _, diagonal, head, block = parabola
+    return {
+        "curvature_": (diagonal[:, 0] * unit).float().cpu().numpy(),
+        "coupling_": {"features": head.cpu().numpy(), "curvature": block.cpu().numpy() * unit},
+    }

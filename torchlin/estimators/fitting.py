@@ -13,7 +13,7 @@ from torchlin.card import HOST
 from torchlin.columns.labelled import Labelled
 from torchlin.columns.table import Table
 from torchlin.errors import CellError, InputError
-from torchlin.estimators.continuing import Earlier, curvature_at
+from torchlin.estimators.continuing import Earlier, parabola_at, remembered
 from torchlin.estimators.features import Columns
 from torchlin.estimators.identity import identity_of
 from torchlin.estimators.parameters import checked_settings
@@ -111,15 +111,13 @@ def fit(
             module.settle()
             if logging:
                 logging[0].finish(module)
-            curvature = (
-                None if posed.problem.components else curvature_at(posed.problem, solver.w, bool(job.earlier))
+            parabola = (
+                None if posed.problem.components else parabola_at(posed.problem, solver.w, bool(job.earlier))
             )
-        if curvature is not None and posed.problem.prior:
-            curvature += posed.problem.prior.precision
         return {
             **posed.attributes(),
             "module_": posed.features.module(module.model),
-            "curvature_": None if curvature is None else (curvature[:, 0] * posed.unit).float().cpu().numpy(),
+            **(remembered(parabola, posed.unit) if parabola else {}),
             "objective_": module.final_objective,
             "converged_": solver.converged,
             "stop_reason_": module.stop_reason,

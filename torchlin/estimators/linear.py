@@ -50,7 +50,7 @@ class LinearClassifier(Classifier):
                 raise InputError(f"classes must stay {self.classes_.tolist()[:20]}.")
             w = self.module_.stacked()
             w[self.encoder_.numbers] -= decision.shift if decision else 0
-            earlier = Earlier(self.classes_, self.encoder_, w, self.curvature_, self.profile_)
+            earlier = Earlier(self.classes_, self.encoder_, w, self.curvature_, self.coupling_, self.profile_)
         with self._named_in_errors():
             return self._run(Job(X, y, sample_weight, validation, resume, earlier), decision)
 

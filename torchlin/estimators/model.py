@@ -63,6 +63,7 @@ class Model(Deciding):
     encoder_: Encoder
     module_: Any
     curvature_: np.ndarray | None
+    coupling_: dict[str, np.ndarray] | None
     profile_: Profile | None
     objective_: float
     converged_: bool
@@ -162,6 +163,7 @@ class Model(Deciding):
             "encoder": self.encoder_.state(),
             "weights": w,
             "curvature": self.curvature_,
+            "coupling": self.coupling_,
             "profile": self.profile_ and self.profile_._asdict(),
             "decision": self.decision_ and asdict(self.decision_),
             "fit": {name: getattr(self, name) for name in _RECORDED if hasattr(self, name)},
@@ -175,7 +177,7 @@ class Model(Deciding):
         """The inverse of `_learned`."""
         self.classes_ = np.array(state["classes"]["labels"], state["classes"]["dtype"])
         self.encoder_ = encoder = Encoder.restore(state["encoder"], state["parameters"]["scale"])
-        self.run_dir_, self.curvature_ = None, state.get("curvature")
+        self.run_dir_, self.curvature_, self.coupling_ = None, state.get("curvature"), state.get("coupling")
         self.profile_ = Profile(**state["profile"]) if state.get("profile") else None
         self.decision_ = Decision(**state["decision"]) if state.get("decision") else None
         vars(self).update({name: state["fit"][name] for name in _RECORDED if name in state["fit"]})

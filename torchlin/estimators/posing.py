@@ -188,6 +188,7 @@ class Posed:
             "classes_": self.classes,
             "encoder_": self.encoder,
             "curvature_": None,
+            "coupling_": None,
             "profile_": self.profile,
             "decision_": None,
             "metadata_": {},

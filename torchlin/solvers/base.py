@@ -23,11 +23,29 @@ def column_dots(a: Tensor, b: Tensor) -> Tensor:
 
 
 class Prior(NamedTuple):
-    """Moves the L2 penalty's centre, and adds `precision * (w - centre)^2 / 2`, the intercept included."""
+    """Moves the L2 penalty's centre, and adds a parabola around it that holds the intercept too.
+
+    Its Hessian is `block` among the features of `head`, and `diagonal` for the others.
+    """
 
     #: (features, outputs) and (features, 1).
     centre: Tensor
-    precision: Tensor
+    diagonal: Tensor
+    #: (head,), and (head, head) in float64: features that move together cancel nearly all of it.
+    head: Tensor
+    block: Tensor
+
+    def tail(self) -> Tensor:
+        return self.diagonal.index_fill(0, self.head, 0)
+
+    def among(self, features: Tensor) -> Tensor:
+        """The Hessian among these features."""
+        return self.head_among(features) + torch.diag(self.tail()[features, 0])
+
+    def head_among(self, features: Tensor) -> Tensor:
+        """The block's part of that."""
+        picks = (self.head[:, None] == features).double()
+        return picks.T @ self.block @ picks
 
 
 @dataclass(frozen=True)
@@ -102,7 +120,7 @@ class Problem:
 
     def best_constant(self) -> tuple[Tensor, float]:
         """A start and its objective: the prior's centre, or only an intercept that suits the classes."""
-        if self.prior and self.prior.precision.any():
+        if self.prior and self.prior.diagonal.any():
             return self.prior.centre.clone(), self.objective(self.prior.centre)
         totals, w = torch.from_numpy(self.class_totals), self.zeros()
         scores = self.loss.base_score((totals / totals.sum()).clamp(1e-15, 1 - 1e-15))[-self.outputs :]
@@ -114,8 +132,14 @@ class Problem:
         terms = penalty(moved, self.l2, self.l1)
         terms[self.intercept] = 0
         if self.prior:
-            terms += moved.square() * self.prior.precision / 2
+            terms += self.add_coupling(moved * self.prior.tail(), moved) * moved / 2
         return float(self.backend.gradient(self.data, w, self.loss)[1].loss.sum() + terms.sum())
+
+    def add_coupling(self, total: Tensor, v: Tensor) -> Tensor:
+        """Add the prior's block times `v` to `total`, in place."""
+        if prior := self.prior:
+            total[prior.head] += (prior.block @ v[prior.head].double()).to(total.dtype)
+        return total
 
     def dot(self, a: Tensor, b: Tensor) -> np.ndarray:
         """The inner product of two sets of weights, for each independent problem among the outputs."""

@@ -33,7 +33,7 @@ _FREE_WORK, _WORK_PER_CELL = 5e6, 20
 
 @dataclass(frozen=True)
 class Hessian:
-    """The loss's Hessian over `rows`, times `scale`, plus the diagonal `ridge`."""
+    """The loss's Hessian over `rows`, times `scale`, plus the diagonal `ridge` and any prior's block."""
 
     problem: Problem
     rows: Batch
@@ -45,7 +45,8 @@ class Hessian:
     def times(self, v: Tensor) -> Tensor:
         problem = self.problem
         product = problem.backend.hessian_product(self.rows, v, problem.loss, self.sharpness, self.slopes)
-        return (product if self.scale == 1 else product.mul_(self.scale)).addcmul_(v, self.ridge)
+        (product if self.scale == 1 else product.mul_(self.scale)).addcmul_(v, self.ridge)
+        return problem.add_coupling(product, v)
 
     def diagonal(self) -> Tensor:
         """Of the loss alone."""
@@ -74,6 +75,16 @@ class Hessian:
             if len(kept)
             else self
         )
+
+
+def draw(weights: Tensor, appeal: Tensor | float, start: float) -> tuple[Tensor, Tensor]:
+    """Some rows, each with a chance of `weights * appeal`, and the weights with which they stand for all."""
+    chances = (weights * appeal).clamp_(max=1)
+    totals = chances.cumsum(0, dtype=torch.float64)
+    # Evenly spaced points on the running total pick each row as often as it deserves.
+    points = torch.arange(int(totals[-1]) + 1, device=totals.device, dtype=totals.dtype) + start
+    chosen = torch.searchsorted(totals, points[points < totals[-1]], right=True)
+    return chosen, weights[chosen] / chances[chosen]
 
 
 class Sketch:
@@ -117,6 +128,8 @@ class Sketch:
                 unit[problem.intercept] = hessian.scale
                 sums = problem.backend.hessian_product(rows, unit, replace(problem.loss, coupled=False), *at)
             total = self.diagonal[problem.intercept] + self.ridge[problem.intercept]
+            if prior := problem.prior:
+                total += (prior.diagonal - prior.tail())[problem.intercept]
             self.means = (sums / total).index_fill_(0, self.head, 0)
 
     def _measure_head(
@@ -143,15 +156,7 @@ class Sketch:
                 chosen = weights.nonzero()[:, 0]
                 weights = weights[chosen]
             else:
-                # Evenly spaced points on the running total pick each row as often as it deserves.
-                chances = (weights * appeal[:, output]).clamp_(max=1)
-                totals = chances.cumsum(0, dtype=torch.float64)
-                points = (
-                    torch.arange(int(totals[-1]) + 1, device=totals.device, dtype=totals.dtype)
-                    + generator.random()
-                )
-                chosen = torch.searchsorted(totals, points[points < totals[-1]], right=True)
-                weights = weights[chosen] / chances[chosen]
+                chosen, weights = draw(weights, appeal[:, output], generator.random())
             drawn = rows if len(chosen) == len(rows) and appeal is None else rows[chosen]
             blocks.append(problem.backend.gram(drawn, weights, self.head, problem.features))
             count = sum(problem.team.gather(len(chosen)))
@@ -205,6 +210,9 @@ def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
     worth[: problem.intercept] += 1e20 if all_numbers else -1e20
     worth[problem.intercept] = torch.inf
     worth[problem.unknown] = -1
+    if problem.prior:  # A block that is left out would make Newton solves stop short.
+        worth.index_fill_(0, problem.prior.head, torch.inf)
+        size = max(size, len(problem.prior.head) + 1)
     # A feature with less curvature than its penalty is well served by the diagonal.
     head = (worth > (1 if problem.features > size else -1)).nonzero()[:, 0]
     return head if len(head) <= size else head[worth[head].topk(size).indices].sort().values

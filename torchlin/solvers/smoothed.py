@@ -66,7 +66,7 @@ class Smoothed:
         self._l2 = torch.full_like(mean_squares, problem.l2)
         self._l2[problem.intercept] = 0
         if problem.prior:
-            self._l2 += problem.prior.precision
+            self._l2 += problem.prior.tail()
         if problem.l1:
             self._l1_centers = self._l1_centers * (problem.l1 / self.problem.l1)
             self._l1_sharpness = mean_squares.sqrt() * (problem.l1 / _L1_WIDTH * self.sharpness)
@@ -95,7 +95,8 @@ class Smoothed:
         return w - self.problem.prior.centre if self.problem.prior else w
 
     def add_penalty_gradient(self, gradient: Tensor, w: Tensor) -> Tensor:
-        gradient.addcmul_(self._moved(w), self._l2)
+        away = self._moved(w)
+        self.problem.add_coupling(gradient.addcmul_(away, self._l2), away)
         return gradient.add_(self._l1_slopes(w)) if self.problem.l1 else gradient
 
     def hessian(self, rows: slice, objective: float, w: Tensor | None = None) -> Hessian:
@@ -125,7 +126,7 @@ class Smoothed:
         """The point at which a pass found these, under the present penalty."""
         problem = self.problem
         away = self._moved(w)
-        pulled = away * self._l2
+        pulled = problem.add_coupling(away * self._l2, away)
         ridge = problem.dot(pulled, away) / 2
         values = ridge + problem.by_problem(sums.tangent - sums.drift if problem.loss.kinked else sums.loss)
         objective, drift = float(sums.loss.sum()) + ridge.sum() * self.stretch**2, float(sums.drift.sum())
