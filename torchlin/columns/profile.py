@@ -57,8 +57,9 @@ class Profile(NamedTuple):
 
 def binned(numbers: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """(edges + 1, numbers): the weight up to the first edge, from there to the next, and so on."""
-    bins = np.tile(np.arange(numbers.shape[1], dtype=np.int32) * (len(edges) + 1), (len(numbers), 1))
+    passed = np.zeros_like(numbers, np.uint8)
     for edge in edges:
-        bins += numbers > edge
+        passed += (numbers > edge).view(np.uint8)
+    bins = passed + np.arange(numbers.shape[1]) * (len(edges) + 1)
     totals = np.bincount(bins.ravel(), weights.repeat(numbers.shape[1]), numbers.shape[1] * (len(edges) + 1))
     return totals.reshape(-1, len(edges) + 1).T
