@@ -11,11 +11,12 @@ from scipy import sparse
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.solvers.test_auto import assert_optimal, fresh_cache  # noqa: F401
-from torchlin.solvers import default
+from torchlin.solvers import curvature, default
 from torchlin.solvers.by_columns import ByColumns
 from torchlin.solvers.by_rows import ByRows
 from torchlin.solvers.narrow import Narrow
 from torchlin.solvers.saving import state_of
+from torchlin.solvers.secants import Secants
 
 pytestmark = pytest.mark.usefixtures("fresh_cache")
 
@@ -29,10 +30,13 @@ def taken(monkeypatch):
 
 
 def rows(shape, seed):
-    generator, count = np.random.default_rng(seed), 10_000 if shape == "long" else 1500
+    generator, count = np.random.default_rng(seed), {"long": 10_000, "numbers": 1100}.get(shape, 1500)
     if shape == "sparse":
         X = sparse.random_array((count, 700), density=0.03, rng=seed, format="csr")
         scores = X @ generator.normal(0, 2, 700)
+    elif shape == "numbers":
+        X = np.hstack([generator.normal(size=(count, 10)), generator.random((count, 1020)) < 0.01])
+        scores = X[:, :4].sum(1)
     else:
         sizes = (3, 40, 9) if shape == "long" else (3, 40, 900, 901)
         X = pd.DataFrame({f"c{size}": (size ** generator.random(count)).astype(int) for size in sizes})
@@ -54,6 +58,7 @@ CASES = [
     (ByColumns, "levels", "squared_hinge", 1),
     (ByColumns, "levels", "logistic", 0.5),
     *[(Narrow, "long", loss, ratio) for loss in ("logistic", "squared_hinge") for ratio in (0, 0.5, 1)],
+    *[(Secants, "numbers", loss, 0) for loss in ("squared_hinge", "logistic")],
 ]
 
 
@@ -70,13 +75,14 @@ def test_the_general_method_finishes_what_a_shortcut_gives_up(
     taken, monkeypatch, kind, shape, loss, l1_ratio
 ):
     monkeypatch.setattr(kind, "pays", lambda *_: False)
+    monkeypatch.setattr("torchlin.solvers.secants._LOOSEST", np.inf)
     monkeypatch.setattr("torchlin.solvers.narrow._STEPS_IN_AN_EPOCH", 1)
     X, y, weights = rows(shape, 1)
     assert_optimal(X, y, loss, 3.0, weights, l1_ratio=l1_ratio, backend="numba")
     assert taken[0]._successor is not None
 
 
-@pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES[::3])
+@pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), [*CASES[::3], CASES[-1]])
 def test_a_shortcut_is_resumed_bit_for_bit(monkeypatch, tmp_path, kind, shape, loss, l1_ratio):
     monkeypatch.setattr("torchlin.solvers.narrow._STEPS_IN_AN_EPOCH", 1)
     X, y, _ = rows(shape, 0)
@@ -89,7 +95,7 @@ def test_a_shortcut_is_resumed_bit_for_bit(monkeypatch, tmp_path, kind, shape, l
     np.testing.assert_array_equal(model.fit(X, y, resume=tmp_path / "logs/version_0").coef_, wanted)
 
 
-@pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES[::4])
+@pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), [*CASES[::4], CASES[-1]])
 def test_watching_draws_every_curve_and_changes_nothing(tmp_path, kind, shape, loss, l1_ratio):
     X, y, _ = rows(shape, 0)
     model = estimator(loss, 1.0, l1_ratio=l1_ratio, backend="numba")
@@ -117,3 +123,20 @@ def test_a_checkpoint_holds_no_copy_of_the_rows(monkeypatch):
     monkeypatch.setattr(ByColumns, "pays", lambda own, tol: states.append(state_of(own)) or pays(own, tol))
     estimator("logistic", 1.0, l1_ratio=1, backend="numba").fit(X, y)
     assert len(pickle.dumps(states[0])) < 4 * X.nnz
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_many_correlated_numbers_get_a_full_head_once_it_pays(monkeypatch, classes):
+    generator, heads, choose = np.random.default_rng(classes), [], curvature._choose_head
+    monkeypatch.setattr(curvature, "_choose_head", lambda *given: heads.append(choose(*given)) or heads[-1])
+    monkeypatch.setattr(curvature, "MOST_NUMBERS", 100)
+    monkeypatch.setattr("torchlin.solvers.secants.MOST_NUMBERS", 100)
+    monkeypatch.setattr(default, "SHORTCUTS", (Secants,))
+    factors = generator.normal(size=(3000, 300)) / np.arange(1, 301)
+    X = factors @ generator.normal(size=(300, 300))
+    y = (factors @ generator.normal(0, 3, (300, classes)) + generator.gumbel(size=(3000, classes))).argmax(1)
+    assert_optimal(X, y, "logistic", 1e-5)
+    assert all(len(head) < 300 for head in heads)
+    for C in (1.0, 10.0):  # For two classes, the first begins with the shortcut.
+        assert_optimal(X, y, "logistic", C)
+        assert len(heads.pop()) == 301

@@ -94,6 +94,8 @@ class AutoSolver(Solver):
         # For how many more penalties that figure may stand in for a solve.
         self._trusted = 0
         self._optima = Optima()
+        # The passes of all Newton solves, and of any solver before this one.
+        self._spent = 0
         self._start(self._batches)
 
     def _start(self, passes: MiniBatchSteps | None) -> None:
@@ -110,9 +112,10 @@ class AutoSolver(Solver):
         self._sketched_pulling: int | None = None
         self._credit = self._sketched_at = self._curvature = 0.0
 
-    def start_at(self, w: Tensor, slopes: Tensor | None) -> None:
-        """Take full-batch steps from where another solver has got to."""
+    def start_at(self, w: Tensor, slopes: Tensor | None, spent: int) -> None:
+        """Take full-batch steps from where another solver has got to in so many passes."""
         self._start(None)
+        self._spent = spent
         w = levelled(self.problem, w.clone())  # Newton directions keep the columns' means as they are.
         if slopes is not None:
             self._smoothed.slopes.copy_(slopes)
@@ -224,7 +227,7 @@ class AutoSolver(Solver):
 
         hessian = smoothed.hessian(slice(None), start.objective, start.w).without_flat_rows()
         newton = newton_direction(hessian, self._preconditioner_for(hessian), start.gradient, would_stop)
-        self._credit -= newton.iterations
+        self._credit, self._spent = self._credit - newton.iterations, self._spent + newton.iterations
         norm, factor = self._clip(start.loss_gradient)
         self._point = point = line_search(smoothed, start, newton.direction, float(factor))
         fell = float(start.values.sum() - point.values.sum())
@@ -262,7 +265,7 @@ class AutoSolver(Solver):
             self._reused.age()
             return self._reused
         self._reused = None
-        sketch = Sketch(hessian, self._smoothed.sizes.peak_squares, self.generator)
+        sketch = Sketch(hessian, self._smoothed.sizes.peak_squares, self.generator, spent=self._spent)
         self._reused, self._credit, self._sketched_at = (
             Preconditioner(sketch),
             sketch.cost - 4 + _DENSE_TAIL * (len(sketch.head) < self.problem.intercept),

@@ -237,6 +237,9 @@ class Shortcut(ABC):
         w: the best constant, which is the shortcut's to change.
     """
 
+    #: Those that a fuller preconditioner would have spared.
+    passes = 0
+
     @staticmethod
     @abstractmethod
     def suits(problem: Problem) -> bool: ...

@@ -1,5 +1,6 @@
 """The Hessian of a set of rows, and a sketch of it."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +10,11 @@ from torch import Tensor
 from torchlin.batch import Batch
 from torchlin.solvers.base import Problem
 
-# Numbers are nearly always correlated, so up to this many are all in the head.
-_MOST_NUMBERS = 1024
+# Numbers are nearly always correlated, so up to this many are all in the head from the start.
+MOST_NUMBERS = 1024
+# More join it once passes have spent this share of its multiply-adds, one cell counting as one.
+_WAIT = 0.05
+_LEAST_HEAD = 256
 # On an H100 and 45M rows of clicks, a head of 2,060 took 0.37 s in all, 1,024 took 0.29 and 400 took 0.64.
 _MOST_ON_A_CARD = 1024
 # The heads of all outputs together hold at most this many entries (256 MB).
@@ -77,6 +81,19 @@ class Hessian:
         )
 
 
+def passes_before_full_head(problem: Problem) -> float:
+    """After how many passes to put more than `MOST_NUMBERS` numbers in the head.
+
+    That takes longer than all of an easy fit, and saves nine tenths of a hard one.
+    """
+    size, rows = problem.intercept + _LEAST_HEAD, problem.data
+    kinked = problem.loss.kinked or problem.l1  # They would need a new head for each step.
+    if kinked or rows.numbers.is_cuda or not problem.in_memory or problem.outputs * size**2 > _MOST_ENTRIES:
+        return math.inf
+    work = problem.outputs * size**2 * (min(_HUGE_DRAWS * size, len(rows)) + size)
+    return _WAIT * work / max(problem.cells(rows), 1) / (1 + problem.outputs / 4)
+
+
 def draw(weights: Tensor, appeal: Tensor | float, start: float) -> tuple[Tensor, Tensor]:
     """Some rows, each with a chance of `weights * appeal`, and the weights with which they stand for all."""
     chances = (weights * appeal).clamp_(max=1)
@@ -96,6 +113,7 @@ class Sketch:
         peak_squares: (features, 1), each feature's largest square.
         rough: whether the sketch is soon to be replaced.
         whole: the Hessian of all rows, to take the diagonal from.
+        spent: the passes that the fit has made so far.
 
     Attributes:
         diagonal: (features, outputs), of the loss alone.
@@ -113,12 +131,13 @@ class Sketch:
         generator: np.random.Generator,
         rough: bool = False,
         whole: Hessian | None = None,
+        spent: int = 0,
     ) -> None:
         problem, rows = hessian.problem, hessian.rows
         self.problem, self.ridge = problem, hessian.ridge.expand(-1, problem.outputs)
         at = (hessian.sharpness, hessian.slopes)
         self.diagonal = (whole or hessian).diagonal()
-        self.head = _choose_head(problem, self.diagonal, self.ridge)
+        self.head = _choose_head(problem, self.diagonal, self.ridge, spent)
         self.blocks, self.row_curvature = self._measure_head(hessian, peak_squares, generator, rough)
         self.means: Tensor | None = None
         if len(self.head) < problem.features - 1:
@@ -191,9 +210,9 @@ class Sketch:
         return problem.backend.scores(hessian.rows, probe).abs_().add_(plain).clamp_(max=1e30)
 
 
-def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
+def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor, spent: int) -> Tensor:
     # Factoring costs size**3, which should stay near the cost of a pass.
-    size = max(256, int((5 * problem.cells(problem.data)) ** (1 / 3)))
+    size = max(_LEAST_HEAD, int((5 * problem.cells(problem.data)) ** (1 / 3)))
     if problem.components:
         # Mapped features come in order: each holds what the ones before it have left.
         count, most = problem.components, int((_MOST_MAPPED_ENTRIES / problem.outputs) ** 0.5)
@@ -203,8 +222,8 @@ def _choose_head(problem: Problem, diagonal: Tensor, ridge: Tensor) -> Tensor:
         return first.masked_fill_(first == size, problem.intercept)
     size = min(size, _MOST_ON_A_CARD) if diagonal.is_cuda else size
     # A part of the numbers helps little, so if they do not all fit, none is taken.
-    all_numbers = problem.intercept <= _MOST_NUMBERS
-    size = max(size, problem.intercept + size // 2) if all_numbers else 256
+    all_numbers = problem.intercept <= MOST_NUMBERS or spent >= passes_before_full_head(problem)
+    size = max(size, problem.intercept + size // 2) if all_numbers else _LEAST_HEAD
     size = min(size, int((_MOST_ENTRIES / problem.outputs) ** 0.5))
     worth = (diagonal / ridge).sum(1).clamp_(max=1e18)
     worth[: problem.intercept] += 1e20 if all_numbers else -1e20

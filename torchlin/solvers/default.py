@@ -7,9 +7,10 @@ from torchlin.solvers.base import Problem, Report, Settings, Shortcut, Solver
 from torchlin.solvers.by_columns import ByColumns
 from torchlin.solvers.by_rows import ByRows
 from torchlin.solvers.narrow import Narrow
+from torchlin.solvers.secants import Secants
 
 #: The first that suits is taken.
-SHORTCUTS: tuple[type[Shortcut], ...] = (ByRows, Narrow, ByColumns)
+SHORTCUTS: tuple[type[Shortcut], ...] = (ByRows, Narrow, ByColumns, Secants)
 
 
 def default_solver(problem: Problem, settings: Settings) -> Solver:
@@ -53,7 +54,7 @@ class ShortcutSolver(Solver):
             self.converged, self.stop_reason = True, f"the estimated gap fell below {self.tol:g}"
         elif not self._shortcut.pays(self.tol):
             self._successor = AutoSolver(self.problem, self.settings)
-            self._successor.start_at(self.w, self._shortcut.slopes())
+            self._successor.start_at(self.w, self._shortcut.slopes(), self._shortcut.passes)
 
     def result(self) -> tuple[Tensor, float]:
         return self._successor.result() if self._successor else super().result()
