@@ -188,14 +188,16 @@ def test_a_failed_run_leaves_the_old_model(train):
 
 
 def test_init_from_learns_new_levels_and_keeps_the_old(train, run, customers):
-    assert train("--out m --positive bad --C 3").status == 0
+    assert train("--out m --positive bad --C 3 --validation 0").status == 0
     later = customers.assign(plan=customers.plan.replace("pro", "gold")).rename(columns=str.upper)
     later.to_csv("later.csv", index=False, sep=";")
-    report = run("train --init-from m --data later.csv --out m2 --json").report
-    first, second = torchlin.load("m"), torchlin.load("m2")
+    report = run("train --init-from m --data later.csv --validation 0 --out m2 --json").report
+    second = torchlin.load("m2")
     assert (report["positive"], report["converged"], second.C) == ("bad", True, 3)
-    before, after = (dict(zip(m.get_feature_names_out(), m.coef_[0], strict=True)) for m in (first, second))
-    assert after["plan=pro"] == before["plan=pro"]
+    both = pd.concat([customers, later.rename(columns=str.lower)])
+    whole = torchlin.LogisticRegression(C=3).fit(both[["age", "plan", "member"]], both.label)
+    np.testing.assert_allclose(second.predict_proba(both), whole.predict_proba(both), atol=0.002)
+    after = dict(zip(second.get_feature_names_out(), second.coef_[0], strict=True))
     assert after["plan=gold"] > after["plan=basic"] + 1
     assert "--model cannot" in run("train --init-from m --data later.csv --model svm").refusal
     assert "--hash cannot be changed" in run("train --init-from m --data later.csv --hash plan").refusal
