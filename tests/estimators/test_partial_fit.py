@@ -148,3 +148,29 @@ def test_a_wide_table_keeps_a_head_and_follows_a_trend(numbers, levels):
         model.partial_fit(frame[start : start + 2000], y[start : start + 2000])
     assert len(model.coupling_["features"]) <= 300
     assert log_loss(test_y, model.predict_proba(test)) < 1.02 * log_loss(test_y, whole.predict_proba(test))
+
+
+@pytest.mark.parametrize("odd", [1.0, 250.0, np.nan])
+@pytest.mark.parametrize("row", [0, 400, 799])
+@pytest.mark.parametrize("update", [False, True])
+def test_what_one_row_alone_holds_has_no_cross_terms_to_give_it_away(odd, row, update):
+    frame, y = months(800, 0)
+    frame["rare"], model = 0.0, torchlin.LogisticRegression()
+    if update:
+        model.fit(frame, y)
+    frame.loc[row, ["rare", "plan"]] = odd, "own"
+    (model.partial_fit if update else model.fit)(frame, y)
+    names, count = model.get_feature_names_out().tolist(), model.encoder_.numbers
+    names[count:count] = ["intercept", "unknown"]
+    coupled = {names[feature] for feature in model.coupling_["features"]}
+    assert coupled == {"month", "fee", "total", "intercept", "plan=a", "plan=b", "plan=c"}
+
+
+def test_a_number_that_changes_only_between_chunks_is_followed():
+    (frame, y), (test, test_y) = months(6000, 0), months(6000, 10)
+    frame["month"] = test["month"] = np.arange(6000) // 300
+    model = torchlin.LogisticRegression()
+    for _, chunk in frame.groupby("month"):
+        model.partial_fit(chunk, y[chunk.index])
+    whole = torchlin.LogisticRegression().fit(frame, y)
+    assert log_loss(test_y, model.predict_proba(test)) < 1.005 * log_loss(test_y, whole.predict_proba(test))

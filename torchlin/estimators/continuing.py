@@ -25,7 +25,7 @@ _SAMPLE_ROWS, _SAMPLE_NUMBERS = 100_000, 10_000_000
 _DRAWS = {False: 2000, True: 20_000}
 # It takes at most 0.7 MB of the model file.
 _HEAD = 300
-# A level joins it once it has the curvature of this many rows, and of as many draws.
+# A level joins it with the curvature of this many rows and draws; a number, if it varies in so many.
 _FEWEST = 10
 # The hinge curves only on its kink, which this spreads over margins from 0 to 2.
 _SHARPNESS = 0.5
@@ -79,27 +79,43 @@ def parabola_at(problem: Problem, w: Tensor, whole: bool) -> Prior:
         backend.hessian_diagonal(rows, problem.features, loss, _SHARPNESS, slopes).mean(1, keepdim=True)
         * scale
     )
-    # What one drawn row stands for.
-    lump = max(float(diagonal[problem.intercept]) / _DRAWS[whole], 1e-30)
-    if prior:
-        diagonal += prior.diagonal
-    head = _head(problem, diagonal[:, 0], max(lump, float(loss.curvature(torch.tensor(0.5), _SHARPNESS))))
-
+    lump = max(float(diagonal[problem.intercept]) / _DRAWS[whole], 1e-30)  # What one drawn row stands for.
     rows = rows[: len(data) // parts]
     weights = loss.curvature(slopes[: len(rows)].abs_(), _SHARPNESS).mean(1).mul_(parts)
-    weights = weights if rows.weights is None else weights.mul_(rows.weights)
-    chosen, weights = draw(weights, 1 / lump, 0.5)
-    block = backend.gram(rows[chosen], weights, head, problem.features)
+    chosen, weights = draw(weights if rows.weights is None else weights.mul_(rows.weights), 1 / lump, 0.5)
+    drawn = rows[chosen]
+    shared = _shared(problem, drawn.numbers, diagonal[:, 0])
+    if prior:
+        diagonal += prior.diagonal
+    least = max(lump, float(loss.curvature(torch.tensor(0.5), _SHARPNESS)))
+    head = _head(diagonal[:, 0], shared, _FEWEST * least)
+    block = backend.gram(drawn, weights, head, problem.features)
     if prior:
         block += prior.among(head)
     return Prior(w, diagonal, head, block)
 
 
-def _head(problem: Problem, diagonal: Tensor, least: float) -> Tensor:
-    """The intercept, then the numbers, then common levels, as far as there is room; ascending."""
-    count = problem.intercept
-    levels = (diagonal[count + 1 :] >= _FEWEST * least).nonzero()[:, 0] + (count + 1)
-    numbers = diagonal[:count].topk(min(count, _HEAD - 1)).indices
+def _shared(problem: Problem, drawn: Tensor, diagonal: Tensor) -> Tensor:
+    """Which numbers several rows share. The cross terms of one that a single row holds would be that row."""
+    count, total = problem.intercept, problem.team.sum
+    # NumPy's comparisons are several times faster than torch's.
+    values: Any = drawn if drawn.is_cuda else drawn.numpy()
+    first, last = (torch.as_tensor((values != own).sum(0)) for own in (values[:1], values[-1:]))
+    varying = total(torch.minimum(first, last))
+    shared = varying >= _FEWEST
+    if prior := problem.prior:
+        # A month's rows may all have one value, and the next month's another.
+        steady = drawn[:1].square().sum(0) * diagonal[count] > diagonal[:count] / 2
+        shared |= (varying == 0) & (total(steady.long()) > 0)
+        shared.index_fill_(0, prior.head[prior.head < count], True)
+    return shared
+
+
+def _head(diagonal: Tensor, shared: Tensor, least: float) -> Tensor:
+    """The intercept, then shared numbers, then levels of this curvature, as there is room; ascending."""
+    count, numbers = len(shared), shared.nonzero()[:, 0]
+    levels = (diagonal[count + 1 :] >= least).nonzero()[:, 0] + (count + 1)
+    numbers = numbers[diagonal[numbers].topk(min(len(numbers), _HEAD - 1)).indices]
     levels = levels[diagonal[levels].topk(min(len(levels), _HEAD - 1 - len(numbers))).indices]
     return torch.cat([numbers, numbers.new_full((1,), count), levels]).sort().values
 
