@@ -91,7 +91,8 @@ def parabola_at(problem: Problem, w: Tensor, whole: bool) -> Prior:
     head = _head(diagonal[:, 0], shared, _FEWEST * least)
     block = backend.gram(drawn, weights, head, problem.features)
     if prior:
-        block += prior.among(head)
+        prior.add_block(block, head)
+        block.diagonal().add_(prior.tail()[head, 0])
     return Prior(w, diagonal, head, block)
 
 

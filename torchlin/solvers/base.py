@@ -38,14 +38,10 @@ class Prior(NamedTuple):
     def tail(self) -> Tensor:
         return self.diagonal.index_fill(0, self.head, 0)
 
-    def among(self, features: Tensor) -> Tensor:
-        """The Hessian among these features."""
-        return self.head_among(features) + torch.diag(self.tail()[features, 0])
-
-    def head_among(self, features: Tensor) -> Tensor:
-        """The block's part of that."""
-        picks = (self.head[:, None] == features).double()
-        return picks.T @ self.block @ picks
+    def add_block(self, hessians: Tensor, features: Tensor) -> None:
+        """Add the block, in place, to (..., features, features) matrices among these features."""
+        ours, theirs = (self.head[:, None] == features).nonzero().T
+        hessians[..., theirs[:, None], theirs] += self.block[ours[:, None], ours]
 
 
 @dataclass(frozen=True)

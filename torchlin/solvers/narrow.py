@@ -9,6 +9,7 @@ from torch import Tensor
 from torchlin.formulas.updates import clip_factor
 from torchlin.solvers.base import Problem, Progress, Report, Settings, Shortcut
 from torchlin.solvers.bounds import left_to_gain
+from torchlin.solvers.sizes import clipping_units
 from torchlin.solvers.whole_newton import WholeNewton, is_narrow
 
 # From this many rows mini-batches are as fast.
@@ -33,9 +34,7 @@ class Narrow(Shortcut):
         self._newton = WholeNewton(
             replace(problem, data=problem.data[: count // _SHARE]) if count > _FEW_ROWS else problem, w
         )
-        # At a constant the diagonal is in proportion to the columns' mean squares.
-        squares = self._newton.hessian.diagonal()
-        self._units = np.maximum(squares / (squares[problem.intercept] + 1e-30), 1) ** -0.5
+        self._units = clipping_units(self._newton.hessian.diagonal(), problem.intercept)
 
     def _step(self, l2: float, l1: float) -> tuple[Tensor, Report]:
         problem, newton = self._problem, self._newton

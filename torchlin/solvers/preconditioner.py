@@ -29,7 +29,7 @@ class Preconditioner:
         whole = sketch.diagonal if floor is None else torch.maximum(sketch.diagonal, floor)
         blocks, head = sketch.blocks.clone(), sketch.head
         if prior := sketch.problem.prior:
-            blocks += prior.head_among(head)
+            prior.add_block(blocks, head)
         diagonals = blocks.diagonal(dim1=1, dim2=2)
         # Gradients are only as exact as their type, so flatter directions than this would be noise.
         diagonals.mul_(1 + max(torch.finfo(whole.dtype).eps, 1e-12))

@@ -12,6 +12,7 @@ from torchlin.formulas.updates import clip_factor
 from torchlin.solvers.base import Problem, Progress, Report, Settings, Shortcut
 from torchlin.solvers.bounds import left_to_gain, penalty_of
 from torchlin.solvers.curvature import MOST_NUMBERS, passes_before_full_head
+from torchlin.solvers.sizes import clipping_units
 
 # The diagonal is measured on this many rows.
 _SAMPLE_ROWS = 2000
@@ -41,7 +42,7 @@ class Secants(Shortcut):
         slopes = rows.numbers.new_full((len(rows), 1), 0.5)
         squares = problem.backend.hessian_diagonal(rows, problem.features, problem.loss, 1.0, slopes)
         squares = squares.double().numpy()[:, 0] * (len(problem.data) / len(rows))
-        self._units = np.maximum(squares / (squares[problem.intercept] + 1e-30), 1) ** -0.5
+        self._units = clipping_units(squares, problem.intercept)
         self._inverse = 1 / (squares + problem.l2)
         #: Each step, and the change in the gradient that it made.
         self._pairs: list[tuple[np.ndarray, np.ndarray]] = []

@@ -2,12 +2,21 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchlin.batch import Batch
 from torchlin.formulas.losses import SQUARED_HINGE
 from torchlin.solvers.base import Problem
+
+
+def clipping_units(diagonal: np.ndarray, intercept: int) -> np.ndarray:
+    """Factors that bring large columns to unit scale, from the Hessian's diagonal at a constant.
+
+    There it is in proportion to the columns' mean squares.
+    """
+    return np.maximum(diagonal / (diagonal[intercept] + 1e-30), 1) ** -0.5
 
 
 class Sizes(NamedTuple):
