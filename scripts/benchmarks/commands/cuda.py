@@ -29,7 +29,7 @@ TABLES = {
     "clicks": (data.clicks, 45_000_000, [("logistic", 0.1, 1e-4), ("hinge", 0.03, 1e-3)]),
     "dense": (data.dense, 50_000_000, [("logistic", 1.0, 1e-4)]),
 }
-TESTS = ["tests/test_real_gpu.py", "tests/test_cuda.py", "tests/kernels"]
+TESTS = ["tests/gpu", "tests/kernels"]
 DEVICE = torch.device("cuda")
 
 
