@@ -7,20 +7,21 @@ host tensors or to become NumPy arrays. Triton kernels run on them through the i
 import warnings
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 GPU = torch.device("cuda", 0)
 _CLAIMS = {"device": GPU, "is_cuda": True, "is_cpu": False}
 _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__"}
 _SHAPED_BY_DATA = {"nonzero", "unique", "unique_consecutive", "bincount", "linalg_cholesky"}
+_WAITING = {*_READS, *_SHAPED_BY_DATA, "new_tensor", "tensor"}
 _MAY_MIX = {"copy_", "to", "set_"}
 
-state = SimpleNamespace(may_wait=True, largest_download=0, has_float64=True)
+state = SimpleNamespace(may_wait=True, largest_download=0, has_float64=True, tiles=4)
 
 
 class OnGPU(torch.Tensor):
@@ -38,15 +39,31 @@ class _Mode(TorchFunctionMode):
 
 
 def _is_device(value):
-    return isinstance(value, torch.device) or (isinstance(value, str) and value[:3] in ("cpu", "cud"))
+    return type(value) is torch.device or (type(value) is str and value[:3] in ("cpu", "cud"))
 
 
-def _destination(name, args, leaves):
+def _leaves(values):
+    """Torch's `tree_leaves` took longer than the calls themselves."""
+    found = []
+    for value in values:
+        if isinstance(value, (tuple, list)):
+            found += _leaves(value)
+        else:
+            found.append(value)
+    return found
+
+
+def _as_host(value):
+    return "cpu" if _is_device(value) else value
+
+
+def _destination(name, args, devices):
     """Whether the call asks for the GPU (True), for the host (False) or for neither."""
     if name == "to" and isinstance(args[-1], torch.Tensor) and len(args) == 2:
         return isinstance(args[1], OnGPU)
-    named = [torch.device(leaf).type == "cuda" for leaf in leaves if _is_device(leaf)]
-    return {"cuda": True, "cpu": False}.get(name, named[0] if named else None)
+    if name in ("cuda", "cpu"):
+        return name == "cuda"
+    return torch.device(devices[0]).type == "cuda" if devices else None
 
 
 def _check_mixing(name, args, tensors):
@@ -54,7 +71,7 @@ def _check_mixing(name, args, tensors):
         raise TypeError("can't convert cuda:0 device type tensor to numpy")
     if name in ("__getitem__", "__setitem__"):
         # A GPU's tensor takes the host's indices, and a plain slice takes values from anywhere.
-        indices = [leaf for leaf in tree_leaves(args[1]) if isinstance(leaf, torch.Tensor)]
+        indices = [leaf for leaf in _leaves(args[1:2]) if isinstance(leaf, torch.Tensor)]
         if not indices:
             return
         tensors = [args[0], *args[2:]] if isinstance(args[0], OnGPU) else tensors
@@ -67,23 +84,29 @@ def _run(func, args, kwargs):
     with torch._C.DisableTorchFunction():
         name = getattr(func, "__name__", "")
         name = func.__self__.__name__ if name == "__get__" else name
-        leaves = tree_leaves((args, kwargs))
-        tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        there = any(isinstance(tensor, OnGPU) for tensor in tensors)
+        tensors, devices, there = [], [], False
+        for leaf in _leaves((*args, *kwargs.values())):
+            if isinstance(leaf, torch.Tensor):
+                tensors.append(leaf)
+                there = there or isinstance(leaf, OnGPU)
+            elif _is_device(leaf):
+                devices.append(leaf)
         if there and name in _CLAIMS:
             return _CLAIMS[name]
         if name == "pin_memory":
             return args[0]
-        kwargs = {key: value for key, value in kwargs.items() if key != "pin_memory"}
-        asked = None if name in ("device", "_parse_to") else _destination(name, args, leaves)
+        if "pin_memory" in kwargs:
+            kwargs = {key: value for key, value in kwargs.items() if key != "pin_memory"}
+        asked = None if name in ("device", "_parse_to") else _destination(name, args, devices)
         if not (there or asked):
             return func(*args, **kwargs)
         if there:
             _check_mixing(name, args, tensors)
         moved = asked == (not there) and name in ("to", "cpu", "cuda", "as_tensor") and bool(tensors)
-        if not state.may_wait and (moved or name in {*_READS, *_SHAPED_BY_DATA, "new_tensor", "tensor"}):
+        if not state.may_wait and (moved or name in _WAITING):
             raise RuntimeError(f"called a synchronizing CUDA operation: {name}")
-        args, kwargs = tree_map(lambda leaf: "cpu" if _is_device(leaf) else leaf, (args, kwargs))
+        if devices:
+            args, kwargs = tuple(map(_as_host, args)), {key: _as_host(value) for key, value in kwargs.items()}
         result = args[0] if name == "cuda" else func(*args, **kwargs)
         result = result.clone() if moved else result
         if not state.has_float64 and asked is not False and getattr(result, "dtype", None) == torch.float64:
@@ -91,7 +114,7 @@ def _run(func, args, kwargs):
         if asked is False or (name == "copy_" and not isinstance(args[0], OnGPU)):
             state.largest_download = max(state.largest_download, result.numel())
             return result
-        for leaf in tree_leaves(result):
+        for leaf in _leaves((result,)):
             if type(leaf) is torch.Tensor:
                 leaf.__class__ = OnGPU
         return result
@@ -108,34 +131,40 @@ class _RunAgain:
         return self._run(batch, *self.arrays)
 
 
-def _speed_up_the_interpreter(monkeypatch):
-    """Skip two chores that take over a third of its time and change no result."""
+@cache
+def _speed_up_the_interpreter():
+    """Skip three chores that take half of its time and change no result."""
     from triton.runtime import interpreter
 
     # It computes every int32 operation again in int64, for an assertion that only its debug mode makes.
     builder = interpreter.interpreter_builder
-    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
-    # It patches `triton.language` again at each call of a function. Once for each module in a launch will do.
-    patch, run, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
+    builder.options = replace(builder.options, sanitize_overflow=False)
+
+    # It patches `triton.language` at each call of a function, and restores it after each launch for the sake
+    # of the compiler, which never runs in this process.
+    patch, patched, kept = interpreter._patch_lang, {}, SimpleNamespace(restore=lambda: None)
 
     def patch_once(function):
         if id(function.__globals__) not in patched:
-            patched.add(id(function.__globals__))
-            return patch(function)
+            patched[id(function.__globals__)] = function.__globals__
+            patch(function)
+        return kept
 
-    def run_afresh(*arguments, **constants):
-        patched.clear()
-        return run(*arguments, **constants)
+    # It builds a table of all types to look one up.
+    look_up, types = interpreter._get_np_dtype, {}
 
-    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
-    monkeypatch.setattr(interpreter.GridExecutor, "__call__", run_afresh)
+    def numpy_type(kind):
+        name = kind.scalar.name
+        return types[name] if name in types else types.setdefault(name, look_up(kind))
+
+    interpreter._patch_lang, interpreter._get_np_dtype = patch_once, numpy_type
 
 
 @contextmanager
 def installed(monkeypatch):
     from torchlin.kernels.gpu import backend
 
-    _speed_up_the_interpreter(monkeypatch)
+    _speed_up_the_interpreter()
     stand_ins = {
         # A CUDA build of torch would answer from `device_count`, and libraries would then call the driver.
         "is_available": lambda: False,
@@ -158,11 +187,19 @@ def installed(monkeypatch):
     def long_tile(batch, outputs):
         """The interpreter spends its time by the tile, so long batches get a few long ones."""
         tile = tile_of(batch, outputs)
-        return tile and tile._replace(ROWS=max(tile.ROWS, 2 ** len(batch).bit_length() // 4))
+        return tile and tile._replace(ROWS=max(tile.ROWS, 2 ** len(batch).bit_length() // state.tiles))
 
     monkeypatch.setattr(backend, "_tile", long_tile)
     with _Mode():
         yield GPU
+
+
+def with_whole_tiles(monkeypatch):
+    """Give each launch of the interpreter one tile, or for encoding a few."""
+    from triton.language import constexpr
+
+    monkeypatch.setattr(state, "tiles", 1)
+    monkeypatch.setattr("torchlin.encoding.pack_cuda._CELLS", constexpr(2048))
 
 
 def as_mps(monkeypatch):

@@ -13,7 +13,7 @@ from tests.gpu.tables import COLUMNS, as_tensors
 from torchlin import LogisticRegression
 from torchlin.columns import Categorical
 
-pytestmark = pytest.mark.triton
+pytestmark = [pytest.mark.triton, pytest.mark.usefixtures("whole_tiles")]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from torchlin.kernels.wrappers import streamed
 from torchlin.objective.losses import LOGISTIC
 from torchlin.solvers.auto import AutoSolver
 
-pytestmark = pytest.mark.triton
+pytestmark = [pytest.mark.triton, pytest.mark.usefixtures("whole_tiles")]
 
 
 @pytest.mark.parametrize(("failures", "backend"), [(1, "triton, streamed"), (2, "numba")])

@@ -10,7 +10,7 @@ from torchlin import RBFSVM
 from torchlin.columns import Hashed
 from torchlin.model import devices
 
-pytestmark = pytest.mark.triton
+pytestmark = [pytest.mark.triton, pytest.mark.usefixtures("whole_tiles")]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from scipy import sparse
 from tests.gpu.tables import COLUMNS, as_tensors
 from torchlin import InputError, LogisticRegression
 
-pytestmark = pytest.mark.triton
+pytestmark = [pytest.mark.triton, pytest.mark.usefixtures("whole_tiles")]
 
 
 def test_tensors_train_and_score_where_they_are(gpu, table, monkeypatch):

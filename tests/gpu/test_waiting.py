@@ -10,7 +10,7 @@ from torchlin import LogisticRegression
 from torchlin.solvers.sgd import SGDSolver
 from torchlin.solvers.svrg_newton import SVRGNewton
 
-pytestmark = pytest.mark.triton
+pytestmark = [pytest.mark.triton, pytest.mark.usefixtures("whole_tiles")]
 
 
 @pytest.mark.parametrize(("solver", "kind"), [("auto", SVRGNewton), ("sgd", SGDSolver)])

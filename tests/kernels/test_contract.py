@@ -1,7 +1,7 @@
 """One contract for every back end. The answers come from the one-hot matrix and autograd, in float64."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import torch
@@ -76,7 +76,13 @@ def backend(request, case, monkeypatch):
 
 @pytest.fixture(params=SHAPES, ids=str)
 def case(request):
-    rows, width, columns, ragged, outputs, weighted = request.param
+    batch, matrix, w, generator = drawn(*request.param)
+    torch.set_rng_state(generator)
+    return batch, matrix, w.clone()
+
+
+@cache
+def drawn(rows, width, columns, ragged, outputs, weighted):
     torch.manual_seed(rows)
     # Each column has its own five codes, and code 0 is the unknown level.
     codes = torch.randint(0, 5, (rows, columns))
@@ -97,7 +103,7 @@ def case(request):
     matrix = torch.cat([batch.numbers, torch.ones(rows, 1), table], dim=1).double()
     w = torch.randn(matrix.shape[1], outputs) / 3
     w[width + 1] = 0
-    return batch, matrix, w
+    return batch, matrix, w, torch.get_rng_state()
 
 
 def weights_of(batch):
@@ -191,6 +197,28 @@ def test_gram(backend, case, every):
     torch.testing.assert_close(backend.gram(batch, weights, head, len(w)), expected)
 
 
+# What `steps_of_autograd` gave, which is the same for every back end.
+STEPS = {}
+
+
+def steps_of_autograd(batch, matrix, w, rule, factors, adagrad):
+    expected, squares, norms = w.double(), torch.ones_like(w).double(), []
+    penalised = factors > 0
+    for start in range(0, len(batch), 7):
+        rows, point = batch[start : start + 7], expected.clone().requires_grad_()
+        mean = total_loss("logistic", matrix[start : start + len(rows)] @ point, rows) / (len(rows) * 0.5)
+        gradient = torch.autograd.grad(mean, point)[0]
+        norms.append(gradient.norm())
+        gradient = gradient * (1.5 / norms[-1]).clamp(max=1) + rule.l2 * expected * factors
+        squares += gradient**2
+        rate = 0.2 / squares.sqrt() if adagrad else 0.2
+        expected = expected - rate * gradient
+        expected = expected.sign() * F.relu(expected.abs() - rate * rule.l1 * factors)
+        shrunk = expected * (rule.radius / (expected * penalised).norm()).clamp(max=1)
+        expected = torch.where(penalised, shrunk, expected)
+    return expected, torch.stack(norms)
+
+
 @pytest.mark.parametrize(
     "changes",
     [
@@ -209,25 +237,14 @@ def test_small_steps_equal_those_of_autograd(backend, case, changes, adagrad):
     batch, matrix, w = case
     batch, loss = batch[:30], loss_named("logistic", w.shape[1])
     changes, factors = dict(changes), torch.ones_like(w[:, :1])
-    if changes.pop("uneven", False):
+    if uneven := changes.pop("uneven", False):
         factors *= torch.arange(len(w))[:, None] % 3
     factors[batch.numbers.shape[1]] = 0
     rule = replace(Rule(7, 0.5, 0.1, 0.0, 1.5, torch.inf), **changes)
-    rates = torch.full((-(-len(batch) // 7),), 0.2, dtype=torch.float64)
-    expected, squares, norms = w.double(), torch.ones_like(w).double(), []
-    penalised = factors > 0
-    for start in range(0, len(batch), 7):
-        rows, point = batch[start : start + 7], expected.clone().requires_grad_()
-        mean = total_loss("logistic", matrix[start : start + len(rows)] @ point, rows) / (len(rows) * 0.5)
-        gradient = torch.autograd.grad(mean, point)[0]
-        norms.append(gradient.norm())
-        gradient = gradient * (1.5 / norms[-1]).clamp(max=1) + rule.l2 * expected * factors
-        squares += gradient**2
-        rate = 0.2 / squares.sqrt() if adagrad else 0.2
-        expected = expected - rate * gradient
-        expected = expected.sign() * F.relu(expected.abs() - rate * rule.l1 * factors)
-        shrunk = expected * (rule.radius / (expected * penalised).norm()).clamp(max=1)
-        expected = torch.where(penalised, shrunk, expected)
+    if (key := (id(matrix), rule, uneven, adagrad)) not in STEPS:
+        STEPS[key] = steps_of_autograd(batch, matrix, w, rule, factors, adagrad)
+    expected, norms = STEPS[key]
+    rates = torch.full((len(norms),), 0.2, dtype=torch.float64)
     found = backend.descend(batch, w, loss, rule, rates, factors, torch.ones_like(w) if adagrad else None)
     assert_close(w, expected)
-    assert_close(found, torch.stack(norms))
+    assert_close(found, norms)
