@@ -9,9 +9,10 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from functools import cache
 from importlib import import_module
 from inspect import Parameter, Signature, signature
 from typing import NoReturn
@@ -46,12 +47,18 @@ app = typer.Typer(
 )
 
 
+@cache
+def _parser() -> Callable[..., object]:
+    """Calling `app` would build every command and the checks of its flags anew, which takes 60 ms."""
+    return typer.main.get_command(app)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its status: 0 done, 2 bad input, 1 training failed, 130 or 143 interrupted."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         with _terminating_by_exception(), _plain_warnings(), command_line_wording():
-            app(arguments, prog_name="torchlin", obj=arguments)
+            _parser()(arguments, prog_name="torchlin", obj=arguments)
     except SystemExit as stop:
         if stop.code in (130, 143) and not was_launched():  # A launcher speaks for its ranks.
             console.note("Interrupted.")
