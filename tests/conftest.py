@@ -1,6 +1,7 @@
 import gc
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import fake_gpu
 import numpy as np
@@ -25,6 +26,11 @@ def pytest_configure(config):
     if config.getoption("numprocesses", None):
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests come first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name != "test_examples.py")
 
 
 def pytest_collection_finish():
@@ -52,6 +58,18 @@ def gpu(monkeypatch):
     else:
         with fake_gpu.installed(monkeypatch) as device:
             yield device
+
+
+@pytest.fixture(autouse=True)
+def blank_pictures(monkeypatch):
+    """Rendering TensorBoard's figures takes most of a short run. `test_run_log.py` does render them."""
+    monkeypatch.setattr("torchlin.training.events.pixels_of", lambda figure: np.zeros((1, 1, 3), np.uint8))
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Do not build them either, for tests that train on the same rows again and again."""
+    monkeypatch.setattr("torchlin.training.run_log.figures", Mock())
 
 
 @pytest.fixture(scope="session")

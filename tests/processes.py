@@ -40,6 +40,8 @@ def _be_python(arguments, cold, environment, pipes):
     os.environ.clear()
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+    if _CAN_FORK:  # With fewer cores than ranks, gloo's threads would interrupt each other and then spin.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     if cold:
         os.execv(sys.executable, [sys.executable, *arguments])
     os.environ["CUDA_VISIBLE_DEVICES"] = ""

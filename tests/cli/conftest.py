@@ -11,12 +11,6 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(autouse=True)
-def _blank_pictures(monkeypatch):
-    """Rendering TensorBoard's figures takes a quarter of a short run. `tests/training` does render them."""
-    monkeypatch.setattr("torchlin.training.events.pixels_of", lambda figure: np.zeros((1, 1, 3), np.uint8))
-
-
 @pytest.fixture
 def run(capsys):
     """Run a command in this process. The first argument is split at spaces; the others are not."""

@@ -2,7 +2,11 @@
 
 import csv
 import gzip
+import json
 import re
+import shutil
+from contextlib import chdir, redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +16,7 @@ from scipy import io, sparse
 from sklearn.datasets import dump_svmlight_file, load_digits
 
 import torchlin
+from torchlin.cli import main
 
 TRAIN = "train --target churned --validation 0 --verbose 0 --json"
 
@@ -111,10 +116,22 @@ def saved(name, content):
     return path
 
 
+@pytest.fixture(scope="module")
+def clean_run(tmp_path_factory):
+    """The folder with the clean file, its model and its scores; and the report of its training."""
+    with chdir(folder := tmp_path_factory.mktemp("clean")):
+        Path("clean.csv").write_text(text(), "utf-8")
+        with redirect_stdout(StringIO()) as out:
+            assert main(f"{TRAIN} --data clean.csv --out clean.model".split()) == 0
+        assert main(["predict", "clean.model", "--data", "clean.csv", "--out", "clean.parquet"]) == 0
+    return folder, json.loads(out.getvalue())
+
+
 @pytest.fixture
-def expected(run):
-    Path("clean.csv").write_text(text(), "utf-8")
-    report = run(f"{TRAIN} --data clean.csv --out clean.model").report
+def expected(clean_run, no_figures):
+    folder, report = clean_run
+    for name in ("clean.csv", "clean.model"):
+        shutil.copy(folder / name, name)
     assert report["features"] == {
         "spend": "numeric",
         "visits": "numeric",
@@ -122,8 +139,7 @@ def expected(run):
         "member": "categorical",
         "joined": "date",
     }
-    run("predict clean.model --data clean.csv --out clean.parquet")
-    return report["objective"], pd.read_parquet("clean.parquet").p_yes
+    return report["objective"], pd.read_parquet(folder / "clean.parquet").p_yes
 
 
 def check(run, path, expected, flags=""):

@@ -16,6 +16,8 @@ from torchlin.io.csv import text_file
 
 TRAIN = "train --target label --verbose 0 --json --tol 1e-6"
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch, tmp_path):

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,10 +11,9 @@ from torchlin.strings.interning import Interned
 def test_it_numbers_texts_as_a_dict_does(seed):
     """Few letters, NUL among them, make texts that differ only in their length or last byte."""
     generator = np.random.default_rng(seed)
-    words = [
-        "".join(["a", "\0", "é"][n] for n in generator.choice(3, size, p=[0.8, 0.1, 0.1]))
-        for size in generator.integers(0, 30, 30_000)
-    ]
+    ends = generator.integers(0, 30, 30_000).cumsum().tolist()
+    letters = "".join("a\0é"[n] for n in generator.choice(3, ends[-1], p=[0.8, 0.1, 0.1]).tolist())
+    words = [letters[start:end] for start, end in pairwise([0, *ends])]
     table, known = Interned(blank=bool(seed % 2)), {}
     for part in (words[:5], words[5:20_000], []):
         wanted = [known.setdefault(word, len(known)) if word or seed % 2 else -1 for word in part]

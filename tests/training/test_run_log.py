@@ -8,6 +8,11 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 from torchlin import ClassifierModule, LinearSVM, LogisticRegression
 
 
+@pytest.fixture
+def blank_pictures():
+    """Here they are rendered."""
+
+
 def events(model):
     return EventAccumulator(str(model.run_dir_), {"histograms": 0}).Reload()
 

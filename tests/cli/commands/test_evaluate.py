@@ -17,16 +17,23 @@ NASTY = ["O'Brien\"; --", "<script>", "$x^$", "=1+1"]
 
 
 @pytest.fixture(scope="module")
-def browser():
+def chromium():
     if not (path := shutil.which("chromium")):
         (pytest.fail if "CI" in os.environ else pytest.skip)("Chromium is not installed")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
 
 
+@pytest.fixture
+def browser(chromium):
+    """One window. Each `Browser.new_page` would start processes of its own, and leave them running."""
+    with closing(chromium.new_context(viewport={"width": 420, "height": 800})) as context:
+        yield context
+
+
 def opened(browser, path):
     """The page, after checking that it stands alone and is drawn whole."""
-    page, events = browser.new_page(viewport={"width": 420, "height": 800}), []
+    page, events = browser.new_page(), []
     for kind in ("request", "console", "pageerror", "dialog"):
         page.on(kind, lambda event: events.append(getattr(event, "url", event)))
     page.goto(address := Path(path).absolute().as_uri())
