@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from copy import deepcopy
 from decimal import Decimal
 
 import numpy as np
@@ -31,10 +32,14 @@ def check(served, model, frame, **more):
     same(served(model, frame, **more), pd.DataFrame({name: np.asarray(own) for name, own in wanted.items()}))
 
 
-def test_census_with_bins_and_crosses(served, data_dir, tmp_path):
+@pytest.fixture(scope="module")
+def census(data_dir, tmp_path_factory):
+    """A model with bins and crosses, rows with holes and new values, and what `predict` writes for them."""
+
     def command(words, *more):
         assert main([*words.split(), *map(str, more)]) == 0
 
+    tmp_path = tmp_path_factory.mktemp("census")
     path, crosses = tmp_path / "m", "--cross education,occupation --cross age,sex,race"
     command(f"train --dataset census --bins auto {crosses} --verbose 0 --log-dir", tmp_path, "--out", path)
     model, generator = torchlin.load(path), np.random.default_rng(0)
@@ -47,12 +52,18 @@ def test_census_with_bins_and_crosses(served, data_dir, tmp_path):
         )
     frame.to_parquet(tmp_path / "rows.parquet")
     command("predict", path, "--data", tmp_path / "rows.parquet", "--out", tmp_path / "out.parquet")
-    same(served(model, frame), pd.read_parquet(tmp_path / "out.parquet"))
+    return model, frame, pd.read_parquet(tmp_path / "out.parquet")
 
 
-@pytest.mark.parametrize(
-    ("kind", "classes", "settings"),
-    [
+def test_census_with_bins_and_crosses(served, census):
+    model, frame, predicted = census
+    same(served(model, frame), predicted)
+
+
+@pytest.fixture(
+    scope="module",
+    ids=str,
+    params=[
         ("LogisticRegression", [False, True], {}),
         ("LogisticRegression", ["a", "b", "c", "d"], {"scale": None}),
         ("LinearSVM", ["Yes", "no"], {"scale": "minmax"}),
@@ -60,7 +71,8 @@ def test_census_with_bins_and_crosses(served, data_dir, tmp_path):
         ("LinearSVM", [1, 2, 3], {}),
     ],
 )
-def test_every_model_and_kind_of_column(served, table, kind, classes, settings):
+def with_every_kind_of_column(request, table):
+    kind, classes, settings = request.param
     frame, y = table(1500, len(classes))
     generator = np.random.default_rng(1)
     frame = frame.assign(
@@ -87,9 +99,14 @@ def test_every_model_and_kind_of_column(served, table, kind, classes, settings):
         frame[:1000], np.array(classes)[y[:1000]]
     )
     frame.loc[:5, "a"] = [np.nan, 0.7, -1, np.nextafter(0.7, 0), 0, 20]
+    return model, frame, classes
+
+
+def test_every_model_and_kind_of_column(served, with_every_kind_of_column):
+    model, frame, classes = with_every_kind_of_column
     check(served, model, frame)
     if len(classes) == 2:
-        check(served, model.set_threshold(0.3, positive=classes[0]), frame)
+        check(served, deepcopy(model).set_threshold(0.3, positive=classes[0]), frame)
 
 
 @pytest.mark.filterwarnings("ignore:.*differ only by case:torchlin.DataWarning")
