@@ -12,7 +12,6 @@ from scipy import sparse
 import torchlin
 
 pytestmark = [
-    pytest.mark.usefixtures("fresh_cache"),
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
     pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning"),
 ]

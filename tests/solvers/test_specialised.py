@@ -85,6 +85,7 @@ def test_the_general_method_finishes_what_a_method_gives_up(taken, monkeypatch, 
 
 
 @pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), [*CASES[::3], CASES[-1]])
+@pytest.mark.usefixtures("no_figures")
 def test_a_method_is_resumed_bit_for_bit(monkeypatch, tmp_path, kind, shape, loss, l1_ratio):
     monkeypatch.setattr(NewtonCholesky, "iterations_in_an_epoch", 1)
     X, y, _ = rows(shape, 0)

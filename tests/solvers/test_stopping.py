@@ -147,7 +147,7 @@ def test_what_float32_cannot_see_is_found_in_float64(loss, rows, tmp_path):
     assert model.converged_ and Reference(X, y, None).gap(model, loss) < (1e-3 if loss == "hinge" else 1e-4)
 
 
-@pytest.mark.usefixtures("general_method")
+@pytest.mark.usefixtures("general_method", "no_figures")
 @pytest.mark.parametrize(
     ("loss", "kind", "method"), [("logistic", Smoothed, "widen"), ("hinge", InteriorPoint, "end_epoch")]
 )
