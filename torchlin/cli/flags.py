@@ -13,7 +13,7 @@ from torchlin.cli.config import load_defaults, load_run
 ModelName = StrEnum("ModelName", ["logreg", "svm", "rbf-svm"])
 DatasetName = StrEnum("DatasetName", ["breast-cancer", "digits", "clicks", "census"])
 Loss = StrEnum("Loss", ["squared_hinge", "hinge"])
-FeatureMap = StrEnum("FeatureMap", ["nystroem", "fourier"])
+FeatureMap = StrEnum("FeatureMap", ["auto", "exact", "local", "nystroem", "fourier"])
 Scale = StrEnum("Scale", ["standard", "minmax", "none"])
 Solver = StrEnum("Solver", ["auto", "sgd", "adagrad", "pegasos"])
 Strategy = StrEnum("Strategy", ["grid", "random", "halving"])
@@ -119,8 +119,12 @@ class EstimatorFlags:
     loss: Annotated[Loss | None, _model("For SVMs: squared_hinge (default) or hinge.", "NAME")] = None
     probability: Annotated[bool | None, _model("For SVMs: calibrate, and give probabilities.")] = None
     gamma: Annotated[str | None, _kernel("A number, scale (default) or auto.", "X")] = None
-    n_components: Annotated[str | None, _kernel("How many features, or auto (default).", "N")] = None
-    feature_map: Annotated[FeatureMap | None, _kernel("nystroem (default) or fourier.", "NAME")] = None
+    n_components: Annotated[str | None, _kernel("How many approximate features, or auto (default).", "N")] = (
+        None
+    )
+    feature_map: Annotated[
+        FeatureMap | None, _kernel("auto (default), exact, local, nystroem or fourier.", "NAME")
+    ] = None
     cache_size: Annotated[float | None, _kernel("MB in which to keep features. Default 2048.", "MB")] = None
     C: Annotated[float | None, _model("Inverse regularisation strength. Default 1.", "X", "--C")] = None
     alpha: Annotated[float | None, _model("Regularisation strength per row; replaces --C.", "X")] = None

@@ -6,7 +6,7 @@ from typing import cast
 from torchlin.estimators.base import Classifier
 from torchlin.estimators.docstrings import with_inherited_sections
 from torchlin.estimators.linear import LinearClassifier
-from torchlin.nn import FeatureMap
+from torchlin.nn import FeatureMap, SupportVectors
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -42,29 +42,39 @@ class LinearSVM(SVM, LinearClassifier):
 class RBFSVM(SVM):
     """An SVM with the kernel `exp(-gamma * |x - y|^2)`; one-vs-rest for more than two classes.
 
-    It minimises `sum(weight * loss) + penalty(w) / C` on features that approximate the kernel.
+    It minimises `sum(weight * loss) + penalty(w) / C`, where `w` weighs the kernel's features.
 
     Args:
         gamma: a number, "scale" for `1 / (features * X.var())` or "auto" for `1 / features`, where `X` is
             scaled and one-hot.
-        n_components: how many features. "auto" is 2,048, or 4,096 from 50,000 rows on. With no more
-            distinct rows than that, the Nyström features give the exact kernel.
-        feature_map: "nystroem" or "fourier".
-        cache_size: in MB. Features are kept between passes only if they all fit in it.
+        feature_map: "exact" for the true kernel machine; "local" for one in each of many overlapping cells;
+            "nystroem" or "fourier" for features that approximate the kernel; or "auto", which chooses among the
+            first three by size and by a trial on held-out rows.
+        n_components: how many approximate features. With "auto", "nystroem" and "fourier" take 2,048, or 4,096
+            from 50,000 rows on. A number makes `feature_map="auto"` mean "nystroem".
+        cache_size: MB of kernel values to keep.
 
     Attributes:
-        gamma_, n_components_: the values used.
+        gamma_, feature_map_: the values used.
+        n_components_: the number of support vectors, or of approximate features.
     """
 
     gamma: float | str = "scale"
     n_components: int | str = "auto"
-    feature_map: str = "nystroem"
+    feature_map: str = "auto"
     cache_size: float = 2048
+
+    def _kernel(self) -> FeatureMap | SupportVectors:
+        return cast(FeatureMap | SupportVectors, self._feature_map())
 
     @property
     def gamma_(self) -> float:
-        return float(cast(FeatureMap, self._feature_map()).gamma)
+        return float(self._kernel().gamma)
+
+    @property
+    def feature_map_(self) -> str:
+        return self._kernel().kind
 
     @property
     def n_components_(self) -> int:
-        return len(self._linear().weight)
+        return self._kernel().n_components

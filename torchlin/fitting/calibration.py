@@ -85,6 +85,10 @@ def _out_of_fold(
     sample, parts, final = rows.take(distinct.rows[some]).table, [], model.decision_function
     final_scores, counts = final(sample), np.zeros(len(by_class))
     settings = replace(settings, probability=False, log_dir=None, resume=None)
+    if settings.kernel and (feature_map := model._feature_map()):
+        settings = replace(
+            settings, kernel=settings.kernel.resolved(feature_map.kind, feature_map.n_components)
+        )
     for fold in range(min(_FOLDS, ends[-1])):
         # Observations go to the folds in turn.
         in_fold = np.diff((ends - fold - 1) // _FOLDS, prepend=-1)

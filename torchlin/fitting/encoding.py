@@ -43,6 +43,14 @@ class Encoded(NamedTuple):
     zero_copy: bool
     in_memory: bool
 
+    def sample_weighted(self, rows: Batch) -> Batch:
+        """Without the class weights, which are for the loss alone."""
+        if rows.weights is None or rows.targets is None:
+            return rows
+        return replace(
+            rows, weights=rows.weights / torch.from_numpy(self.weights.factors).to(rows.weights)[rows.targets]
+        )
+
 
 def fit_encoder(
     settings: FitSettings, rows: Dataset, previous: PreviousFit | None = None

@@ -55,6 +55,7 @@ def build_problem(
         world=current_group(),
         in_memory=encoded.in_memory,
         unit=weights.unit,
+        machine=features.machine,
     )
     if previous and transition:
         kept = features.compaction.features(problem.intercept) if features.compaction else slice(None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -18,12 +18,17 @@ from torchlin.data.schema import Label
 from torchlin.errors import InputError
 from torchlin.kernels import BACKENDS
 from torchlin.nn.feature_maps import FEATURE_MAPS, MAX_COMPONENTS
+from torchlin.nn.support_vectors import SUPPORT_VECTORS
 from torchlin.runtime import memmap
 from torchlin.runtime.distributed import current_group
 from torchlin.solvers import SOLVERS, Settings
 
 #: What `n_components="auto"` gives: this many, and twice as many from so many rows on.
 AUTO_COMPONENTS, _MANY_ROWS = 2048, 50_000
+
+
+def most_components(n_rows: int) -> int:
+    return AUTO_COMPONENTS * (2 if n_rows >= _MANY_ROWS else 1)
 
 
 class Rule(NamedTuple):
@@ -74,12 +79,19 @@ class KernelSettings:
 
     gamma: Annotated[float | str, FINITE_POSITIVE | _one_of("scale", "auto")]
     n_components: Annotated[int | str, _whole(1, MAX_COMPONENTS) | _one_of("auto")]
-    feature_map: Annotated[str, _one_of(*FEATURE_MAPS)]
+    feature_map: Annotated[str, _one_of("auto", *SUPPORT_VECTORS, *FEATURE_MAPS)]
     cache_size: Annotated[float, _number(lambda x: x >= 0, "a number of 0 or more")]
 
     def component_count(self, n_rows: int) -> int:
-        auto = self.n_components == "auto"
-        return AUTO_COMPONENTS * (2 if n_rows >= _MANY_ROWS else 1) if auto else int(self.n_components)
+        return most_components(n_rows) if self.n_components == "auto" else int(self.n_components)
+
+    def resolved(self, kind: str, n_components: int) -> "KernelSettings":
+        """These settings with what "auto" has chosen, for fits that must be of the same kind."""
+        if self.feature_map != "auto" or self.n_components != "auto":
+            return self
+        return replace(
+            self, feature_map=kind, n_components="auto" if kind in SUPPORT_VECTORS else n_components
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +136,27 @@ class FitSettings:
     incremental: bool = False
     resume: Path | None = None
     positive: Label | None = None
+
+    @property
+    def is_unpenalised(self) -> bool:
+        return math.isinf(self.C) if self.alpha is None else self.alpha == 0
+
+    @property
+    def needs_explicit_features(self) -> str | None:
+        """Any setting that a kernel SVM cannot follow in its dual."""
+        needs = {
+            "n_components": self.kernel and self.kernel.n_components != "auto",
+            f"solver={self.solver!r}": self.solver != "auto",
+            "l1_ratio": self.l1_ratio,
+            "an infinite C or alpha=0": self.is_unpenalised,
+        }
+        return next((setting for setting, given in needs.items() if given), None)
+
+    @property
+    def cache_bytes(self) -> float:
+        """For a kernel's values."""
+        limit = math.inf if self.memory_limit is None else memmap.memory_limit(self.memory_limit)
+        return min(self.kernel.cache_size * 2**20 if self.kernel else 0, limit)
 
     def parameters(self) -> dict[str, object]:
         """By the estimator's names."""
@@ -177,7 +210,10 @@ def checked_settings(
         )
     if settings.project and solver != "pegasos":
         raise InputError("project=True needs solver='pegasos'.")
-    unpenalised = math.isinf(settings.C) if settings.alpha is None else settings.alpha == 0
-    if solver == "pegasos" and (unpenalised or settings.l1_ratio == 1):
+    if kernel and kernel.feature_map in SUPPORT_VECTORS and (setting := settings.needs_explicit_features):
+        raise InputError(
+            f"feature_map={kernel.feature_map!r} cannot be used with {setting}. Drop one, or use feature_map='nystroem'."
+        )
+    if solver == "pegasos" and (settings.is_unpenalised or settings.l1_ratio == 1):
         raise InputError("solver='pegasos' needs an L2 penalty: a finite C, and l1_ratio below 1.")
     return settings

@@ -10,8 +10,9 @@ from torchlin.fitting.assembly import assemble
 from torchlin.fitting.calibration import calibrate, check_calibration_rows
 from torchlin.fitting.class_weights import weigh_classes
 from torchlin.fitting.encoding import encode, fit_encoder
-from torchlin.fitting.features import make_features
+from torchlin.fitting.features import linear_features
 from torchlin.fitting.incremental.previous import PreviousFit
+from torchlin.fitting.kernel.features import KernelFeatures
 from torchlin.fitting.placement import choose_placements, placed
 from torchlin.fitting.problem import build_problem
 from torchlin.fitting.settings import FitSettings
@@ -43,7 +44,10 @@ def fit(
         encoder, transition = fit_encoder(settings, train, previous)  # 6
         encoded = encode(settings, placement, encoder, weights, train, held_out, validation is not None)  # 7
         del train, held_out  # Their copies of the input would otherwise last through training.
-        features = make_features(settings, encoded, previous)  # 8
+        if settings.kernel:  # 8
+            features = KernelFeatures(settings, encoded).for_settings(settings)
+        else:
+            features = linear_features(settings, encoded, previous)
         problem = build_problem(settings, encoded, features, previous, transition)  # 9
         solution = solve(settings, encoded, features, problem)  # 10
         return assemble(settings, encoded, features, problem, solution, previous, transition)  # 11

@@ -31,6 +31,7 @@ from torchlin.model.profile import Profile
 from torchlin.model.row_summary import RowSummary
 from torchlin.model.threshold import Decision
 from torchlin.nn.feature_maps import FeatureMap
+from torchlin.nn.support_vectors import SupportVectors
 from torchlin.runtime.cuda import full_precision
 
 # Up to this many kernel values, scoring is done in float64: it then costs little, and a row scored
@@ -112,8 +113,12 @@ class Model:
         """The part of `module_` that is trained."""
         return cast(nn.Linear, self.module_[1] if isinstance(self.module_, Sequential) else self.module_)
 
-    def _feature_map(self) -> FeatureMap | None:
-        return cast(FeatureMap, self.module_[0]) if isinstance(self.module_, Sequential) else None
+    def _feature_map(self) -> FeatureMap | SupportVectors | None:
+        return (
+            cast(FeatureMap | SupportVectors, self.module_[0])
+            if isinstance(self.module_, Sequential)
+            else None
+        )
 
     @property
     def positive_(self) -> Label | None:
@@ -144,13 +149,17 @@ class Model:
         compaction = Compaction.of(held, self.encoder_.levels)
         return compaction.rows(batch), linear.stacked(compaction.codes)
 
-    def _scores(self, batch: Batch, backend: Backend, w: Tensor) -> Tensor:
-        if (feature_map := self._feature_map()) is None:
+    def _scores(self, batch: Batch, backend: Backend) -> Tensor:
+        if isinstance(feature_map := self._feature_map(), SupportVectors):
+            return feature_map.scores(batch, self._linear(), backend.name)
+        batch, w = self._with_weights(batch)
+        w = w.to(batch.numbers.device, torch.float32)
+        if feature_map is None:
             return scores_with_blanks(backend, batch, w, len(w) - batch.numbers.shape[1] - 2)
         if max(len(batch), len(feature_map.table)) * feature_map.n_components <= _FEW_VALUES:
             w, backend = w.double(), choose_backend("torch", w.device)
         # A new module around the same buffers, as moving the model's own would disturb other threads.
-        columns = feature_map.without_factor().to(w.device).columns(w.dtype)
+        columns = feature_map.without_factor().to(w.device).columns(w.dtype, backend.name)
         return Mapped(backend, w.device, columns, feature_map.n_components, None).scores(batch, w)
 
     def _from_scores(self, X: TableLike, finish: Callable[[Tensor], Tensor]) -> np.ndarray:
@@ -161,8 +170,7 @@ class Model:
             table = table if table.device == placement.device else table.on_host()
             batch = self.encoder_.encode(table.fresh(), device=placement.device)
             backend = choose_backend("torch" if self.backend == "torch" else "auto", placement.device)
-            batch, w = self._with_weights(batch)
-            scores = self._scores(batch, backend, w.to(placement.device, torch.float32))
+            scores = self._scores(batch, backend)
             if not scores.sum(dtype=torch.float64).isfinite():
                 row = table.row_number(int((~scores.isfinite()).nonzero()[0, 0]))
                 raise InputError(f"Row {row} has numbers so large that its score is not finite.")

@@ -15,6 +15,7 @@ from torchlin.model.profile import Profile
 from torchlin.model.row_summary import RowSummary
 from torchlin.model.threshold import Decision
 from torchlin.nn.feature_maps import FEATURE_MAPS
+from torchlin.nn.support_vectors import SUPPORT_VECTORS
 
 _RECORDED = (
     "objective_",
@@ -79,9 +80,9 @@ def model_from(state: dict[str, Any]) -> Model:
         model.module_ = linear(encoder.numbers, encoder.levels)
         return model
     buffers = dict(state["feature_map"])
-    kind = FEATURE_MAPS[buffers.pop("kind")]
+    kind = (FEATURE_MAPS | SUPPORT_VECTORS)[buffers.pop("kind")]
     feature_map = kind({name: torch.from_numpy(np.asarray(value)) for name, value in buffers.items()})
-    if (len(feature_map.dense), len(feature_map.slots)) != (encoder.numbers, 1 + encoder.levels):
+    if not feature_map.fits(encoder.numbers, encoder.levels):
         raise ValueError("its feature map does not match its columns")
-    model.module_ = torch.nn.Sequential(feature_map, linear(feature_map.n_components, 0))
+    model.module_ = torch.nn.Sequential(feature_map, linear(*feature_map.linear_sizes()))
     return model

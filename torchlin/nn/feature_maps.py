@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from itertools import pairwise
 from numbers import Integral, Real
 from typing import ClassVar, Self
 
@@ -13,11 +12,12 @@ from torch import Tensor, nn
 
 from torchlin.batch import UNKNOWN, Batch, Ragged
 from torchlin.errors import InputError
+from torchlin.kernels.rbf import choose_rbf, geometry
 from torchlin.kernels.reference import allows_tf32
 from torchlin.kernels.wrappers.mapped import block_rows, numbers_only, whitened
-from torchlin.nn import geometry, landmarks
+from torchlin.nn import landmarks
 from torchlin.runtime.chunks import chunks_of
-from torchlin.runtime.cuda import full_precision, weighted_counts
+from torchlin.runtime.cuda import full_precision
 
 #: Nyström features take 12 bytes for each pair of components while they are made: 13 GB at this limit.
 MAX_COMPONENTS = 32_768
@@ -28,8 +28,6 @@ _MOST_ENTRIES, _MOST_NUMBERS = 2**26, 2**28
 _JITTER, _WORST_ROUNDING = 1e-6, 1e-2
 # From this size of the exponent's terms on, float32 would lose the third digit of a feature.
 _LARGE_TERMS = 3000
-# Smaller kernel values are raised to this, which keeps slow subnormal numbers out of later products.
-_LEAST_EXPONENT = -30.0
 
 
 def _check(kind: type["FeatureMap"], batch: object, levels: int, n_components: object, gamma: object) -> None:
@@ -117,43 +115,30 @@ class FeatureMap(nn.Module, ABC):
         """About how large the terms are that a feature's argument sums."""
 
     @abstractmethod
-    def _prepared(self, dtype: torch.dtype) -> Callable[[Batch, Tensor | None], Tensor]:
+    def _prepared(self, dtype: torch.dtype, backend: str) -> Callable[[Batch, Tensor | None], Tensor]:
         """A function of centred rows and, if they have blanks, the sum of each one's `blank_terms`."""
 
     @property
     def n_components(self) -> int:
         return self.dense.shape[1]
 
-    def blank_terms(self, averages: Ragged) -> Tensor:
-        """(fields, components): the logarithm of what each field's blank multiplies a feature by.
+    def fits(self, n_numeric: int, n_categories: int) -> bool:
+        """Whether it is for an encoder of these sizes."""
+        return (len(self.dense), len(self.slots)) == (n_numeric, 1 + n_categories)
 
-        A level multiplies it by `exp(_level_terms)`, and a blank by the mean of that over the training rows,
-        so that it gets the mean of the scores that the column's levels would give its row.
-        """
-        offsets, codes, values = (part.to(self.table.device) for part in averages)
-        terms = []
-        for start, stop in pairwise(offsets.tolist()):
-            held = self.slots[codes[start:stop]]
-            shares = weighted_counts(held, values[start:stop].double().abs(), len(self.table))
-            slots = shares.nonzero()[:, 0]
-            # A list is taken as so many independent levels. Some rows may have none.
-            count = max(float(shares.sum()), 1.0)
-            rest = math.log(max(1 - float(shares.sum()) / count, 1e-300))
-            logs = [torch.full_like(self._level_terms(self.table[0].double()), rest)]
-            for part in slots.split(1024):
-                level_logs = self._level_terms(self.table[part].double()) + (shares[part, None] / count).log()
-                logs.append(level_logs.logsumexp(0))
-            terms.append(count * torch.stack(logs).logsumexp(0))
-        return torch.stack(terms)
+    def linear_sizes(self) -> tuple[int, int]:
+        """The numbers and levels of the `Linear` that follows it."""
+        return self.n_components, 0
 
     @abstractmethod
-    def _level_terms(self, table: Tensor) -> Tensor: ...
+    def blank_terms(self, averages: Ragged) -> Tensor:
+        """See `geometry.blank_terms`."""
 
-    def columns(self, dtype: torch.dtype) -> Callable[[Batch], Tensor]:
+    def columns(self, dtype: torch.dtype, backend: str = "torch") -> Callable[[Batch], Tensor]:
         """A function from rows to their (rows, components) features, before any division by `factor`."""
         exact = self._term_size() > _LARGE_TERMS or allows_tf32(self.dense)
         inner = torch.float64 if exact else dtype
-        compute, centre = self._prepared(inner), self.centre.to(inner)
+        compute, centre = self._prepared(inner, backend), self.centre.to(inner)
         terms = torch.empty(0)
 
         def features(rows: Batch) -> Tensor:
@@ -217,7 +202,9 @@ class Nystroem(FeatureMap):
         for part in table[1:].split(1024):
             kernel.addmm_(part.double().T, part.double())
         squares = kernel.diagonal().clone()
-        kernel.mul_(2).sub_(squares).sub_(squares[:, None]).mul_(gamma).clamp_(_LEAST_EXPONENT, 0).exp_()
+        kernel.mul_(2).sub_(squares).sub_(squares[:, None]).mul_(gamma).clamp_(
+            geometry.LEAST_EXPONENT, 0
+        ).exp_()
         rounding = 2e-15 * gamma * float(squares.max()) * math.sqrt(len(kernel))
         if rounding > _WORST_ROUNDING:
             raise InputError(
@@ -227,31 +214,26 @@ class Nystroem(FeatureMap):
         kernel.diagonal().fill_(1 + max(_JITTER, rounding))
         factor = torch.linalg.cholesky(kernel.T, out=kernel.T).float()
         del kernel
-        factor = nn.functional.hardshrink(factor, math.exp(_LEAST_EXPONENT))
+        factor = nn.functional.hardshrink(factor, math.exp(geometry.LEAST_EXPONENT))
         dense = dense.contiguous()
         return {"dense": dense, "table": table, "slots": slots, "squares": squares, "factor": factor}
 
     def _term_size(self) -> float:
         return float(self.gamma * self.squares.max())
 
-    def _level_terms(self, table: Tensor) -> Tensor:
-        return (2 * table - 1) * float(self.gamma)
+    def blank_terms(self, averages: Ragged) -> Tensor:
+        return geometry.kernel_blank_terms(averages, self.slots, self.table, float(self.gamma))
 
-    def _prepared(self, dtype: torch.dtype) -> Callable[[Batch, Tensor | None], Tensor]:
-        gamma, halves = float(self.gamma), self.squares.to(dtype)[None] / -2
-        # Two more numbers bring in the squared lengths, so that one product gives the whole distance.
-        dense = torch.cat([self.dense.to(dtype), halves, torch.full_like(halves, -0.5)])
-        table = self.table.to(dtype)
-
-        def compute(rows: Batch, terms: Tensor | None) -> Tensor:
-            lengths = geometry.squared_lengths(rows)[:, None]
-            numbers = torch.cat([rows.numbers, torch.ones_like(lengths), lengths], 1)
-            exponents = geometry.products(rows, numbers, dense, self.slots, table).mul_(2 * gamma)
-            if terms is not None:
-                exponents += terms
-            return exponents.clamp_(_LEAST_EXPONENT, 0).exp_()
-
-        return compute
+    def _prepared(self, dtype: torch.dtype, backend: str) -> Callable[[Batch, Tensor | None], Tensor]:
+        points = geometry.Points(self.dense.to(dtype), self.table.to(dtype))
+        in_torch = geometry.kernel_against(points, self.squares, self.slots, float(self.gamma))
+        rbf = choose_rbf(backend, self.dense.device, dtype, float(self.gamma))
+        if rbf.name == "torch":
+            return in_torch
+        as_rows, threads = geometry.as_rows(points, self.slots), torch.get_num_threads()
+        return lambda rows, terms: (
+            rbf.values(rows, as_rows, threads) if terms is None else in_torch(rows, terms)
+        )
 
 
 class RandomFourier(FeatureMap):
@@ -283,10 +265,11 @@ class RandomFourier(FeatureMap):
     def _term_size(self) -> float:
         return 0.0  # Nothing cancels: an argument's error is that of its inputs.
 
-    def _level_terms(self, table: Tensor) -> Tensor:
-        return table * 1j  # A feature is the real part of a product of such exponentials.
+    def blank_terms(self, averages: Ragged) -> Tensor:
+        # A feature is the real part of a product of complex exponentials.
+        return geometry.blank_terms(averages, self.slots, self.table, lambda frequencies: frequencies * 1j)
 
-    def _prepared(self, dtype: torch.dtype) -> Callable[[Batch, Tensor | None], Tensor]:
+    def _prepared(self, dtype: torch.dtype, backend: str) -> Callable[[Batch, Tensor | None], Tensor]:
         dense, table = torch.cat([self.dense, self.phases[None]]).to(dtype), self.table.to(dtype)
 
         def compute(rows: Batch, terms: Tensor | None) -> Tensor:

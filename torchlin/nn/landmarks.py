@@ -1,14 +1,12 @@
 """Choosing the points that Nyström features are measured against."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchlin.batch import Batch
+from torchlin.kernels.rbf.geometry import Points, as_points, group_means, probe_for, products, row_hashes
 from torchlin.kernels.wrappers.mapped import nearest
-from torchlin.nn.geometry import entries, products
 from torchlin.runtime.chunks import chunks_of
 
 # Landmarks are chosen from a sample with this many rows for each, in this many rounds.
@@ -18,25 +16,11 @@ _FEWEST_OF_A_CLASS = 32
 _BLOCK_CELLS = 1 << 21
 
 
-class Points(NamedTuple):
-    """Each column is a point: its numbers, and its share of each level that has a slot."""
-
-    dense: Tensor
-    table: Tensor
-
-    def squared_lengths(self) -> Tensor:
-        return self.dense.square().sum(0) + self.table.square().sum(0)
-
-
 def _distinct(rows: Batch, n_categories: int, generator: np.random.Generator) -> Tensor:
     """One of each distinct row, in a random order that does not depend on the order of the rows."""
-    width = rows.numbers.shape[1]
-    probe = torch.from_numpy(generator.standard_normal(width + 1 + n_categories)).to(rows.numbers.device)
-    owners, codes, values = entries(rows)
-    hashes = torch.cat([(block * probe[:width]).sum(1) for block in rows.numbers.split(1024)])
-    hashes.index_add_(0, owners, values * probe[width + codes])
+    hashes = row_hashes(rows, probe_for(rows, n_categories, generator))
     firsts = np.unique(hashes.cpu().numpy(), return_index=True)[1]
-    return torch.from_numpy(generator.permutation(firsts)).to(probe.device)
+    return torch.from_numpy(generator.permutation(firsts)).to(hashes.device)
 
 
 def _first_of_each_class(targets: Tensor, count: int) -> Tensor:
@@ -62,25 +46,6 @@ def sample_of(batch: Batch, n_categories: int, count: int, seed: int) -> Batch:
     return batch[torch.cat(parts).unique()]
 
 
-def _means(rows: Batch, groups: Tensor, count: int, slots: Tensor) -> tuple[Points, Tensor]:
-    """The weighted mean of each group of rows, and whether the group has any."""
-    weights = rows.numbers.new_ones(len(rows)) if rows.weights is None else rows.weights
-    totals = weights.new_zeros(count).index_add_(0, groups, weights)
-    shares = weights / totals[groups].clamp(min=1e-30)
-    dense = weights.new_zeros((count, rows.numbers.shape[1]))
-    dense.index_add_(0, groups, rows.numbers * shares[:, None])
-    owners, codes, values = entries(rows)
-    table = weights.new_zeros((int(slots.max()) + 1, count))
-    table.view(-1).index_add_(0, slots[codes] * count + groups[owners], values * shares[owners])
-    table[0].zero_()
-    return Points(dense.T, table), totals > 0
-
-
-def _points(rows: Batch, slots: Tensor) -> Points:
-    alone = torch.arange(len(rows), device=slots.device)
-    return _means(Batch(rows.numbers, rows.codes, rows.ragged), alone, len(rows), slots)[0]
-
-
 def _k_means(rows: Batch, points: Points, slots: Tensor) -> Points:
     count = points.dense.shape[1]
     size = max(1, _BLOCK_CELLS // count)
@@ -91,7 +56,7 @@ def _k_means(rows: Batch, points: Points, slots: Tensor) -> Points:
             numbers = torch.nn.functional.pad(block.numbers, (0, 1), value=1.0)
             closeness = products(block, numbers, dense, slots, points.table)
             groups.append(nearest(closeness))
-        means, used = _means(rows, torch.cat(groups), count, slots)
+        means, used = group_means(rows, torch.cat(groups), count, slots)
         points = Points(*(torch.where(used, new, old) for new, old in zip(means, points, strict=True)))
     return points
 
@@ -109,7 +74,7 @@ def choose_landmarks(
         later = ~_first_of_each_class(sample.targets[distinct], count)
         chosen = distinct[later.int().argsort(stable=True)[:count].sort().values]
     first = sample[chosen]
-    points = _points(first, slots)
+    points = as_points(first, slots)
     if len(distinct) <= count or not cluster:
         return points
     if sample.targets is None or first.targets is None:

@@ -4,7 +4,7 @@ import atexit
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
@@ -61,6 +61,12 @@ class ProcessGroup:
     def on_rank_zero[T](self, compute: Callable[[], T]) -> T:
         """Call this on rank 0 alone. Every rank gets its result, or its `InputError`."""
         return compute()
+
+    def on_rank_zero_alone[T](self, compute: Callable[[], T]) -> T:
+        """The same, for work that would otherwise call on the other ranks."""
+        alone = copy_context()
+        alone.run(_current.set, SINGLE_PROCESS)
+        return self.on_rank_zero(lambda: alone.run(compute))
 
     def all_reduce(self, tensor: "torch.Tensor") -> "torch.Tensor":
         """Add the ranks' tensors up, in place."""

@@ -119,13 +119,16 @@ class Solver(Stateful, ABC):
         """Why training ended, once it has."""
         return self.stop_reason or f"reached max_epochs={self.max_epochs}"
 
+    def run_epoch(self) -> None:
+        for index in range(self.begin_epoch()):
+            self.step(index)
+        self.end_epoch()
+
     def run(self) -> int:
         """Train to the end, outside Lightning, and return the number of epochs."""
         epochs = 0
         while self.stop_reason is None and epochs < self.max_epochs:
-            for index in range(self.begin_epoch()):
-                self.step(index)
-            self.end_epoch()
+            self.run_epoch()
             epochs += 1
         return epochs
 

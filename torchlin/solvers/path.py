@@ -9,18 +9,23 @@ from torchlin.solvers.select import solver_for
 
 
 class Path:
-    """Solves `problem` at strengths that should fall. A search needs accurate scores alone."""
+    """Solves problems that differ in their penalty, or in a kernel's gamma. A search needs accurate scores alone."""
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self._problem, self._settings = problem, replace(settings, accurate=False)
+    def __init__(self) -> None:
         self._solver: Solver | None = None
 
-    def solve(self, l2: float, l1: float) -> tuple[Outcome, int]:
-        """The outcome, and the epochs that it took."""
-        problem = replace(self._problem, penalty=self._problem.penalty.at(l2, l1))
-        if self._solver is None or not problem.penalty.strength:
-            self._solver = solver_for(problem, self._settings)
+    def solve(self, problem: Problem, settings: Settings) -> tuple[Outcome, int]:
+        """The outcome, and the epochs that it took. Unless it has a `machine`, penalties should fall."""
+        settings, solver = replace(settings, accurate=False), self._solver
+        if (
+            solver
+            and solver.settings == settings
+            and problem.penalty.strength
+            and problem.has_rows_of(solver.problem)
+        ):
+            solver.warm_start(problem)
         else:
-            self._solver.warm_start(problem)
-        epochs = self._solver.run()
-        return outcome_of(self._solver), epochs
+            self._solver = solver = None  # Its memory is free for the next.
+            self._solver = solver = solver_for(problem, settings)
+        epochs = solver.run()
+        return outcome_of(solver), epochs

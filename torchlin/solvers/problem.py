@@ -9,12 +9,14 @@ from torch import Tensor
 
 from torchlin.batch import UNKNOWN, Batch
 from torchlin.kernels import Backend
+from torchlin.kernels.blanks import scores_with_blanks
 from torchlin.kernels.wrappers.float64 import in_float64
 from torchlin.kernels.wrappers.projected import Projected, Projection
 from torchlin.objective.losses import LOGISTIC, SOFTMAX, Loss
 from torchlin.objective.penalties import Penalty
 from torchlin.objective.prior import Prior
 from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup
+from torchlin.solvers.smo.machine import KernelMachine
 
 #: The dense matrices of all outputs together hold at most this many entries (256 MB).
 MOST_ENTRIES = 2**25
@@ -56,6 +58,8 @@ class Problem:
     unit: float = 1.0
     #: Whether the back end computes in float64 on rows of float32.
     widened: bool = False
+    #: For a kernel SVM that is solved in its dual. The `components` are then its weights.
+    machine: KernelMachine | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -95,6 +99,12 @@ class Problem:
     def is_plain(self) -> bool:
         """Whether the loss is a sum over the rows of `data` alone, as they stand in memory."""
         return self.may_drop_rows and self.has_coefficients and not self.prior
+
+    def has_rows_of(self, other: "Problem") -> bool:
+        """Whether its weights stand for the same features, or the same support vectors."""
+        if self.machine and other.machine:
+            return self.machine.cells is other.machine.cells
+        return self.backend is other.backend
 
     def has_room_for(self, entries: int) -> bool:
         """For a matrix of so many for each output, and a copy of the rows that it is made from."""
@@ -187,6 +197,12 @@ class Problem:
         w[self.intercept] = scores
         losses = self.loss.of_rows(scores.expand(len(totals), -1), torch.arange(len(totals)))
         return w, self.number(losses @ totals)
+
+    def scores(self, rows: Batch, w: Tensor) -> Tensor:
+        """Of any rows, such as held-out ones."""
+        if self.machine:
+            return self.machine.scores(rows, w)
+        return scores_with_blanks(self.backend, rows, w, self.levels)
 
     def objective(self, w: Tensor) -> float:
         total = self.backend.gradient(self.data, w, self.loss)[1].loss.sum() + self.penalty.terms(w).sum()

@@ -5,6 +5,7 @@ from torchlin.solvers.base import Settings, Solver
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.sequential import SequentialSolver
 from torchlin.solvers.sgd import SGDSolver
+from torchlin.solvers.smo.solvers import KERNEL_SOLVERS
 
 #: By the value of `solver=`.
 SOLVERS: dict[str, type[Solver]] = {
@@ -16,4 +17,6 @@ SOLVERS: dict[str, type[Solver]] = {
 
 
 def solver_for(problem: Problem, settings: Settings) -> Solver:
+    if problem.machine:
+        return KERNEL_SOLVERS[problem.machine.kind](problem, settings)
     return (SequentialSolver if problem.prior else SOLVERS[settings.solver])(problem, settings)

@@ -10,7 +10,6 @@ from torch.nn import Module
 
 from torchlin.batch import Batch
 from torchlin.errors import TrainingError
-from torchlin.kernels.blanks import scores_with_blanks
 from torchlin.metrics.scored import ScoredRows
 from torchlin.solvers import Report, Solver
 from torchlin.solvers.outcome import Outcome, centred, outcome_of
@@ -58,7 +57,7 @@ class SolverModule(ClassifierModule):
         self.solver, self.validation = solver, validation
         self.history: list[dict[str, Any]] = []
         self._patience, self._unit = patience, unit
-        self._best: tuple[float, int, Tensor] | None = None
+        self._best: tuple[float, int, Tensor, float] | None = None
         self._start = time.perf_counter()
         self._steps, self._pending = 0, range(0)
 
@@ -91,7 +90,7 @@ class SolverModule(ClassifierModule):
     def scored(self, rows: Batch, w: Tensor | None = None) -> ScoredRows:
         """With those of the other ranks. `w` is by default the solver's."""
         problem, w = self.solver.problem, self.solver.w if w is None else w
-        scores = scores_with_blanks(problem.backend, rows, w, problem.levels)
+        scores = problem.scores(rows, w)
         return ScoredRows.concat([ScoredRows.of_batch(rows, scores, self.objective.loss)], problem.world)
 
     def training_step(self, step: int, index: int) -> None:  # type: ignore[override]
@@ -115,7 +114,8 @@ class SolverModule(ClassifierModule):
 
     def _stop_early(self, epoch: int, loss: float, patience: int) -> None:
         if self._best is None or loss < self._best[0]:
-            self._best = (loss, epoch, self.solver.result()[0].clone())
+            w, objective = self.solver.result()
+            self._best = (loss, epoch, w.clone(), objective)
         elif epoch - self._best[1] >= patience and self.solver.stop_reason is None:
             self.solver.stop_reason = f"the validation loss did not improve for {patience} epochs"
 
@@ -129,13 +129,11 @@ class SolverModule(ClassifierModule):
         if self._best is None or self._best[1] == len(self.history):
             outcome = outcome_of(solver)
         else:
-            _, epoch, w = self._best
+            _, epoch, w, objective = self._best
             reason = (
                 f"{solver.ending}; kept the weights of epoch {epoch}, which had the lowest validation loss"
             )
-            outcome = Outcome(
-                w, solver.problem.objective(w), False, reason, stopped_early=True, method=solver.method
-            )
+            outcome = Outcome(w, objective, False, reason, stopped_early=True, method=solver.method)
             outcome = centred(solver.problem, outcome)
         if not (math.isfinite(outcome.objective) and outcome.w.isfinite().all()):
             raise TrainingError(

@@ -15,6 +15,7 @@ from torchlin.batch import UNKNOWN, Batch
 from torchlin.metrics import figures
 from torchlin.metrics.scored import ScoredRows
 from torchlin.runtime.run_folder import BestEffort
+from torchlin.solvers import Problem
 from torchlin.training.driver import SolverModule
 from torchlin.training.events import EventFile, picture, settings_row
 
@@ -70,7 +71,7 @@ class RunLog(Callback):
         if self._rank == 0:
             with self._logging:  # Points past the checkpoint are about to be drawn again.
                 self._events = EventFile(folder, curves.step if curves else None)
-        self._samples = {name: _sample(rows) for name, rows in self._splits().items()}
+        self._samples = {name: _sample(module.solver.problem, rows) for name, rows in self._splits().items()}
 
     def close(self) -> None:
         """Let go of the rows."""
@@ -102,6 +103,8 @@ class RunLog(Callback):
 
     def _of_steps(self, w: Tensor) -> dict[str, float]:
         problem, rows, norms = self._module.solver.problem, self._samples["train"], self._norms
+        if problem.machine:
+            return {}
         if not self._updates:  # Coordinate steps take no gradient.
             norms = problem.backend.gradient(rows, w, problem.loss)[0].norm() / rows.total_weight
         sums = {"solver/gradient_norm": norms, "solver/clipped_share": self._clipped}
@@ -170,5 +173,6 @@ class RunLog(Callback):
             self._write_checkpoint()
 
 
-def _sample(rows: Batch) -> Batch:
-    return rows.sample(min(_CURVE_ROWS, max(1000, _CURVE_CELLS * len(rows) // max(rows.cells, 1))))
+def _sample(problem: Problem, rows: Batch) -> Batch:
+    cells = problem.cells(rows) if problem.machine else rows.cells
+    return rows.sample(min(_CURVE_ROWS, max(1000, _CURVE_CELLS * len(rows) // max(cells, 1))))

@@ -13,7 +13,7 @@ from torchlin.cli.lists import split_list
 from torchlin.columns import Encoder
 from torchlin.errors import InputError
 from torchlin.estimators.base import Classifier
-from torchlin.nn.geometry import scale_gamma
+from torchlin.kernels.rbf.geometry import scale_gamma
 
 _NOT_SEARCHED = ("columns", "log_dir", "verbose")
 _GAMMA_ROWS = 50_000

@@ -1,0 +1,258 @@
+"""The dual problems of each class against the rest, on one set of rows and one kernel cache."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from torchlin.batch import Batch
+from torchlin.kernels.rbf import RBF, choose_rbf, geometry
+from torchlin.runtime.threads import in_threads
+from torchlin.solvers.smo import loops
+from torchlin.solvers.smo.cache import KernelCache
+from torchlin.solvers.smo.working_set import working_set
+from torchlin.solvers.state import State, Stateful
+
+# A working set is optimised until this share of the violation is left, or for so many steps for each row.
+_LEFT, _STEPS_PER_ROW = 0.1, 100
+# A violation within so many times the rounding error cannot be trusted.
+_ROUNDINGS = 4
+_FLOAT32_ROUNDING, _FLOAT64_SHARE = 2.0**-24, 2.0**-29
+# A kernel value takes as long to compute as this many take to read, and one more for each so many cells.
+_READS_PER_VALUE, _CELLS_PER_READ = 3, 8
+# Powers of cached values multiply their rounding error by up to this.
+_MOST_SHARPENING = 16
+# Below so many rows a step is too short to share among threads.
+_FEW_ROWS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class DualProblem:
+    #: Centred.
+    rows: Batch
+    #: (outputs, rows), +1 or -1; and (rows,), `C` times the weight.
+    signs: np.ndarray
+    costs: np.ndarray
+    #: Whether the loss is the squared hinge.
+    squared: bool
+    rbf: RBF
+    tol: float
+
+
+class _Move(NamedTuple):
+    #: Among the active rows.
+    places: np.ndarray
+    steps: np.ndarray
+
+
+class Dual(Stateful):
+    """Call `step` while any output `is_open`. See `loops` for the variables.
+
+    Attributes:
+        beta, products: (outputs, rows). Products are up to date only in the `active` rows.
+        intercepts, scales: an output's score is `scale * (products + intercept)`.
+        bounds, gaps: each output's dual objective, and how far above that the objective of its scores is.
+        visits: how many times a row has moved.
+    """
+
+    saved = (
+        *("beta", "products", "squares", "intercepts", "scales", "bounds", "gaps", "violations", "is_open"),
+        *("active", "visits", "_joined", "_excess", "_states", "_spent", "_widened"),
+    )
+
+    def __init__(
+        self, problem: DualProblem, cache_size: float, threads: int, start: np.ndarray | None
+    ) -> None:
+        """`start` is a `beta` for these rows under another `C` or gamma."""
+        self.problem, self._cache_size = problem, cache_size
+        self._threads = threads if len(problem.rows) >= _FEW_ROWS else 1
+        self.beta, self.products = np.zeros(problem.signs.shape), np.zeros(problem.signs.shape)
+        zeros = np.zeros((7, len(self.beta)))
+        self.squares, self.intercepts, self.scales, self.bounds, self.gaps, self.violations, self._noise = (
+            zeros
+        )
+        self._joined, self.visits, self._widened = np.zeros(self.beta.shape, np.int64), 0, False
+        self._activate(np.arange(len(problem.rows)))
+        if start is not None:
+            self.beta[:] = start
+            self._recompute()
+        self._restart()
+
+    def change_to(self, problem: DualProblem) -> None:
+        """Go on to the same rows under another `C`, `tol` or gamma."""
+        ratio, self.problem = problem.rbf.gamma / self.problem.rbf.gamma, problem
+        every = np.arange(len(problem.rows))
+        shrunk, dear = len(self.active) < len(every), self._reads_per_value() > 2 * _READS_PER_VALUE
+        if ratio > 1 and dear and not shrunk and ratio * self._sharpening <= _MOST_SHARPENING:
+            self._sharpening *= ratio
+            self._cache.sharpen(self._rbf())
+        elif ratio != 1 or shrunk:
+            self._activate(every)
+        if ratio != 1 or shrunk:
+            self._recompute()
+        self._restart()
+
+    def _rbf(self) -> RBF:
+        rbf = self.problem.rbf
+        return choose_rbf(rbf.name, rbf.device, torch.float64, rbf.gamma) if self._widened else rbf
+
+    def _reads_per_value(self) -> float:
+        return _READS_PER_VALUE + self.problem.rows.cells / len(self.problem.rows) / _CELLS_PER_READ
+
+    def _activate(self, active: np.ndarray) -> None:
+        """Work on these rows alone, with an empty cache."""
+        rows, self.active, self._spent, self._sharpening = self.problem.rows, active, 0.0, 1.0
+        self.__dict__.pop("_cache", None)  # Or there would be two for a moment.
+        rows = rows if len(active) == len(rows) else rows[active]
+        self._cache = KernelCache(self._rbf(), rows, self._cache_size, self._threads)
+        self._excess = np.zeros((len(self.beta), len(active)))
+        self._states = np.zeros(self._excess.shape, np.int8)
+
+    def _recompute(self) -> None:
+        """The products of all rows, which must be active."""
+        held = np.flatnonzero(self.beta.any(0))
+        self._cache.keep(held, self.beta.any(0))
+        self.products = self._cache.product(np.ascontiguousarray(self.beta.T[held]), held)
+
+    def _restart(self) -> None:
+        """Scale each output's variables to where its dual objective is highest within their bounds."""
+        problem, alphas = self.problem, np.abs(self.beta)
+        self.squares = (self.beta * self.products).sum(1)
+        curvatures = self.squares + (np.square(alphas) @ (0.5 / problem.costs) if problem.squared else 0)
+        factors = alphas.sum(1) / np.maximum(curvatures, 1e-300)
+        if not problem.squared:
+            factors = np.minimum(factors, 1 / np.maximum((alphas / problem.costs).max(1), 1e-300))
+        self.beta *= factors[:, None]
+        self.products *= factors[:, None]
+        self.squares *= np.square(factors)
+        if not problem.squared:  # Rounding must not free a variable that is at its bound.
+            bound = np.abs(self.beta) > problem.costs * (1 - 1e-12)
+            self.beta[bound] = (problem.signs * problem.costs)[bound]
+        self._errors = np.square(
+            geometry.rounding_errors(problem.rows, problem.rbf.gamma).double().cpu().numpy()
+        )
+        self._measure_all()
+
+    def _measure_all(self) -> None:
+        self.is_open = np.ones(len(self.beta), bool)
+        self._measure()
+
+    def _measure(self) -> None:
+        outputs = np.flatnonzero(self.is_open)
+        in_threads(self._measure_output, outputs.tolist(), self._threads)
+        self.is_open[outputs] = (self.gaps > self.problem.tol * self.bounds)[outputs]
+
+    def _measure_output(self, output: int) -> None:
+        problem, beta = self.problem, self.beta[output]
+        squares = np.square(beta)
+        noise = self._sharpening * float(np.sqrt((squares * self._errors).sum()))
+        self._noise[output] = noise = noise * (_FLOAT64_SHARE if self._widened else 1)
+        # The model keeps its weights in float32, so margins are lifted clear of that too where `tol` has room.
+        noise = max(noise, min(_FLOAT32_ROUNDING * float(np.sqrt(squares.sum())), problem.tol / 8))
+        variables = loops.Variables(problem.signs[output], problem.costs, beta, self.products[output])
+        arrays = self._excess[output], self._states[output], np.empty(len(loops.LIFTS))
+        found = loops.measure(variables, problem.squared, self.active, self.squares[output], noise, *arrays)
+        self.violations[output], self.intercepts[output], self.scales[output], self.gaps[output] = found
+        ridge = (squares / problem.costs).sum() / 4 if problem.squared else 0
+        self.bounds[output] = np.abs(beta).sum() - self.squares[output] / 2 - ridge
+
+    def _optimise(self, output: int, threads: int) -> _Move:
+        """Improve one working set."""
+        problem, joined = self.problem, self._joined[output]
+        kept, new = working_set(self._excess[output], self._states[output] == loops.FREE, joined[self.active])
+        joined[self.active[new]] = self.visits
+        places, matrix = self._cache.block(np.sort(np.append(kept, new)), threads)
+        rows = self.active[places]
+        signs, costs, old = problem.signs[output, rows], problem.costs[rows], self.beta[output, rows]
+        ridge, limits = (0.5 / costs, signs * np.inf) if problem.squared else (0 * costs, signs * costs)
+        gradient = signs - self.products[output, rows] - ridge * old - self.intercepts[output]
+        beta, box = old.copy(), (np.minimum(limits, 0), np.maximum(limits, 0))
+        arrays = (array.astype(matrix.dtype) for array in (gradient, ridge, np.zeros((2, len(rows)))))
+        loops.optimise_pairs(
+            matrix, beta, *box, *arrays, _LEFT * self.violations[output], _STEPS_PER_ROW * len(rows)
+        )
+        self.beta[output, rows] = beta
+        return _Move(places[beta != old], (beta - old)[beta != old])
+
+    def step(self) -> None:
+        """Improve a working set of each open output."""
+        outputs = np.flatnonzero(self.is_open).tolist()
+        threads = self._threads if len(outputs) == 1 else 1
+        moves = in_threads(lambda output: self._optimise(output, threads), outputs, self._threads)
+        places = np.unique(np.concatenate([move.places for move in moves]))
+        steps = np.zeros((len(places), len(outputs)))
+        for column, move in enumerate(moves):
+            steps[np.searchsorted(places, move.places), column] = move.steps
+        self._update(outputs, places, steps)
+        self._measure()
+        stuck = self.is_open & (self.violations <= _ROUNDINGS * self._noise)
+        stuck[outputs] |= self.is_open[outputs] & ~steps.any(0)
+        if stuck.any() and not self._widened:
+            self._widened = True
+            self._activate(np.arange(len(self.problem.rows)))
+            self._recompute()
+            self._restart()
+            return
+        self.is_open &= ~stuck
+        if not self.is_open.any():
+            self.unshrink()
+        else:
+            self._shrink()
+
+    def _update(self, outputs: list[int], places: np.ndarray, steps: np.ndarray) -> None:
+        """Bring the active rows' products in line with these steps of their variables."""
+        needed = (self._states[outputs] == loops.FREE).any(0)
+        needed[places] = True
+        self._cache.keep(places, needed)
+        added = self._cache.product(steps, places)
+        active = self.active if len(self.active) < self.beta.shape[1] else slice(None)
+        for output, of_output, change in zip(outputs, steps.T, added, strict=True):
+            before = self.products[output, self.active[places]]
+            self.squares[output] += (of_output * (2 * before + change[places])).sum()
+            self.products[output, active] += change
+        self.visits += len(places)
+        self._spent += len(places) + self._cache.misses(places) * self._reads_per_value()
+
+    def _shrink(self) -> None:
+        """Set aside the rows that no output is likely to move, once updating them has cost as much as will
+        computing their products anew."""
+        if self._spent < self.beta.any(0).sum() * self._reads_per_value():
+            return
+        unsettled = (self._states[self.is_open] != loops.SETTLED).any(0)
+        if unsettled.mean() < 0.5:
+            self._activate(self.active[unsettled])
+            self._measure()
+
+    def unshrink(self) -> None:
+        """Take back the rows that were set aside, so that the gaps are those of all rows."""
+        problem, every = self.problem, np.arange(len(self.problem.rows))
+        if len(self.active) < len(every):
+            held, idle = np.flatnonzero(self.beta.any(0)), np.setdiff1d(every, self.active)
+            weights, rows = torch.from_numpy(self.beta.T[held]), (problem.rows[held], problem.rows[idle])
+            self.products[:, idle] = self._rbf().product(weights, *rows, self._threads).cpu().numpy()
+            self._activate(every)
+            self._measure_all()
+
+    @property
+    def weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (rows, outputs) coefficients, and the (outputs,) intercepts."""
+        return self.beta.T * self.scales, self.intercepts * self.scales
+
+    def objective(self, rows: np.ndarray) -> float:
+        """The part of it that falls to the rows of a mask: their losses, and their share of the penalty."""
+        problem, scales = self.problem, self.scales[:, None]
+        beta, products = self.beta[:, rows] * scales, self.products[:, rows] * scales
+        shortfalls = np.maximum(
+            1 - problem.signs[:, rows] * (products + self.intercepts[:, None] * scales), 0
+        )
+        return float((shortfalls ** (1 + problem.squared) * problem.costs[rows] + beta * products / 2).sum())
+
+    def state_dict(self) -> State:
+        return {**super().state_dict(), "held": self._cache.held}
+
+    def load_state_dict(self, state: State) -> None:
+        self._widened = state["_widened"]
+        self._activate(state["active"])
+        super().load_state_dict(state)
+        self._cache.refill(state["held"])
