@@ -7,7 +7,7 @@ from importlib import import_module
 # Each is a module in benchmarks/commands with `add_arguments(parser)` and `run(options)`.
 COMMANDS = {
     "linear": "time the linear models and their peers to the same gap",
-    "rbf": "time the RBF SVM and its peers against their accuracy",
+    "rbf": "time the RBF SVM and its peers, and check its choice of method",
     "cuda": "run the GPU tests, and time fits on a GPU",
     "files": "time reading and encoding a CSV",
     "large": "time out-of-core and distributed training",

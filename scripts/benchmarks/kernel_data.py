@@ -2,14 +2,18 @@
 
 import gzip
 import os
-from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import make_classification
 
 from benchmarks.datasets import ADULT_COLUMNS, REAL, data_path
+
+#: Accuracy and the time to predict are measured on this many test rows at most.
+TEST_ROWS = 20_000
 
 
 class Split(NamedTuple):
@@ -22,15 +26,39 @@ class Split(NamedTuple):
     gamma: float | None = None
 
 
-def covertype() -> Split:
-    """Class 2 against the rest. The ten measurements are standardised, and a random fifth is held out."""
-    frame, y = REAL["covertype-binary"]()
+def _held_out(
+    X: np.ndarray | pd.DataFrame, y: np.ndarray, test_rows: int, gamma: float | None = None
+) -> Split:
+    return Split(X[:-test_rows], y[:-test_rows], X[-test_rows:], y[-test_rows:], gamma)
+
+
+def _shuffled(name: str) -> tuple[np.ndarray | pd.DataFrame, np.ndarray]:
+    X, y = REAL[name]()
     order = np.random.default_rng(0).permutation(len(y))
-    X, y, cut = np.asarray(frame, np.float32)[order], y[order], len(y) * 4 // 5
+    return X.iloc[order] if isinstance(X, pd.DataFrame) else X[order], np.unique(y, return_inverse=True)[1][
+        order
+    ]
+
+
+def first(split: Split, rows: int) -> Split:
+    return split._replace(X=split.X[:rows], y=split.y[:rows])
+
+
+@cache
+def covertype(name: str = "covertype-binary") -> Split:
+    """By default class 2 against the rest. The ten measurements are standardised, and a fifth is held out."""
+    frame, y = _shuffled(name)
+    X, cut = np.array(frame, np.float32), len(y) * 4 // 5
     X[:, :10] = (X[:, :10] - X[:cut, :10].mean(0, np.float64)) / X[:cut, :10].std(0, np.float64)
-    return Split(X[:cut], y[:cut], X[cut:], y[cut:], 0.3)
+    return _held_out(X, y, len(y) - cut, 0.3)
 
 
+def faces() -> Split:
+    X, y = _shuffled("faces")
+    return _held_out(np.asarray(X, np.float32) / np.max(X), y, len(y) // 4)
+
+
+@cache
 def fashion() -> Split:
     """From $FASHION_MNIST, or where Debian's dataset-fashion-mnist puts it. Pixels run from 0 to 1."""
     folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -61,4 +89,51 @@ def adult() -> Split:
     return Split(*parts)
 
 
-SPLITS: dict[str, Callable[[], Split]] = {"usps": usps, "covertype": covertype, "fashion": fashion}
+def one_hot(split: Split) -> Split:
+    """As arrays, with standardised numbers, for peers that take no frame."""
+    if not isinstance(split.X, pd.DataFrame):
+        return split
+    frame, numeric = pd.concat([split.X, split.test_X]), split.X.select_dtypes("number")
+    frame[numeric.columns] = (frame[numeric.columns] - numeric.mean()) / numeric.std()
+    X = pd.get_dummies(frame, dummy_na=False).to_numpy(np.float32)
+    return split._replace(X=X[: len(split.y)], test_X=X[len(split.y) :])
+
+
+def waves(seed: int, rows: int, width: int, classes: int, frequency: float, noise: float) -> Split:
+    """Each class's score is a sum of random waves, whose `frequency` makes the boundaries smooth or fine."""
+    generator = np.random.default_rng(seed)
+    X = generator.standard_normal((rows + TEST_ROWS, width), np.float32)
+    directions = generator.normal(0, frequency / width**0.5, (width, 60))
+    scores = np.cos(X @ directions + generator.uniform(0, 2 * np.pi, 60)) @ generator.normal(
+        size=(60, classes)
+    )
+    scores = (scores - scores.mean(0)) / scores.std(0) + noise * generator.gumbel(size=scores.shape)
+    return _held_out(X, scores.argmax(1), TEST_ROWS, max(frequency**2 / 4, 1) / width)
+
+
+def clusters(seed: int, rows: int, width: int, classes: int, noise: float) -> Split:
+    """Several Gaussian clusters for each class, with a share `noise` of random labels."""
+    informative = min(width, 14)
+    options = {"n_classes": classes, "n_clusters_per_class": 2 + 8 // classes, "class_sep": 1 + classes / 26}
+    X, y = make_classification(
+        rows + TEST_ROWS,
+        width,
+        n_informative=informative,
+        n_redundant=(width - informative) // 2,
+        flip_y=noise,
+        random_state=seed,
+        **options,
+    )
+    return _held_out(((X - X.mean(0)) / X.std(0)).astype(np.float32), y, TEST_ROWS)
+
+
+def drawn(seed: int, fewest: int, most: int) -> tuple[str, Split]:
+    """A description, and a table whose kind, shape and noise the seed decides."""
+    generator = np.random.default_rng([seed, 1])
+    rows = int(round(fewest * (most / fewest) ** generator.random(), -2))
+    width, classes = int(generator.choice([10, 10, 16, 30, 100])), int(generator.choice([2, 2, 2, 3, 7, 26]))
+    kind, noise = ("smooth", "fine", "clusters")[seed % 3], float(generator.choice([0.1, 0.4, 1.0]))
+    if kind == "clusters":
+        return f"clusters, seed {seed}", clusters(seed, rows, width, classes, noise / 10)
+    shape = (width, classes, 1.2) if kind == "smooth" else (min(width // 3, 8), classes, 4.0)
+    return f"{kind}, seed {seed}", waves(seed, rows, *shape, noise)

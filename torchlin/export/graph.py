@@ -1,7 +1,8 @@
 """Building an ONNX graph from expressions. Importing this module needs the onnx package."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import count
 from typing import Any, cast
 
 import numpy as np
@@ -24,8 +25,12 @@ class Graph:
     def __init__(self, taken: list[str]) -> None:
         self.nodes, self.constants = list[onnx.NodeProto](), list[TensorProto]()
         self._prefix, self._written, self._inputs = "_", dict[Value, str](), dict[str, str]()
+        self._numbers = count()
         while any(name.startswith(self._prefix) for name in taken):
             self._prefix += "_"
+
+    def _new_name(self) -> str:
+        return f"{self._prefix}{next(self._numbers)}"
 
     def constant(self, values: ArrayLike, dtype: DTypeLike = np.float64) -> str:
         name = f"{self._prefix}c{len(self.constants)}"
@@ -36,9 +41,21 @@ class Graph:
         return self.constant(values, np.int64)
 
     def node(self, kind: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
-        names = [f"{self._prefix}{len(self.nodes)}{'n' * index}" for index in range(outputs)]
+        names = [self._new_name() for _ in range(outputs)]
         self.nodes.append(helper.make_node(kind, inputs, names, **attributes))
         return names[0]
+
+    def loop(self, rows: str, body: Callable[[str], str], width: int) -> str:
+        """(rows, width): the `body` of each row's number. `rows` is a vector of one count."""
+        first, row, going = len(self.nodes), self._new_name(), self._new_name()
+        result, goes_on = body(row), self.node("Identity", going)
+        self.nodes, inner = self.nodes[:first], self.nodes[first:]
+        value = helper.make_tensor_value_info
+        inputs = [value(row, TensorProto.INT64, []), value(going, TensorProto.BOOL, [])]
+        outputs = [value(goes_on, TensorProto.BOOL, []), value(result, TensorProto.DOUBLE, [width])]
+        graph = helper.make_graph(inner, "row", inputs, outputs)
+        stacked = self.node("Loop", self.node("Squeeze", rows), self.constant(True, bool), body=graph)
+        return self.node("Reshape", stacked, self.integers([-1, width]))  # With no rows it has no width.
 
     def whole(self, value: str) -> str:
         return self.node("Cast", value, to=TensorProto.INT64)

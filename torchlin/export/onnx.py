@@ -1,79 +1,26 @@
 """A model as an ONNX graph, computed in float64."""
 
-import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.base import BaseEstimator
-from torch import Tensor
 
-from torchlin.batch import Ragged
 from torchlin.encoding.expressions import Expressions
 from torchlin.errors import InputError
 from torchlin.estimators.wrapped import bare_classifier
 from torchlin.export.columns import translate_columns
+from torchlin.export.onnx_kernel import kernel_features, support_vector_scores
+from torchlin.export.onnx_rows import Rows, as_array
 from torchlin.model.fitted import Model
 from torchlin.model.predictions import output_names, score_sign
 from torchlin.model.threshold import Decision
-from torchlin.nn import FeatureMap, RandomFourier
+from torchlin.nn import SupportVectors
 
 if TYPE_CHECKING:
     from torchlin.export.graph import Graph
 
 _LABEL_TYPES: dict[str, DTypeLike] = {"i": np.int64, "u": np.int64, "f": np.float64, "b": bool}
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy()
-
-
-class _Rows(NamedTuple):
-    """A `Batch` as values of a graph."""
-
-    graph: "Graph"
-    #: (rows, numbers), or None if there are none; and each field's (rows,) codes.
-    numbers: str | None
-    codes: list[str]
-    #: A (rows, 1) flag for each column whose blanks score as its average row, with its fields.
-    blanks: list[tuple[str, range]]
-
-    def products(self, dense: Tensor, table: Tensor, bias: np.ndarray) -> str:
-        """(rows, outputs)."""
-        graph, total = self.graph, self.graph.constant(bias)
-        rows = graph.constant(_array(table), np.float32) if self.codes else ""
-        parts = [graph.real(graph.node("Gather", rows, codes)) for codes in self.codes]
-        parts += [graph.node("MatMul", self.numbers, graph.constant(_array(dense)))] if self.numbers else []
-        for part in parts:
-            total = graph.node("Add", total, part)
-        return total
-
-    def plus_blanks(self, total: str, terms: np.ndarray) -> str:
-        """`terms` is (fields, width)."""
-        for flag, fields in self.blanks:
-            term = self.graph.node("Mul", flag, self.graph.constant(terms[fields].sum(0)))
-            total = self.graph.node("Add", total, term)
-        return total
-
-
-def _kernel_features(rows: _Rows, feature_map: FeatureMap, averages: Ragged) -> str:
-    graph, node, dense, table = rows.graph, rows.graph.node, feature_map.dense, feature_map.table
-    numbers = rows.numbers and node("Sub", rows.numbers, graph.constant(_array(feature_map.centre)))
-    slots = graph.integers(_array(feature_map.slots)) if rows.codes else ""
-    mapped = rows._replace(numbers=numbers, codes=[node("Gather", slots, codes) for codes in rows.codes])
-    terms = _array(feature_map.blank_terms(averages)) if rows.blanks else np.empty(0)
-    if isinstance(feature_map, RandomFourier):
-        # Runtimes have the sine in float64, but not always the cosine.
-        angles = mapped.products(dense, table, _array(feature_map.phases.double()) + math.pi / 2)
-        logs = rows.plus_blanks(graph.constant(math.log(2 / feature_map.n_components) / 2), terms.real)
-        return node("Mul", node("Sin", rows.plus_blanks(angles, terms.imag)), node("Exp", logs))
-    squares = [graph.column(graph.real(node("Greater", codes, graph.integers(0)))) for codes in rows.codes]
-    squares += [node("ReduceSumSquare", numbers, graph.integers([1]))] if numbers else []
-    exponents = mapped.products(dense, table, _array(feature_map.get_buffer("squares")) / -2)
-    for square in squares:
-        exponents = node("Sub", exponents, node("Mul", square, graph.constant(0.5)))
-    exponents = node("Mul", exponents, graph.constant(2 * float(feature_map.gamma)))
-    return node("Exp", rows.plus_blanks(exponents, terms))
 
 
 def _scores(graph: "Graph", model: Model) -> str:
@@ -92,12 +39,15 @@ def _scores(graph: "Graph", model: Model) -> str:
 
     translate_columns(model, "ONNX", encode)
     numbers, linear = node("Concat", *numeric, axis=1) if numeric else None, model._linear()
-    rows = _Rows(graph, numbers, list(map(code, levels, spans)), blanks)
-    if (feature_map := model._feature_map()) is not None:
-        rows = _Rows(graph, _kernel_features(rows, feature_map, averages), [], [])
-    scores = rows.products(linear.weight, linear.table.weight, _array(linear.bias))
-    if rows.blanks:
-        scores = rows.plus_blanks(scores, _array(averages.sums(linear.table.weight.double())))
+    rows = Rows(graph, numbers, list(map(code, levels, spans)), blanks)
+    if isinstance(feature_map := model._feature_map(), SupportVectors):
+        scores = support_vector_scores(rows, feature_map, linear, averages)
+    else:
+        if feature_map is not None:
+            rows = Rows(graph, kernel_features(rows, feature_map, averages), [], [])
+        scores = rows.products(linear.weight, linear.table.weight, as_array(linear.bias))
+        if rows.blanks:
+            scores = rows.plus_blanks(scores, as_array(averages.sums(linear.table.weight.double())))
     for level in levels:  # Where `predict` would refuse a row, its level is NaN, and so is its score.
         scores = node("Add", scores, graph.column(node("Sub", level, level)))
     return scores

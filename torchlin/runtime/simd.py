@@ -80,10 +80,10 @@ def _masked(builder: IRBuilder, array: Value, index: Value, count: Value) -> tup
     return address, _INT(4), builder.icmp_signed("<", positions, _repeat(builder, builder.trunc(count, _INT)))
 
 
-def _repeat(builder: IRBuilder, value: Value) -> Value:
-    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+def _repeat(builder: IRBuilder, value: Value, lanes: int = LANES) -> Value:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
     first = builder.insert_element(empty, value, _INT(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT, LANES), None))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT, lanes), None))
 
 
 @instruction(lambda array, *_: _lanes(array, int64, int64))
@@ -122,6 +122,30 @@ def total(builder: IRBuilder, vector: Value) -> Value:
     """The sum of the lanes."""
     name = f"llvm.vector.reduce.fadd.v{LANES}f32"
     return _call(builder, name, _FLOAT, _FLOAT(-0.0), vector, fastmath=("reassoc",))
+
+
+#: The values that `exp2` takes at once. One vector alone would wait for each step of the polynomial.
+EXP_LANES = 4 * LANES
+
+
+@instruction(lambda array, *_: void(array, int64, float32, float32))
+def exp2(builder: IRBuilder, array: Value, index: Value, shift: Value, scale: Value) -> None:
+    """Replace `EXP_LANES` values by `2 ** ((value + shift) * scale)`, to float32's precision.
+
+    The exponent is brought within -43 and 0, which keeps slow subnormal numbers out of later products.
+    """
+    floats, ints = ir.VectorType(_FLOAT, EXP_LANES), ir.VectorType(_INT, EXP_LANES)
+    address = builder.bitcast(builder.gep(array, [index]), floats.as_pointer())
+    x = builder.fadd(builder.load(address, align=4), _repeat(builder, shift, EXP_LANES))
+    x = builder.fmul(x, _repeat(builder, scale, EXP_LANES))
+    for name, end in (("maxnum", -43.0), ("minnum", 0.0)):
+        x = _call(builder, f"llvm.{name}.v{EXP_LANES}f32", floats, x, floats(end), fastmath=("nnan", "nsz"))
+    whole = _call(builder, f"llvm.rint.v{EXP_LANES}f32", floats, x)
+    rest, series = builder.fsub(x, whole), floats(1.326472e-3)
+    for term in (9.671513e-3, 5.550733e-2, 0.24022242, 0.693147, 1.0):
+        series = _call(builder, f"llvm.fmuladd.v{EXP_LANES}f32", floats, series, rest, floats(term))
+    bits = builder.add(builder.bitcast(series, ints), builder.shl(builder.fptosi(whole, ints), ints(23)))
+    builder.store(builder.bitcast(bits, floats), address, align=4)
 
 
 @instruction(lambda array, _: array.dtype(array, int64))

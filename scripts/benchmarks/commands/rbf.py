@@ -1,95 +1,146 @@
-"""Time RBFSVM, scikit-learn's SVC and its Nystroem features against the test accuracy that each reaches."""
+"""Time RBFSVM against scikit-learn's SVC and scikit-learn-intelex's, and check what feature_map="auto" picks."""
 
 import argparse
-import multiprocessing
-import sys
 import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.figure import Figure
+from sklearn.model_selection import GridSearchCV
 
 from benchmarks import markdown
-from benchmarks.kernel_data import SPLITS
-from benchmarks.rbf_fits import Point, nystroem, ours, svc
+from benchmarks.kernel_data import (
+    Split,
+    adult,
+    clusters,
+    covertype,
+    drawn,
+    faces,
+    fashion,
+    first,
+    one_hot,
+    usps,
+    waves,
+)
+from benchmarks.rbf_fits import Result, intelex, measure, ours, svc
+from torchlin import SearchCV
 
-Fit = tuple[Callable[..., Iterator[Point]], tuple[int, ...]]
-HEADINGS = "Case", "Contestant", "Setting", "Fit, s", "Predict, s", "Accuracy", "Peak GB", "torchlin's lead"
-
-
-def _fits(contestant: Callable[..., Iterator[Point]], *settings: int | tuple[int, int]) -> list[Fit]:
-    return [(contestant, setting if isinstance(setting, tuple) else (setting,)) for setting in settings]
-
-
-_PEERS = [*_fits(svc, 10_000, 50_000), *_fits(nystroem, 1024, 2048, 4096)]
-FITS = {
-    "covertype": [
-        *_PEERS,
-        *_fits(ours, 512, 1024, (2048, 1), 2048, (4096, 1), 4096, (6144, 1), (6144, 2), (8192, 1)),
-    ],
-    "fashion": [*_PEERS, *_fits(ours, 512, (1024, 4), (2048, 4), (4096, 4), 4096, (8192, 5))],
-    "usps": [*_fits(svc, 50_000), *_fits(ours, 2048)],
-    "all-covertype": _fits(ours, 8192),
-}
+# SVC predicts so slowly that wide tables get fewer test rows.
+_TEST_CELLS = 4_000_000
 
 
-def measure(case: str, fit: Fit) -> list[Point]:
-    warnings.simplefilter("ignore")  # Some fits are stopped early on purpose.
-    split = SPLITS[case.removeprefix("all-")]()
-    if case.startswith("all-"):  # For its memory. Its accuracy is on rows that it trained on.
-        split = split._replace(X=np.vstack([split.X, split.test_X]), y=np.append(split.y, split.test_y))
-    return list(fit[0](split, *fit[1]))
+def _shape(split: Split) -> str:
+    return f"{len(split.y):,} x {split.X.shape[1]}, {len(np.unique(split.y))}"
 
 
-def lead(point: Point, points: list[Point]) -> str:
-    """How many times sooner torchlin reaches this peer's accuracy."""
-    rivals = [
-        other for other in points if other.contestant == "torchlin" and other.accuracy >= point.accuracy
+def _real(large: bool) -> Iterator[tuple[str, Split]]:
+    yield "usps", usps()
+    yield "faces", faces()
+    yield "adult", one_hot(adult())
+    yield "covertype", first(covertype(), 10_000)
+    yield "covertype, all classes", first(covertype("covertype"), 20_000)
+    yield "Fashion-MNIST", first(fashion(), 10_000)
+    if large:
+        yield "covertype", first(covertype(), 50_000)
+
+
+def _race(tables: list[tuple[str, Split]]) -> None:
+    markdown.header(
+        "Table",
+        "Rows x numbers, classes",
+        "Method",
+        "Fit, s",
+        "`SVC`",
+        "intelex",
+        "Predict: `SVC`",
+        "intelex",
+        "Accuracy",
+        "`SVC`'s",
+    )
+    for name, split in tables:
+        rows = _TEST_CELLS // split.X.shape[1]
+        mine = measure(ours(split), split, rows)
+        peers = [model and measure(model, split, rows) for model in (svc(split), intelex(split))]
+        fits = (f"{peer.seconds / mine.seconds:.1f}x" if peer else "" for peer in peers)
+        predictions = (
+            f"{peer.predict_seconds / mine.predict_seconds:.1f}x" if peer else "" for peer in peers
+        )
+        accuracies = (f"{result.accuracy:.4f}" for result in (mine, peers[0]) if result)
+        markdown.row(
+            name, _shape(split), mine.model.feature_map_, mine.seconds, *fits, *predictions, *accuracies
+        )
+
+
+def small(seed: int) -> None:
+    tables = [("covertype", first(covertype(), 2000)), ("usps", first(usps(), 2000))]
+    _race([*tables, *(drawn(seed + index, 1500, 5000) for index in range(3))])
+
+
+def medium(seed: int) -> None:
+    tables = [
+        ("clusters", clusters(seed, 16_000, 16, 26, 0.01)),
+        ("clusters", clusters(seed, 15_000, 10, 2, 0.05)),
     ]
-    if point.contestant == "torchlin":
-        return ""
-    return f"{point.seconds / min(other.seconds for other in rivals):.1f}x" if rivals else "not reached"
+    _race([*_real(True), *tables, *(drawn(seed + index, 5000, 25_000) for index in range(3))])
 
 
-def plot(results: dict[str, list[Point]], path: Path) -> None:
-    figure = Figure(figsize=(5.2 * len(results), 4), layout="constrained")
-    for axes, (case, points) in zip(
-        figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True
+def _line(table: str, contestant: str, result: Result) -> None:
+    model = getattr(result.model, "best_estimator_", result.model)
+    method = (
+        f"{model.feature_map_}, {model.n_components_:,} components" if hasattr(model, "feature_map_") else ""
+    )
+    markdown.row(table, contestant, method, result.seconds, result.predict_seconds, f"{result.accuracy:.4f}")
+
+
+def large(seed: int) -> None:
+    markdown.header("Table", "Contestant", "Method", "Fit, s", "Predict, s", "Accuracy")
+    split = covertype()
+    _line("All of covertype", "torchlin", measure(ours(split), split))
+    _line("", "torchlin, `C=30`, `gamma=1.5`", measure(ours(split, C=30, gamma=1.5), split))
+    split = waves(seed, 400_000, 20, 2, 1.2, 1.0)
+    _line("Smooth and noisy, 400,000 x 20", "torchlin", measure(ours(split), split))
+    _line("", '`feature_map="nystroem"`', measure(ours(split, feature_map="nystroem"), split))
+
+
+def images(seed: int) -> None:
+    _race([("Fashion-MNIST", fashion())])
+
+
+def search(seed: int) -> None:
+    """3 folds x 3 values of C x 3 of gamma, and the refit."""
+    markdown.header("Table", "Contestant", "Method", "Fit, s", "Predict, s", "Accuracy")
+    for name, split, gammas in (
+        ("Covertype, 10,000 rows", first(covertype(), 10_000), [0.1, 0.3, 1.0]),
+        ("usps", usps(), [0.002, 0.006, 0.018]),
     ):
-        for name in dict.fromkeys(point.contestant for point in points):
-            curve = sorted(
-                (point.seconds, 100 * point.accuracy) for point in points if point.contestant == name
-            )
-            best = [
-                pair for index, pair in enumerate(curve) if all(pair[1] > other[1] for other in curve[:index])
-            ]
-            axes.plot(
-                *zip(*best, strict=True), marker="o", label=name, linewidth=3 if name == "torchlin" else 1
-            )
-        axes.set(title=case, xscale="log", xlabel="Seconds to fit", ylabel="Test accuracy, %")
-        axes.grid(alpha=0.3, which="both")
-        axes.legend(loc="lower right", fontsize="small")
-    figure.savefig(path, dpi=90)
+        grid = {"C": [1, 10, 100], "gamma": gammas}
+        _line(name, "`SearchCV`", measure(SearchCV(ours(split), grid, cv=3, scoring="accuracy"), split))
+        _line("", "`GridSearchCV` on `SVC`", measure(GridSearchCV(svc(split), grid, cv=3, n_jobs=-1), split))
+
+
+def choice(seed: int) -> None:
+    methods = ("exact", "local", "nystroem")
+    markdown.header("Table", "Rows x numbers, classes", "auto", "Accuracy", *methods, "Below the best")
+    for name, split in [*_real(False), *(drawn(seed + index, 4000, 40_000) for index in range(6))]:
+        auto = ours(split).fit(split.X, split.y)
+        models = [auto, *(ours(split, feature_map=method).fit(split.X, split.y) for method in methods)]
+        scores = [model.score(split.test_X, split.test_y) for model in models]
+        figures = (f"{score:.4f}" for score in (*scores, max(scores[1:]) - scores[0]))
+        markdown.row(name, _shape(split), auto.feature_map_, *figures)
+
+
+CASES = {case.__name__: case for case in (small, medium, large, images, search, choice)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--cases", nargs="+", choices=FITS, default=list(FITS))
-    parser.add_argument("--plot", type=Path, help="draw accuracy against time here")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--seed", type=int, default=0, help="the first of those that draw tables")
 
 
 def run(options: argparse.Namespace) -> None:
-    markdown.header(*HEADINGS)
-    results: dict[str, list[Point]] = {}
-    for case in options.cases:
-        points = results[case] = []
-        for fit in FITS[case]:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                points += process.submit(measure, case, fit).result()
-            print(f"ran {points[-1]}", file=sys.stderr)
-        for point in sorted(points, key=lambda point: point.contestant != "torchlin"):
-            figures = f"{point.seconds:.3g}", f"{point.predict_seconds:.2g}", f"{point.accuracy:.4f}"
-            markdown.row(case, *point[:2], *figures, f"{point.peak_bytes / 1e9:.1f}", lead(point, points))
-    if options.plot:
-        plot({case: points for case, points in results.items() if len(points) > 2}, options.plot)
+    warnings.simplefilter("ignore", FutureWarning)
+    for classes in (2, 3):  # Nothing is timed before the kernels are compiled.
+        split = waves(0, 30_000, 5, classes, 1.2, 1.0)
+        measure(ours(split), split)
+    for name in options.cases:
+        print(f"\n{name}\n")
+        CASES[name](options.seed)

@@ -7,17 +7,14 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.svm import SVC
 
 import torchlin
 from benchmarks import markdown
 from benchmarks.click_file import click_frame
 from benchmarks.datasets import REAL
-from benchmarks.kernel_data import covertype
 from benchmarks.peers.pipeline import scaler_and_one_hot
 
 
@@ -88,35 +85,7 @@ def click_log() -> None:
         row("", f"One fit, {work}", float(seconds), ours, f"the search costs {ours / seconds:.1f} of them")
 
 
-def kernel() -> None:
-    """3 folds x 3 values of C x 3 of gamma and the refit. The accuracy is on 20,000 other rows."""
-    X, y, test_X, test_y, _ = covertype()
-    grid, model = {"C": [1, 10, 100], "gamma": [0.1, 0.3, 1.0]}, torchlin.RBFSVM(scale=None)
-
-    def staged() -> torchlin.RBFSVM:
-        best = torchlin.SearchCV(model, grid, cv=3, refit=False).fit(X[:10_000], y[:10_000]).best_params_
-        return clone(model).set_params(**best).fit(X[:80_000], y[:80_000])
-
-    def on_20_000(search: torchlin.SearchCV | GridSearchCV) -> torchlin.RBFSVM | SVC:
-        return search.fit(X[:20_000], y[:20_000]).best_estimator_
-
-    works: dict[str, Callable[[], torchlin.RBFSVM | SVC]] = {
-        "`SearchCV` on 10,000 rows, and the winner fitted on 80,000": staged,
-        "`SearchCV` on 20,000 rows": partial(on_20_000, torchlin.SearchCV(model, grid, cv=3)),
-        "`GridSearchCV` on `SVC`, 20,000 rows": partial(
-            on_20_000, GridSearchCV(SVC(cache_size=4000), grid, cv=3, n_jobs=-1)
-        ),
-    }
-    ours = None
-    for work, fit in works.items():
-        seconds, best = timed(fit)
-        result = (
-            f"accuracy {best.score(test_X[:20_000], test_y[:20_000]):.4f} at C={best.C}, gamma={best.gamma}"
-        )
-        row("" if ours else "Covertype", work, seconds, ours := ours or seconds, result)
-
-
-CASES = {"adult": adult, "clicks": click_log, "covertype": kernel}
+CASES = {"adult": adult, "clicks": click_log}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

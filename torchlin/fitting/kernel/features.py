@@ -21,8 +21,9 @@ from torchlin.solvers.smo.machine import Cells, KernelMachine
 
 #: "exact" refuses more distinct rows than this.
 MAX_EXACT_ROWS = 1_000_000
-# "auto" solves exactly with no trial up to so many distinct rows, and never above so many.
-_FEW_ROWS, _MANY_ROWS = 12_000, 65_536
+# "auto" solves exactly up to so many distinct rows, on which a trial would cost much and tell little; and
+# never above so many.
+_FEW_ROWS, _MANY_ROWS = 8000, 65_536
 # A local model keeps about as many numbers as the table has, so over this many (4 GB) "auto" does not try it.
 _MOST_CELLS = 1 << 30
 # Nyström features cost as much as the exact kernel when there is one for each so many rows.
@@ -99,7 +100,7 @@ class KernelFeatures:
             count = len(distinct.places)
             if count > _FEW_ROWS:
                 local = self._machine(settings, "local", gamma)
-                most = count / _ROWS_PER_COMPONENT if count <= _MANY_ROWS else math.inf
+                most = max(count / _ROWS_PER_COMPONENT, 512) if count <= _MANY_ROWS else math.inf
                 smooth = world.on_rank_zero_alone(
                     lambda: smooth_model(settings, encoded, distinct, local, most)
                 )

@@ -15,18 +15,22 @@ from torchlin.fitting.kernel.approximate import APPROXIMATE_TOL, approximate_fea
 from torchlin.fitting.kernel.cells import Distinct
 from torchlin.fitting.problem import build_problem
 from torchlin.fitting.settings import FitSettings, most_components
-from torchlin.objective.losses import predicted_classes, signs
+from torchlin.objective.losses import signs
 from torchlin.runtime.threads import in_threads
-from torchlin.solvers import solver_for
-from torchlin.solvers.smo.solvers import solved_cell
+from torchlin.solvers import Problem, solver_for
+from torchlin.solvers.smo.dual import Dual
+from torchlin.solvers.smo.solvers import cache_for_each, cell_problem, solve_cell
 
 # One row in so many is held out, of which at most so many judge the landmarks. These train on at most so many.
 _HELD_OUT, _MOST_HELD_OUT, _MOST_ROWS = 5, 10_000, 32_768
 # One cell in so many is tried, within these limits.
-_CELL_SHARE, _FEWEST_CELLS, _MOST_CELLS = 4, 4, 48
+_CELL_SHARE, _FEWEST_CELLS, _MOST_CELLS = 5, 2, 48
+# Up to so many rows the kernel itself is so cheap that landmarks are tried only if it overfits: if the cells
+# lose this share less with `C` times this.
+_CHEAP_ROWS, _OVERFITTED, _STRONGER = 24_000, 0.05, 0.2
 _FEWEST_COMPONENTS, _MOST_COMPONENTS = 128, 1024
 # The held-out loss has settled when an epoch, or twice the landmarks, take less than this share off it.
-_SETTLED = 0.005
+_SETTLED, _NEGLIGIBLE = 0.01, 1e-6
 _LOOSE_TOL, _MOST_EPOCHS = 0.05, 20
 
 
@@ -37,63 +41,74 @@ class Smooth(NamedTuple):
     tol: float
 
 
-def _errors(scores: Tensor, rows: Batch) -> np.ndarray:
-    """(2, rows): whether each row is misclassified, and its Brier score, times its weight.
+def _loss(scores: Tensor, rows: Batch) -> float:
+    """The labels' variance that the scores leave unexplained, over that which they explain: `1 / r^2 - 1`.
 
-    The squared hinge's scores estimate `2 * probability - 1`. Mistakes are what count, but the Brier score is
-    far less noisy, and it still sees a class that is too rare to be predicted.
+    It ranks models much as their accuracy does, but is far less noisy, and it still sees a rare class.
     """
     assert rows.targets is not None and rows.weights is not None
-    scores, targets = scores.cpu(), rows.targets.cpu()
-    brier = (scores.clamp(-1, 1) - signs(scores, targets)).square().sum(1) / (4 * min(scores.shape[1], 2))
-    return (
-        torch.stack([predicted_classes(scores.squeeze(1)) != targets, brier]) * rows.weights.cpu()
-    ).numpy()
+    weights, scores = rows.weights.cpu().double(), scores.cpu().double().clamp(-1, 1)
+    scores, truth = (
+        part - weights @ part / weights.sum() for part in (scores, signs(scores, rows.targets.cpu()))
+    )
+    pairs = (scores, truth), (scores, scores), (truth, truth)
+    covariance, *variances = (float((weights @ (a * b)).sum()) for a, b in pairs)
+    explained = covariance**2 / math.prod(variances) if covariance > 0 else 0
+    return max(1 / max(explained, _NEGLIGIBLE) - 1, _NEGLIGIBLE)
 
 
-def _local_errors(
-    settings: FitSettings, encoded: Encoded, local: Features, is_held: np.ndarray
-) -> tuple[Batch, float]:
-    """The held-out rows of some cells, and the sum of their errors. `is_held` goes by `Cells.rows`."""
-    assert local.machine is not None
-    problem, cells, rbf = build_problem(settings, encoded, local), local.machine.cells, local.machine.rbf
+def _local_losses(
+    problem: Problem, is_held: np.ndarray, factors: tuple[float, ...]
+) -> tuple[Batch, list[float]]:
+    """The held-out rows of some cells, and their loss with `C` times each factor. `is_held` goes by `Cells.rows`."""
+    assert problem.machine is not None
+    cells, rbf = problem.machine.cells, problem.machine.rbf
     count = min(max(len(cells) // _CELL_SHARE, _FEWEST_CELLS), _MOST_CELLS, len(cells))
 
-    def tried(cell: int) -> tuple[Batch, float]:
+    def tried(cell: int) -> tuple[Batch, Tensor]:
         span = cells.span(cell)
         held = is_held[cells.members[span]]
         scored = held & cells.is_own[span]
-        weights = torch.from_numpy(cells.weights[span][scored]).to(cells.rows.numbers)
-        rows = replace(cells.rows[cells.members[span][scored]], weights=weights)
+        members, weights = cells.members[span][scored], torch.from_numpy(cells.weights[span][scored])
+        rows = replace(cells.rows[members], weights=weights.to(cells.rows.numbers))
+        scores = torch.zeros((len(factors), len(rows), problem.outputs), dtype=torch.float64)
         if held.all():
-            return rows[:0], 0.0
-        dual = solved_cell(problem, cell, _LOOSE_TOL, _MOST_EPOCHS, None, ~held)
-        coefficients, intercepts = map(torch.from_numpy, dual.weights)
-        sums = rbf.product(coefficients, dual.problem.rows, cells.centred(cell, cells.members[span][scored]))
-        return rows, float(_errors(sums.T.cpu() + intercepts, rows).sum())
+            return rows, scores
+        whole, centred = cell_problem(problem, cell, _LOOSE_TOL, ~held), cells.centred(cell, members)
+        dual = Dual(whole, cache_for_each(problem), 1, None)
+        for index, factor in enumerate(factors):
+            dual.change_to(replace(whole, costs=whole.costs * factor))
+            solve_cell(dual, _MOST_EPOCHS)
+            coefficients, intercepts = map(torch.from_numpy, dual.weights)
+            scores[index] = rbf.product(coefficients, whole.rows, centred).T.cpu() + intercepts
+        return rows, scores
 
     # Neighbours in the tree are neighbours in space, so these are spread evenly.
     spread = ((np.arange(count) + 0.5) * len(cells) / count).astype(int).tolist()
-    rows, errors = zip(*in_threads(tried, spread, torch.get_num_threads()), strict=True)
-    return Batch.joined(rows), sum(errors)
+    parts, scores = zip(*in_threads(tried, spread, torch.get_num_threads()), strict=True)
+    rows = Batch.joined(parts)
+    return rows, [_loss(of_factor, rows) for of_factor in torch.cat(scores, 1)]
 
 
-def _nystroem_errors(
-    settings: FitSettings, sample: Encoded, gamma: float, count: int
-) -> tuple[float, float, float]:
-    """The loss on the first held-out batch, the errors on the second, and the gap at which the loss settled."""
+class _Tried(NamedTuple):
+    #: On all the held-out rows, and on those that the cells have scored.
+    loss: float
+    shared_loss: float
+    #: The gap at which the first had settled.
+    gap: float
+
+
+def _nystroem(settings: FitSettings, sample: Encoded, gamma: float, count: int) -> _Tried:
     features = approximate_features(settings, sample, "nystroem", gamma, count)
     problem = build_problem(settings, sample, features)
-    solver, loss, gap = solver_for(problem, settings.for_solver(APPROXIMATE_TOL)), math.inf, None
+    solver, loss = solver_for(problem, settings.for_solver(APPROXIMATE_TOL)), math.inf
     for _ in range(_MOST_EPOCHS):
         before, gap = loss, solver.gap
         solver.run_epoch()
-        errors = [_errors(problem.scores(rows, solver.w), rows) for rows in features.held_out]
-        loss = float(errors[0][1].sum())
+        loss, shared_loss = (_loss(problem.scores(rows, solver.w), rows) for rows in features.held_out)
         if solver.stop_reason or loss > before * (1 - _SETTLED):
             break
-    gap = solver.gap if solver.stop_reason else gap
-    return loss, float(errors[1].sum()), min(max(gap or 0, APPROXIMATE_TOL), _LOOSE_TOL)
+    return _Tried(loss, shared_loss, (solver.gap if solver.stop_reason else gap) or 0)
 
 
 def smooth_model(
@@ -101,14 +116,20 @@ def smooth_model(
 ) -> Smooth | None:
     """The Nyström model to fit, or None if the kernel itself is likely to do better.
 
-    The landmarks are doubled until they gain no more. If that needs over `most` of them, the answer is None.
+    The landmarks are doubled until they gain no more, or number `most`, which is infinite for a table that is too
+    large to solve exactly.
     """
     assert local.machine is not None
     settings = replace(settings, loss="squared_hinge", tol=None, max_epochs=None, batch_size=None)
     count, gamma = len(distinct.places), local.machine.rbf.gamma
     cut, is_held = count // _HELD_OUT, np.zeros(len(distinct.rows), bool)
     is_held[distinct.places[:cut]] = True
-    shared, rival = _local_errors(settings, encoded, local, is_held)
+    is_cheap = count <= _CHEAP_ROWS
+    shared, rivals = _local_losses(
+        build_problem(settings, encoded, local), is_held, (_STRONGER, 1.0)[1 - is_cheap :]
+    )
+    if is_cheap and rivals[0] > rivals[-1] * (1 - _OVERFITTED):
+        return None
 
     train = distinct.take(slice(cut, cut + _MOST_ROWS))
     assert train.targets is not None and train.weights is not None
@@ -119,19 +140,23 @@ def smooth_model(
         train=train, held_out=held_out, weights=weights, n_rows=len(train), in_memory=True
     )
 
-    size, final = _FEWEST_COMPONENTS, most_components(count)
-    loss, errors, tol = _nystroem_errors(settings, sample, gamma, size)
-    while size < min(most, _MOST_COMPONENTS):
-        tried = _nystroem_errors(settings, sample, gamma, 2 * size)
-        ratio = tried[0] / loss if loss else 1
+    size, final = _FEWEST_COMPONENTS * (1 + is_cheap), most_components(count)
+    best = _nystroem(settings, sample, gamma, size)
+    # The share of its loss that the best may yet come down to.
+    hoped = 1.0 if is_cheap else 0.0
+    while size < min(most, _MOST_COMPONENTS) and best.shared_loss * hoped**2 <= rivals[-1]:
+        tried = _nystroem(settings, sample, gamma, 2 * size)
+        ratio = tried.loss / best.loss
         if ratio < 1:
-            size, (loss, errors, tol) = 2 * size, tried
+            size, best = 2 * size, tried
         if ratio > 1 - _SETTLED:
             # As many landmarks as pay grow with the root of the rows (Rudi, Camoriano and Rosasco, 2015).
-            wanted = min(round(size * math.sqrt(count / len(train))), final)
-            return Smooth(wanted, tol) if errors <= rival else None
-        # The gain of further doublings is taken to be the last one's, and to give up, twice that.
+            final, hoped = min(round(size * math.sqrt(count / len(train))), final), 1.0
+            break
+        # Each further doubling is taken to gain as much as this one, and before giving up, twice as much.
         hoped = ratio ** math.log2(min(most, final) / size)
-        if errors * hoped**2 > rival:
-            return None
-    return Smooth(final, tol) if most == math.inf and errors * hoped <= rival else None
+    else:
+        if most < math.inf:  # The exact machine can be had, and beats the cells unless they overfit.
+            return Smooth(size, APPROXIMATE_TOL) if is_cheap and best.shared_loss <= min(rivals) else None
+    tol = min(max(best.gap, APPROXIMATE_TOL), _LOOSE_TOL)
+    return Smooth(final, tol) if best.shared_loss * hoped <= rivals[-1] else None

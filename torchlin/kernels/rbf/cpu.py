@@ -16,7 +16,7 @@ from torchlin.kernels.cpu.primitives import f32
 from torchlin.kernels.rbf.reference import RBF
 from torchlin.runtime.cuda import empty
 from torchlin.runtime.jit import Threaded, helper, inlined, kernel, share, thread_count
-from torchlin.runtime.simd import LANES, aligned, item, load, multiply_add, splat, store
+from torchlin.runtime.simd import EXP_LANES, LANES, aligned, exp2, item, load, multiply_add, splat, store
 
 _PANEL = 3 * LANES
 # A table of so many entries stays in the second-level cache, and a tile of so many columns in the first.
@@ -49,21 +49,9 @@ class _Scratch(NamedTuple):
     lines: np.ndarray
     #: (columns of a tile,): minus half of each one's squared length.
     halves: np.ndarray
-    #: (4, columns of a tile), and (outputs, columns of a tile).
+    #: (4, columns of a tile and some to spare), and (outputs, columns of a tile).
     tile: np.ndarray
     sums: np.ndarray
-
-
-@inlined
-def _exp2(value: np.float32) -> np.float32:
-    """Of the value brought within -43 and 0, which keeps slow subnormal numbers out of later products."""
-    x = value if value > f32(-43) else f32(-43)
-    x = x if x < f32(0) else f32(0)
-    whole = np.rint(x)
-    r = x - whole
-    tail = f32(5.550733e-2) + r * (f32(9.671513e-3) + r * f32(1.326472e-3))
-    series = f32(1) + r * (f32(0.693147) + r * (f32(0.24022242) + r * tail))
-    return np.int32(f32(series).view(np.int32) + (np.int32(whole) << 23)).view(np.float32)
 
 
 @helper
@@ -211,13 +199,13 @@ def _tiles(part: int, parts: int, job: tuple) -> None:
                 _four_rows(rows, row, count - 1, panels, scratch)
             values, half = scratch.tile[row % 4], halves[row]
             _add_levels(rows, row, panels, scratch, values)
+            for at in range(0, stop - start, EXP_LANES):
+                exp2(values, at, half, scale)
             if len(places):
                 target = out[places[row], start:stop]
                 for i in range(len(target)):
-                    target[i] = _exp2((values[i] + half) * scale)
+                    target[i] = values[i]
                 continue
-            for i in range(panels * _PANEL):
-                values[i] = _exp2((values[i] + half) * scale)
             _weigh(weights[row], values[: stop - start], scratch.sums)
             if (row + 1) % _FLOAT32_ROWS == 0 or row + 1 == count:
                 _flush(scratch.sums, totals, start, stop)
@@ -274,7 +262,7 @@ class NumbaRBF(RBF):
         n_codes = 1 + max(int(codes.max(initial=0)) for side in sides for codes in (side.codes, side.entries))
         panels, lines = _tile_shape(sides[1], n_codes)
         parts, size = min(threads, thread_count(len(rows) * len(columns))), panels * _PANEL
-        shapes = (panels, lines, _PANEL), (size,), (4, size), (len(arrays[-1]), size)
+        shapes = (panels, lines, _PANEL), (size,), (4, size + EXP_LANES), (len(arrays[-1]), size)
         table, *tiles = (aligned((parts, *shape), f32) for shape in shapes)
         scratch = (table, np.zeros((parts, n_codes), np.int32), *tiles)
         scale = f32(min(2 * self.gamma / np.log(2), 1e30))

@@ -105,13 +105,10 @@ def largest_slots(batch: Batch, n_categories: int, most: int) -> Tensor:
     return slots.index_copy_(0, kept, torch.arange(1, len(kept) + 1, device=kept.device))
 
 
-def slots_of(rows: Batch, others: Batch) -> Tensor:
-    """A row of a table for each level that `rows` hold, and 0 for every other code of either batch."""
-    bags = (rows.ragged, others.ragged, others.blanks and others.blanks.averages)
-    held = [
-        codes for codes in (rows.codes, others.codes, *(bag.codes for bag in bags if bag)) if codes.numel()
-    ]
-    n_categories = max((int(codes.max()) for codes in held), default=0)
+def slots_of(rows: Batch, *other_codes: Tensor) -> Tensor:
+    """A row of a table for each level that `rows` hold, and 0 for every other code up to the largest given."""
+    held = (rows.codes, *(rows.ragged or ())[1:2], *other_codes)
+    n_categories = max((int(codes.max()) for codes in held if codes.numel()), default=0)
     return largest_slots(rows, n_categories, n_categories)
 
 

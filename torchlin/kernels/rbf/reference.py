@@ -35,9 +35,10 @@ class RBF:
         levels_each = (rows.cells - rows.numbers.numel()) / max(len(rows), 1)
         size = int(min(cells, _TABLE_CELLS / levels_each if levels_each else cells) ** 0.5)
         rows, columns = rows.to(self.device), columns.to(self.device)
+        bags = columns.ragged, columns.blanks and columns.blanks.averages
         for chunk in chunks_of(len(rows), size):
             part = rows[chunk].to(self.device, dtype)
-            slots = geometry.slots_of(part, columns)
+            slots = geometry.slots_of(part, columns.codes, *(bag.codes for bag in bags if bag))
             points = geometry.as_points(part, slots)
             compute = geometry.kernel_against(points, geometry.squared_lengths(part), slots, self.gamma)
             terms = columns.blanks and geometry.kernel_blank_terms(

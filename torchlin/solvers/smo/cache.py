@@ -61,6 +61,9 @@ class KernelCache:
         """These rows in a new order, and the kernel among them on the host."""
         is_held = self._places[rows] >= 0
         old, new = rows[is_held], rows[~is_held]
+        if not len(old):
+            chosen = self.rows[rows]
+            return rows, self.rbf.values(chosen, chosen, threads).cpu().numpy()
         rows, out = np.append(old, new), self.rbf.empty(len(rows), len(rows))
         self.rbf.gather(self._stored, torch.from_numpy(self._places[old]), torch.from_numpy(rows), out)
         if len(new):

@@ -20,7 +20,9 @@ _LEFT, _STEPS_PER_ROW = 0.1, 100
 _ROUNDINGS = 4
 _FLOAT32_ROUNDING, _FLOAT64_SHARE = 2.0**-24, 2.0**-29
 # A kernel value takes as long to compute as this many take to read, and one more for each so many cells.
-_READS_PER_VALUE, _CELLS_PER_READ = 3, 8
+_READS_PER_VALUE, _CELLS_PER_READ = 2, 8
+# Storing a value takes about this many, and a support vector seldom moves more often than this.
+_READS_TO_STORE, _USUAL_VISITS = 5, 8
 # Powers of cached values multiply their rounding error by up to this.
 _MOST_SHARPENING = 16
 # Below so many rows a step is too short to share among threads.
@@ -83,7 +85,7 @@ class Dual(Stateful):
         """Go on to the same rows under another `C`, `tol` or gamma."""
         ratio, self.problem = problem.rbf.gamma / self.problem.rbf.gamma, problem
         every = np.arange(len(problem.rows))
-        shrunk, dear = len(self.active) < len(every), self._reads_per_value() > 2 * _READS_PER_VALUE
+        shrunk, dear = len(self.active) < len(every), self._reads_per_value() > _READS_TO_STORE
         if ratio > 1 and dear and not shrunk and ratio * self._sharpening <= _MOST_SHARPENING:
             self._sharpening *= ratio
             self._cache.sharpen(self._rbf())
@@ -109,10 +111,15 @@ class Dual(Stateful):
         self._excess = np.zeros((len(self.beta), len(active)))
         self._states = np.zeros(self._excess.shape, np.int8)
 
+    def _keep(self, places: np.ndarray, needed: np.ndarray) -> None:
+        """Filling new memory takes longer than computing a narrow table's kernel again, until that is done often."""
+        if self._reads_per_value() > _READS_TO_STORE or self.visits > _USUAL_VISITS * self.beta.any(0).sum():
+            self._cache.keep(places, needed)
+
     def _recompute(self) -> None:
         """The products of all rows, which must be active."""
         held = np.flatnonzero(self.beta.any(0))
-        self._cache.keep(held, self.beta.any(0))
+        self._keep(held, self.beta.any(0))
         self.products = self._cache.product(np.ascontiguousarray(self.beta.T[held]), held)
 
     def _restart(self) -> None:
@@ -204,7 +211,7 @@ class Dual(Stateful):
         """Bring the active rows' products in line with these steps of their variables."""
         needed = (self._states[outputs] == loops.FREE).any(0)
         needed[places] = True
-        self._cache.keep(places, needed)
+        self._keep(places, needed)
         added = self._cache.product(steps, places)
         active = self.active if len(self.active) < self.beta.shape[1] else slice(None)
         for output, of_output, change in zip(outputs, steps.T, added, strict=True):

@@ -37,9 +37,10 @@ def _machine(problem: Problem) -> KernelMachine:
     return problem.machine
 
 
-def _dual_problem(
+def cell_problem(
     problem: Problem, cell: int, tol: float, kept: np.ndarray | slice = slice(None)
 ) -> DualProblem:
+    """That of the `kept` members of a cell."""
     machine = _machine(problem)
     cells, span = machine.cells, machine.cells.span(cell)
     rows = cells.centred(cell, cells.members[span][kept])
@@ -49,18 +50,17 @@ def _dual_problem(
     return DualProblem(rows, sides.numpy(), costs, not problem.loss.nonsmooth, machine.rbf, tol)
 
 
-def solved_cell(
-    problem: Problem, cell: int, tol: float, epochs: int, start: np.ndarray | None, kept: np.ndarray | slice
-) -> Dual:
-    """The machine of the `kept` members of a cell, by one thread."""
-    dual_problem = _dual_problem(problem, cell, tol, kept)
-    dual = Dual(dual_problem, _machine(problem).cache_size / torch.get_num_threads(), 1, start)
-    for _ in range(epochs * _SETS_PER_STEP * _steps_for(len(dual_problem.rows))):
+def cache_for_each(problem: Problem) -> float:
+    """The bytes of each thread that solves cells."""
+    return _machine(problem).cache_size / torch.get_num_threads()
+
+
+def solve_cell(dual: Dual, epochs: int) -> None:
+    for _ in range(epochs * _SETS_PER_STEP * _steps_for(len(dual.problem.rows))):
         if not dual.is_open.any():
             break
         dual.step()
     dual.unshrink()
-    return dual
 
 
 def _steps_for(rows: int) -> int:
@@ -92,11 +92,11 @@ class ExactSolver(_KernelSolver):
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
         cache_size = _machine(problem).cache_size
-        self._dual = Dual(_dual_problem(problem, 0, self.tol), cache_size, torch.get_num_threads(), None)
+        self._dual = Dual(cell_problem(problem, 0, self.tol), cache_size, torch.get_num_threads(), None)
 
     def warm_start(self, problem: Problem) -> None:
         super().warm_start(problem)
-        self._dual.change_to(_dual_problem(problem, 0, self.tol))
+        self._dual.change_to(cell_problem(problem, 0, self.tol))
 
     def begin_epoch(self) -> int:
         return _steps_for(len(_machine(self.problem).cells.members))
@@ -159,7 +159,8 @@ class LocalSolver(_KernelSolver):
 
     def _solved(self, cell: int, start: np.ndarray | None) -> _Solved:
         cells = _machine(self.problem).cells
-        dual = solved_cell(self.problem, cell, self.tol, self.max_epochs, start, slice(None))
+        dual = Dual(cell_problem(self.problem, cell, self.tol), cache_for_each(self.problem), 1, start)
+        solve_cell(dual, self.max_epochs)
         objective = dual.objective(cells.is_own[cells.span(cell)])
         return _Solved(*dual.weights, (objective, dual.bounds.sum(), dual.gaps.sum()))
 
