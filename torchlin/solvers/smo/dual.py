@@ -11,11 +11,13 @@ from torchlin.kernels.rbf import RBF, choose_rbf, geometry
 from torchlin.runtime.threads import in_threads
 from torchlin.solvers.smo import loops
 from torchlin.solvers.smo.cache import KernelCache
+from torchlin.solvers.smo.interior_point import optimise_at_once
 from torchlin.solvers.smo.working_set import working_set
 from torchlin.solvers.state import State, Stateful
 
-# A working set is optimised until this share of the violation is left, or for so many steps for each row.
-_LEFT, _STEPS_PER_ROW = 0.1, 100
+# SMO goes on until this share of the violation is left, or for as long as the interior-point method would take:
+# so many steps for each pair of the set's rows, and at least so many for each row.
+_LEFT, _STEPS_PER_PAIR, _STEPS_PER_ROW = 0.1, 0.2, 100
 # A violation within so many times the rounding error cannot be trusted.
 _ROUNDINGS = 4
 _FLOAT32_ROUNDING, _FLOAT64_SHARE = 2.0**-24, 2.0**-29
@@ -46,10 +48,14 @@ class _Move(NamedTuple):
     #: Among the active rows.
     places: np.ndarray
     steps: np.ndarray
+    #: Whether SMO ran out of steps.
+    is_slow: bool
 
 
 class Dual(Stateful):
     """Call `step` while any output `is_open`. See `loops` for the variables.
+
+    Kernel values are float32 until rounding or a large `C` holds the solver up, and then float64.
 
     Attributes:
         beta, products: (outputs, rows). Products are up to date only in the `active` rows.
@@ -166,8 +172,8 @@ class Dual(Stateful):
 
     def _optimise(self, output: int, threads: int) -> _Move:
         """Improve one working set."""
-        problem, joined = self.problem, self._joined[output]
-        kept, new = working_set(self._excess[output], self._states[output] == loops.FREE, joined[self.active])
+        problem, joined, is_free = self.problem, self._joined[output], self._states[output] == loops.FREE
+        kept, new = working_set(self._excess[output], is_free, joined[self.active], self._widened)
         joined[self.active[new]] = self.visits
         places, matrix = self._cache.block(np.sort(np.append(kept, new)), threads)
         rows = self.active[places]
@@ -176,11 +182,17 @@ class Dual(Stateful):
         gradient = signs - self.products[output, rows] - ridge * old - self.intercepts[output]
         beta, box = old.copy(), (np.minimum(limits, 0), np.maximum(limits, 0))
         arrays = (array.astype(matrix.dtype) for array in (gradient, ridge, np.zeros((2, len(rows)))))
-        loops.optimise_pairs(
-            matrix, beta, *box, *arrays, _LEFT * self.violations[output], _STEPS_PER_ROW * len(rows)
+        most = int(len(rows) * max(len(rows) * _STEPS_PER_PAIR, _STEPS_PER_ROW))
+        is_slow = (
+            loops.optimise_pairs(matrix, beta, *box, *arrays, _LEFT * self.violations[output], most) == most
         )
+        if is_slow and self._widened:
+            hessian = matrix + np.diag(ridge)
+            beta = optimise_at_once(
+                hessian, beta, gradient - hessian @ (beta - old), signs, costs, not problem.squared
+            )
         self.beta[output, rows] = beta
-        return _Move(places[beta != old], (beta - old)[beta != old])
+        return _Move(places[beta != old], (beta - old)[beta != old], is_slow)
 
     def step(self) -> None:
         """Improve a working set of each open output."""
@@ -195,7 +207,7 @@ class Dual(Stateful):
         self._measure()
         stuck = self.is_open & (self.violations <= _ROUNDINGS * self._noise)
         stuck[outputs] |= self.is_open[outputs] & ~steps.any(0)
-        if stuck.any() and not self._widened:
+        if not self._widened and (stuck.any() or any(move.is_slow for move in moves)):
             self._widened = True
             self._activate(np.arange(len(self.problem.rows)))
             self._recompute()

@@ -13,12 +13,17 @@ def _largest(values: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
     return among if len(among) <= count else among[np.argpartition(-values[among], count)[:count]]
 
 
-def working_set(excess: np.ndarray, is_free: np.ndarray, joined: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def working_set(
+    excess: np.ndarray, is_free: np.ndarray, joined: np.ndarray, is_hard: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Free rows to keep, the latest to have `joined` a set first; and the worst violators in each direction.
 
-    `excess` is positive where a variable should rise, and negative where it should fall.
+    `excess` is positive where a variable should rise, and negative where it should fall. If the problem
+    `is_hard`, sets undo much of each other's work, so they are as large as can be.
     """
-    size = min(max(len(excess) // _SHARE, _SMALL_SET), _LARGE_SET)
+    if is_hard and len(excess) <= _LARGE_SET:
+        return np.arange(len(excess)), np.empty(0, int)
+    size = _LARGE_SET if is_hard else min(max(len(excess) // _SHARE, _SMALL_SET), _LARGE_SET)
     kept = np.flatnonzero(is_free)
     if len(kept) > size - _FEWEST_NEW:
         kept = _largest(joined, kept, size // 2)
