@@ -110,3 +110,9 @@ def read(tmp_path):
         return reader_of(path).read(ReadOptions().overridden(**options))
 
     return write_and_read
+
+
+@pytest.fixture
+def small_cells(monkeypatch):
+    """Gives a few hundred rows several cells under feature_map="local"."""
+    monkeypatch.setattr("torchlin.fitting.kernel.cells.CELL_ROWS", 60)

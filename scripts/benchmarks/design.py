@@ -61,9 +61,9 @@ class Design:
 
 
 def level_names(column: str, levels: pd.Index) -> list[str]:
-    """One name for each level, and last one for a missing value."""
+    """One name for each level, without its padding, and last one for a missing value."""
     whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in levels.tolist())
-    return [*(f"{column}={level}" for level in whole), f"{column} is missing"]
+    return [*(f"{column}={str(level).strip()}" for level in whole), f"{column} is missing"]
 
 
 def is_number(column: pd.Series) -> bool:

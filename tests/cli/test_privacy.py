@@ -83,10 +83,13 @@ def test_an_export_has_no_notes_and_given_boundaries_keep_no_value(people):
     assert not np.isclose(numbers_in(model_file.read("m")), OUTLIER).any()
 
 
-@pytest.mark.parametrize(("feature_map", "kept"), [("nystroem", True), ("fourier", False)])
+@pytest.mark.parametrize(
+    ("feature_map", "kept"), [("exact", True), ("local", True), ("nystroem", True), ("fourier", False)]
+)
 def test_an_exact_kernel_keeps_its_rows_and_the_fourier_map_does_not(feature_map, kept):
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=list("abc"))
-    torchlin.RBFSVM(feature_map=feature_map, n_components=50, scale=None).fit(X, X.a > 0).save("m")
+    torchlin.RBFSVM(0.01, feature_map=feature_map, scale=None).fit(X, X.index % 2).save("m")
     saved = model_file.read("m")["feature_map"]
-    distances = np.abs((saved["dense"].T + saved["centre"])[:, None] - X.to_numpy()).max(2).min(0)
+    points = saved["numbers"] + saved["centres"] if "numbers" in saved else saved["dense"].T + saved["centre"]
+    distances = np.abs(points[:, None] - X.to_numpy()).max(2).min(0)
     assert (distances < 1e-5).tolist() == [kept] * 40

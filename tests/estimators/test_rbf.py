@@ -9,6 +9,7 @@ from sklearn.datasets import make_moons
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import torchlin
 from torchlin import RBFSVM, InputError, nn
@@ -17,12 +18,15 @@ from torchlin.kernels.wrappers import mapped
 
 @pytest.mark.parametrize("rows", [80, 500])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_with_every_row_a_landmark_it_is_svc(table, rows, classes):
+@pytest.mark.parametrize("feature_map", ["exact", "nystroem"])
+def test_exact_or_with_every_row_a_landmark_it_is_svc(table, rows, classes, feature_map):
     X, y = table(rows + 50, classes)
     X = X.fillna({"b": 30}).drop(columns="colour").assign(b=lambda X: X["b"] / 10 + 1000)
     X = X[X["shop"].isin(X["shop"][:rows])]
     one_hot, weights = pd.get_dummies(X).to_numpy(float), 1 + np.arange(rows) % (1 + (classes == 2))
-    model = RBFSVM(C=3, loss="hinge", gamma=0.3, scale=None, tol=1e-6).fit(X[:rows], y[:rows], weights)
+    model = RBFSVM(C=3, loss="hinge", gamma=0.3, scale=None, tol=1e-6, feature_map=feature_map).fit(
+        X[:rows], y[:rows], weights
+    )
     exact = SVC(C=3, gamma=0.3, tol=1e-8)
     if classes == 2:
         exact.fit(one_hot[:rows], y[:rows], weights)
@@ -57,7 +61,7 @@ def test_the_fit_is_the_optimum_over_its_features(table, tmp_path, monkeypatch, 
     model = RBFSVM(**{"n_components": 300, "loss": loss, "tol": 1e-3, **options}).fit(X, y)
     batch, feature_map = model.encoder_.encode(X).to("cpu", torch.float64), model.module_[0]
     features = feature_map(batch).numbers.numpy()
-    if model.feature_map == "nystroem":
+    if model.feature_map_ == "nystroem":
         points = torch.cat([feature_map.dense, feature_map.table]).T.double()
         kernel = rbf_kernel(points, gamma=model.gamma_) + 1e-6 * np.eye(len(points))
         features = np.linalg.solve(np.linalg.cholesky(kernel), features.T).T
@@ -98,27 +102,30 @@ def test_features_are_kept_only_within_the_budget(table, monkeypatch):
     np.testing.assert_allclose(*scores, atol=1e-2)
 
 
-@pytest.mark.parametrize("feature_map", ["nystroem", "fourier"])
+@pytest.mark.parametrize("feature_map", ["exact", "local", "nystroem", "fourier"])
 @pytest.mark.parametrize("rows", [50, 5000])
 def test_loaded_is_saved_and_the_module_scores_alike(table, tmp_path, feature_map, rows):
     X, y = table(rows, 3)
-    model = RBFSVM(feature_map=feature_map, n_components=250, probability=rows == 50).fit(X, y)
+    size = "auto" if feature_map in ("exact", "local") else 250
+    model = RBFSVM(feature_map=feature_map, n_components=size, probability=rows == 50).fit(X, y)
     model.save(tmp_path / "model")
     loaded = torchlin.load(tmp_path / "model")
     assert (loaded.get_params(), loaded.calibration_) == (model.get_params(), model.calibration_)
     assert (loaded.gamma_, loaded.n_components_) == (model.gamma_, model.n_components_)
-    assert not hasattr(loaded, "coef_")
+    assert loaded.feature_map_ == feature_map and not hasattr(loaded, "coef_")
     np.testing.assert_array_equal(loaded.decision_function(X), model.decision_function(X))
     scores = loaded.module_(loaded.encoder_.encode(X)).detach()
     np.testing.assert_allclose(scores, model.decision_function(X), atol=1e-3)
 
 
-def test_validation_rows_early_stopping_and_curves(table, tmp_path):
+@pytest.mark.parametrize("options", [{"n_components": 100}, {"C": 30}, {"feature_map": "local"}], ids=str)
+def test_validation_rows_early_stopping_and_curves(table, tmp_path, small_cells, options):
     X, y = table(1500)
-    model = RBFSVM(n_components=100, early_stopping=True, log_dir=tmp_path)
+    model = RBFSVM(early_stopping=True, log_dir=tmp_path, **options)
     model.fit(X[:1000], y[:1000], validation=(X[1000:], y[1000:]))
     losses = np.maximum(1 - model.decision_function(X[1000:]) * (2 * y[1000:] - 1), 0) ** 2
     assert losses.mean() == pytest.approx(min(epoch["validation_loss"] for epoch in model.history_), rel=1e-3)
+    assert len(EventAccumulator(str(model.run_dir_)).Reload().Scalars("validation/loss")) > 3
 
 
 @pytest.mark.parametrize("X", [np.ones((30, 2)), sparse.csr_array((30, 2))], ids=["constant", "empty"])

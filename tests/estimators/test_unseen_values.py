@@ -122,11 +122,13 @@ def test_held_out_rows_are_scored_as_predict_scores_them(settings):
     assert search.fit(frame, y).best_score_ == pytest.approx(-loss, rel=1e-3)
 
 
-@pytest.mark.parametrize("feature_map", ["nystroem", "fourier"])
+@pytest.mark.parametrize("feature_map", ["exact", "nystroem", "fourier"])
 def test_a_kernel_gives_a_blank_the_mean_score_of_the_levels(feature_map):
     frame, y, _ = skewed(300)
     frame = frame[["word", "side", "x"]]
-    model = RBFSVM(feature_map=feature_map, n_components=40).fit(frame, y)
+    model = RBFSVM(feature_map=feature_map, n_components="auto" if feature_map == "exact" else 40).fit(
+        frame, y
+    )
     shares = frame.word.value_counts(normalize=True)
     wanted = sum(share * model.decision_function(frame.assign(word=word)) for word, share in shares.items())
     np.testing.assert_allclose(model.decision_function(blanked(frame, "word")), wanted, atol=1e-4)

@@ -242,11 +242,15 @@ def test_scores_too_large_to_exponentiate(served):
         torchlin.RBFSVM(n_components=60, probability=True),
         torchlin.RBFSVM(n_components=60, feature_map="fourier"),
         torchlin.RBFSVM(n_components=20, columns=["shop"]),
+        torchlin.RBFSVM(columns=["shop"]),
+        torchlin.RBFSVM(probability=True),
+        torchlin.RBFSVM(feature_map="local"),
+        torchlin.RBFSVM(feature_map="local", columns=["a", "c"]),
         torchlin.LinearSVM(columns=[Hashed("shop", 7), Categorical("colour", ["red"], oov_buckets=3)]),
     ],
-    ids=range(4),
+    ids=range(8),
 )
-def test_what_only_onnx_can_express(served, table, model):
+def test_what_only_onnx_can_express(served, table, small_cells, model):
     frame, y = table(600, 3)
     model.fit(frame[:400], y[:400])
     onnx.checker.check_model(to_onnx(model), full_check=True)

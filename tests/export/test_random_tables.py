@@ -55,12 +55,13 @@ def drawn(seed, for_onnx):
     }
     kinds = [torchlin.LogisticRegression(), torchlin.LinearSVM(C=0.1)]
     kinds += [torchlin.RBFSVM(n_components=16, feature_map=own) for own in ("nystroem", "fourier")] * for_onnx
+    kinds += [torchlin.RBFSVM(feature_map=kind) for kind in ("exact", "local")] * for_onnx
     model = kinds[seed % len(kinds)].set_params(**settings).fit(train, y, generator.uniform(0.5, 2, 400))
     return model, draw_rows(generator, 150, 2, 0.2)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_python_the_file_and_the_export_agree(served, target, seed, tmp_path):
+def test_python_the_file_and_the_export_agree(served, target, small_cells, seed, tmp_path):
     model, rows = drawn(seed, target == "onnx")
     model.save(tmp_path / "model")
     loaded, scores = torchlin.load(tmp_path / "model"), model.decision_function(rows)

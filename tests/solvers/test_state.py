@@ -90,3 +90,12 @@ def test_sgd(assert_resumable, table, solver):
 
 def test_kernel_features(assert_resumable, table):
     assert assert_resumable(lambda: RBFSVM(n_components=64).fit(*table(9000))).startswith("svrg")
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [(2500, {"C": 30, "cache_size": 4}), (300, {"C": 1e5, "gamma": 0.01}), (900, {"feature_map": "local"})],
+    ids=str,
+)
+def test_smo(assert_resumable, table, small_cells, rows, options):
+    assert assert_resumable(lambda: RBFSVM(loss="hinge", **options).fit(*table(rows, 3))) == "smo"

@@ -43,7 +43,8 @@ def assemble(
     """Without `summarise`, the model keeps no summary of its rows for `partial_fit`."""
     encoder, outcome, model = encoded.encoder, solution.outcome, Model()
     w = _centred_update(encoded, features, problem, outcome.w) if problem.prior else outcome.w
-    model.module_ = features.to_module(w.to(HOST, torch.float32, memory_format=torch.contiguous_format))
+    dtype = w.dtype if problem.machine else torch.float32
+    model.module_ = features.to_module(w.to(HOST, dtype, memory_format=torch.contiguous_format))
     model.classes_, model.profile_ = encoded.weights.classes, _profile(encoded)
     if previous and transition:
         model.profile_ = previous.profile and previous.profile.extended(model.profile_, encoder, transition)

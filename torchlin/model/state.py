@@ -36,7 +36,9 @@ _RECORDED = (
 
 def state_of(model: Model) -> dict[str, object]:
     """All but the keys "model" and "parameters", which are the estimator's."""
-    w = model._linear().stacked().float().cpu().numpy()
+    # Support vectors' weights have the type that they need.
+    dtype = None if isinstance(model._feature_map(), nn.SupportVectors) else torch.float32
+    w = model._linear().stacked().to("cpu", dtype).numpy()
     if not np.isfinite(w.sum(dtype=np.float64)):
         raise InputError("The model has weights that are not finite, and was not saved.")
     state: dict[str, object] = {
@@ -74,7 +76,7 @@ def model_from(state: dict[str, Any]) -> Model:
         )
         if w.shape != (n_numeric + 2 + n_categories, outputs):
             raise ValueError("its weights do not match its columns")
-        return nn.Linear.from_stacked(w.float(), n_numeric)
+        return nn.Linear.from_stacked(w, n_numeric)
 
     if "feature_map" not in state:
         model.module_ = linear(encoder.numbers, encoder.levels)

@@ -24,8 +24,8 @@ MAX_COMPONENTS = 32_768
 # The table of levels holds at most this many entries (256 MB), and that of the numbers this many (1 GB).
 _MOST_ENTRIES, _MOST_NUMBERS = 2**26, 2**28
 # Added to the landmarks' kernel matrix. Flatter directions would be noise in float32. Rounding may
-# call for more, up to a point.
-_JITTER, _WORST_ROUNDING = 1e-6, 1e-2
+# call for more.
+_JITTER = 1e-6
 # From this size of the exponent's terms on, float32 would lose the third digit of a feature.
 _LARGE_TERMS = 3000
 
@@ -205,12 +205,7 @@ class Nystroem(FeatureMap):
         kernel.mul_(2).sub_(squares).sub_(squares[:, None]).mul_(gamma).clamp_(
             geometry.LEAST_EXPONENT, 0
         ).exp_()
-        rounding = 2e-15 * gamma * float(squares.max()) * math.sqrt(len(kernel))
-        if rounding > _WORST_ROUNDING:
-            raise InputError(
-                f"gamma={gamma:g} is too large for rows {float(squares.max()) ** 0.5:.1e} from their mean. "
-                "Use scale='standard', or a smaller gamma."
-            )
+        rounding = geometry.check_spread(gamma, float(squares.max()), len(kernel))
         kernel.diagonal().fill_(1 + max(_JITTER, rounding))
         factor = torch.linalg.cholesky(kernel.T, out=kernel.T).float()
         del kernel

@@ -41,8 +41,10 @@ class Linear(nn.Module):
 
     @classmethod
     def from_stacked(cls, stacked: Tensor, n_numeric: int) -> Self:
-        """A module with these float32 weights. Its table is not a copy."""
+        """A module with these weights. Its table is not a copy."""
         module = cls(n_numeric, 0, stacked.shape[1])
+        if stacked.dtype == torch.float64:
+            module.double()
         module.load_stacked(stacked[: n_numeric + 2])
         module.table.weight = nn.Parameter(stacked[n_numeric + 1 :])
         module.table.num_embeddings = len(module.table.weight)

@@ -96,11 +96,13 @@ class SupportVectors(nn.Module):
             yield cell, slice(starts[cell], starts[cell + 1]), torch.from_numpy(rows)
 
     def _centred(self, rows: Batch, cell: int) -> Batch:
-        return geometry.centred(rows, self.centres[cell].to(rows.numbers.device))
+        return geometry.centred(
+            rows.to(rows.numbers.device, torch.float32), self.centres[cell].to(rows.numbers.device)
+        )
 
     def _values(self, batch: Batch, cell: int, vectors: slice) -> Tensor:
         rbf = RBF(float(self.gamma), batch.numbers.device, torch.float64)
-        return rbf.values(self.vectors[vectors], self._centred(batch, cell)).T.to(batch.numbers.dtype)
+        return rbf.values(self.vectors[vectors], self._centred(batch, cell)).T.to(self.numbers.dtype)
 
     @full_precision()
     def forward(self, batch: Batch) -> Batch:
@@ -114,10 +116,9 @@ class SupportVectors(nn.Module):
 
         def of_cell(cell: int, place: slice, rows: Tensor | slice) -> Tensor:
             own, weights = vectors[place], coefficients[place]
-            errors = geometry.rounding_errors(own, gamma)
-            noise = float((errors.square() @ weights.square()).max().sqrt())
+            noise = float((geometry.rounding_errors(own, gamma).square() @ weights.square()).max().sqrt())
             rbf = choose_rbf(
-                backend, device, torch.float32 if noise < _WORST_ROUNDING else torch.float64, gamma
+                backend, device, own.numbers.dtype if noise < _WORST_ROUNDING else torch.float64, gamma
             )
             sums = rbf.product(
                 weights, own, self._centred(batch[rows], cell), threads if len(cells) == 1 else 1
@@ -157,7 +158,7 @@ class LocalSupportVectors(SupportVectors):
         for cell, _, rows in by_cell:
             cells[rows] = cell
         offsets = nn.functional.pad(self.starts.diff()[cells].cumsum(0), (1, 0))
-        codes, values = batch.codes.new_empty(int(offsets[-1])), batch.numbers.new_empty(int(offsets[-1]))
+        codes, values = batch.codes.new_empty(int(offsets[-1])), self.numbers.new_empty(int(offsets[-1]))
         for cell, place, rows in by_cell:
             steps = torch.arange(place.stop - place.start, device=device)
             entries = offsets[:-1][rows][:, None] + steps
@@ -166,7 +167,7 @@ class LocalSupportVectors(SupportVectors):
                 self._values(batch[rows], cell, place),
             )
         cell_codes = (1 + self.n_components + cells).int()[:, None]
-        features = numbers_only(batch.numbers[:, :0], batch)
+        features = numbers_only(self.numbers.new_empty((len(batch), 0)), batch)
         return replace(features, codes=cell_codes, ragged=Ragged(offsets, codes, values))
 
 

@@ -64,7 +64,7 @@ class Problem:
     @property
     def dtype(self) -> torch.dtype:
         """Of weights and derivatives."""
-        return torch.float64 if self.widened else self.data.numbers.dtype
+        return torch.float64 if self.widened or self.machine else self.data.numbers.dtype
 
     @property
     def can_widen(self) -> bool:

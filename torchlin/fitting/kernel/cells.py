@@ -16,8 +16,8 @@ from torchlin.solvers.smo.machine import Cells
 
 #: A cell scores about so many rows. It also trains on this share more, from across its borders.
 CELL_ROWS, _OVERLAP = 1000, 0.8
-# The tree is grown on so many rows for each cell, and at least so many. A centre is the mean of so many.
-_SAMPLE_EACH, _LEAST_SAMPLE, _CENTRE_ROWS = 48, 4096, 256
+# The tree is grown on so many rows for each cell, and at least so many. A centre is the median of so many.
+_SAMPLE_EACH, _LEAST_SAMPLE, _CENTRE_ROWS = 48, 4096, 63
 _BLOCK_CELLS = 1 << 20
 
 
@@ -66,7 +66,9 @@ def _cells(distinct: Distinct, tree: Tree, members: np.ndarray, cells: np.ndarra
     starts, members = np.searchsorted(cells[order], np.arange(2**tree.depth + 1)), members[order]
     places = distinct.places[members]
     firsts = (torch.from_numpy(places[start:stop][:_CENTRE_ROWS]) for start, stop in pairwise(starts))
-    centres = torch.stack([rows.numbers[chosen].mean(0) for chosen in firsts]).nan_to_num_().cpu()
+    centres = torch.stack(
+        [rows.numbers[chosen].median(0).values if len(chosen) else rows.numbers[0] for chosen in firsts]
+    ).cpu()
     return Cells(rows, tree, places, starts, distinct.weights[members], order < count, centres)
 
 

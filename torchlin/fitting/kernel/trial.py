@@ -21,8 +21,9 @@ from torchlin.solvers import Problem, solver_for
 from torchlin.solvers.smo.dual import Dual
 from torchlin.solvers.smo.solvers import cache_for_each, cell_problem, solve_cell
 
-# One row in so many is held out, of which at most so many judge the landmarks. These train on at most so many.
-_HELD_OUT, _MOST_HELD_OUT, _MOST_ROWS = 5, 10_000, 32_768
+# One row in so many is held out, of which at most so many judge the landmarks. These train on a quarter of
+# the rows, within these limits.
+_HELD_OUT, _MOST_HELD_OUT, _SOME_ROWS, _MOST_ROWS = 5, 10_000, 32_768, 131_072
 # One cell in so many is tried, within these limits.
 _CELL_SHARE, _FEWEST_CELLS, _MOST_CELLS = 5, 2, 48
 # Up to so many rows the kernel itself is so cheap that landmarks are tried only if it overfits: if the cells
@@ -131,7 +132,7 @@ def smooth_model(
     if is_cheap and rivals[0] > rivals[-1] * (1 - _OVERFITTED):
         return None
 
-    train = distinct.take(slice(cut, cut + _MOST_ROWS))
+    train = distinct.take(slice(cut, cut + min(max(count // 4, _SOME_ROWS), _MOST_ROWS)))
     assert train.targets is not None and train.weights is not None
     totals = np.bincount(train.targets.cpu(), train.weights.cpu(), len(encoded.weights.classes))
     weights = encoded.weights._replace(totals=totals / encoded.weights.row_factors)
@@ -144,7 +145,7 @@ def smooth_model(
     best = _nystroem(settings, sample, gamma, size)
     # The share of its loss that the best may yet come down to.
     hoped = 1.0 if is_cheap else 0.0
-    while size < min(most, _MOST_COMPONENTS) and best.shared_loss * hoped**2 <= rivals[-1]:
+    while size < min(most, _MOST_COMPONENTS) and best.shared_loss * hoped <= rivals[-1]:
         tried = _nystroem(settings, sample, gamma, 2 * size)
         ratio = tried.loss / best.loss
         if ratio < 1:
@@ -153,10 +154,10 @@ def smooth_model(
             # As many landmarks as pay grow with the root of the rows (Rudi, Camoriano and Rosasco, 2015).
             final, hoped = min(round(size * math.sqrt(count / len(train))), final), 1.0
             break
-        # Each further doubling is taken to gain as much as this one, and before giving up, twice as much.
+        # At best each further doubling gains as much as this one. Half of that is counted on.
         hoped = ratio ** math.log2(min(most, final) / size)
     else:
         if most < math.inf:  # The exact machine can be had, and beats the cells unless they overfit.
             return Smooth(size, APPROXIMATE_TOL) if is_cheap and best.shared_loss <= min(rivals) else None
     tol = min(max(best.gap, APPROXIMATE_TOL), _LOOSE_TOL)
-    return Smooth(final, tol) if best.shared_loss * hoped <= rivals[-1] else None
+    return Smooth(final, tol) if best.shared_loss * math.sqrt(hoped) <= rivals[-1] else None

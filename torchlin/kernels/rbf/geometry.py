@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from torchlin.batch import UNKNOWN, Batch, Ragged
+from torchlin.errors import InputError
 from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.cuda import weighted_counts
 from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup
@@ -20,6 +21,7 @@ from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 _BLOCK_CELLS = 1 << 20
 #: Smaller kernel values are raised to this, which keeps slow subnormal numbers out of later products.
 LEAST_EXPONENT = -30.0
+_WORST_ROUNDING = 1e-2
 
 
 class Points(NamedTuple):
@@ -204,3 +206,14 @@ def kernel_blank_terms(averages: Ragged, slots: Tensor, table: Tensor, gamma: fl
 def rounding_errors(rows: Batch, gamma: float) -> Tensor:
     """(rows,): about how far float32 moves each row's kernel values. The exponent's terms cancel."""
     return (1 + gamma * squared_lengths(rows)) * 2.0**-24
+
+
+def check_spread(gamma: float, largest_square: float, count: int = 1) -> float:
+    """How far float64's rounding may move the kernel matrix of so many points, unless that is too far."""
+    rounding = 2e-15 * gamma * largest_square * math.sqrt(count)
+    if rounding > _WORST_ROUNDING:
+        raise InputError(
+            f"gamma={gamma:g} is too large for rows {largest_square**0.5:.1e} from their centre. "
+            "Use scale='standard', or a smaller gamma."
+        )
+    return rounding

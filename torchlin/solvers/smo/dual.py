@@ -20,7 +20,7 @@ from torchlin.solvers.state import State, Stateful
 _LEFT, _STEPS_PER_PAIR, _STEPS_PER_ROW = 0.1, 0.2, 100
 # A violation within so many times the rounding error cannot be trusted.
 _ROUNDINGS = 4
-_FLOAT32_ROUNDING, _FLOAT64_SHARE = 2.0**-24, 2.0**-29
+_FLOAT64_SHARE = 2.0**-29
 # A kernel value takes as long to compute as this many take to read, and one more for each so many cells.
 _READS_PER_VALUE, _CELLS_PER_READ = 2, 8
 # Storing a value takes about this many, and a support vector seldom moves more often than this.
@@ -142,6 +142,7 @@ class Dual(Stateful):
         if not problem.squared:  # Rounding must not free a variable that is at its bound.
             bound = np.abs(self.beta) > problem.costs * (1 - 1e-12)
             self.beta[bound] = (problem.signs * problem.costs)[bound]
+        geometry.check_spread(problem.rbf.gamma, float(geometry.squared_lengths(problem.rows).max()))
         self._errors = np.square(
             geometry.rounding_errors(problem.rows, problem.rbf.gamma).double().cpu().numpy()
         )
@@ -161,8 +162,6 @@ class Dual(Stateful):
         squares = np.square(beta)
         noise = self._sharpening * float(np.sqrt((squares * self._errors).sum()))
         self._noise[output] = noise = noise * (_FLOAT64_SHARE if self._widened else 1)
-        # The model keeps its weights in float32, so margins are lifted clear of that too where `tol` has room.
-        noise = max(noise, min(_FLOAT32_ROUNDING * float(np.sqrt(squares.sum())), problem.tol / 8))
         variables = loops.Variables(problem.signs[output], problem.costs, beta, self.products[output])
         arrays = self._excess[output], self._states[output], np.empty(len(loops.LIFTS))
         found = loops.measure(variables, problem.squared, self.active, self.squares[output], noise, *arrays)
@@ -207,7 +206,12 @@ class Dual(Stateful):
         self._measure()
         stuck = self.is_open & (self.violations <= _ROUNDINGS * self._noise)
         stuck[outputs] |= self.is_open[outputs] & ~steps.any(0)
-        if not self._widened and (stuck.any() or any(move.is_slow for move in moves)):
+        # Errors in the scores move the gap by their square, but the objective itself in proportion.
+        blurred = (
+            self._noise * np.sqrt(np.einsum("ij,ij->i", self.beta, self.beta)) / 2
+            > self.problem.tol * self.bounds
+        )
+        if not self._widened and ((stuck | blurred).any() or any(move.is_slow for move in moves)):
             self._widened = True
             self._activate(np.arange(len(self.problem.rows)))
             self._recompute()
@@ -255,8 +259,9 @@ class Dual(Stateful):
 
     @property
     def weights(self) -> tuple[np.ndarray, np.ndarray]:
-        """The (rows, outputs) coefficients, and the (outputs,) intercepts."""
-        return self.beta.T * self.scales, self.intercepts * self.scales
+        """The (rows, outputs) coefficients and the (outputs,) intercepts, rounded as the kernel's values are."""
+        real = np.float64 if self._widened else np.float32
+        return (self.beta.T * self.scales).astype(real), (self.intercepts * self.scales).astype(real)
 
     def objective(self, rows: np.ndarray) -> float:
         """The part of it that falls to the rows of a mask: their losses, and their share of the penalty."""

@@ -56,14 +56,20 @@ class KernelMachine:
         return len(self.cells.members) + len(self.cells)
 
     def modules(self, w: Tensor) -> tuple[SupportVectors, Linear]:
-        """On the host, with only the members that have a coefficient."""
+        """On the host, with only the members that have a coefficient.
+
+        They are float32 unless that would round `w`, whose terms all but cancel at a very large `C`.
+        """
         cells, count, w = self.cells, len(self.cells.members), w.cpu()
+        w = w.float() if w.float().double().equal(w) else w
         held = np.flatnonzero(w[:count].numpy().any(1))
         starts, vectors = np.searchsorted(held, cells.starts), cells.rows[cells.members[held]].to("cpu")
         for centre, (start, stop) in zip(cells.centres.numpy(), pairwise(starts), strict=True):
             vectors.numbers.numpy()[start:stop] -= centre
         kind, tree = SUPPORT_VECTORS[self.kind], cells.tree.to(torch.device("cpu"))
-        module = kind.of(vectors, torch.from_numpy(starts), cells.centres, tree, self.rbf.gamma)
+        module = kind.of(
+            vectors.to("cpu", w.dtype), torch.from_numpy(starts), cells.centres, tree, self.rbf.gamma
+        )
         return module, module.linear(w[torch.from_numpy(held)], w[count : self.n_weights])
 
     def scores(self, rows: Batch, w: Tensor) -> Tensor:

@@ -1,0 +1,51 @@
+"""feature_map="auto"."""
+
+import pytest
+from benchmarks.kernel_data import waves
+
+from torchlin import RBFSVM
+from torchlin.fitting.kernel import features, trial
+
+
+@pytest.mark.parametrize(
+    ("width", "frequency", "noise", "large", "wanted"),
+    [
+        (12, 1.0, 1.5, False, "nystroem"),
+        (12, 1.0, 1.5, True, "nystroem"),
+        (4, 5.0, 0.0, False, "exact"),
+        (4, 5.0, 0.0, True, "local"),
+    ],
+)
+def test_noise_gets_a_smooth_model_and_detail_the_kernel_itself(
+    monkeypatch, width, frequency, noise, large, wanted
+):
+    if large:
+        monkeypatch.setattr(features, "_MANY_ROWS", 8000)
+        monkeypatch.setattr(trial, "_CHEAP_ROWS", 8000)
+    X, y, test_X, test_y, gamma = waves(0, 9000, width, 2, frequency, noise)
+    model = RBFSVM(10, gamma=gamma).fit(X, y)
+    other = RBFSVM(10, gamma=gamma, **({"feature_map": "local"} if noise else {"n_components": 512})).fit(
+        X, y
+    )
+    assert model.feature_map_ == wanted and model.converged_
+    assert model.score(test_X, test_y) > other.score(test_X, test_y) + 0.01
+
+
+def test_repeats_count_once_toward_the_size(table):
+    X, y = table(300)
+    model = RBFSVM().fit(X.iloc[list(range(300)) * 40], list(y) * 40)
+    assert model.feature_map_ == "exact"
+    assert model.objective_ == pytest.approx(RBFSVM().fit(X, y, [40] * 300).objective_, rel=1e-4)
+
+
+def test_calibration_takes_one_trial(table, monkeypatch):
+    trials = []
+    monkeypatch.setattr(features, "_FEW_ROWS", 100)
+    monkeypatch.setattr(features, "smooth_model", lambda *_: trials.append(1) or trial.Smooth(20, 1e-2))
+    assert RBFSVM(probability=True).fit(*table(500)).n_components_ == 20
+    assert len(trials) == 1
+
+
+def test_a_table_too_large_to_keep_gets_nystroem_untried(table, monkeypatch):
+    monkeypatch.setattr(features, "_MOST_CELLS", 100)
+    assert RBFSVM().fit(*table(100)).feature_map_ == "nystroem"
