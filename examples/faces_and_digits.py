@@ -56,11 +56,10 @@ def study(faces: Path, digits: Path, out: Path) -> dict[str, float]:
         axes.set(title=title, xticks=[], yticks=[])
     figure.savefig(out / "weights.png")
 
-    # Few components rank the candidates well enough, and the winner is then fitted with more.
-    model = torchlin.RBFSVM(scale=None, n_components=512)
-    search = torchlin.SearchCV(model, {"C": [1, 3, 10], "gamma": [0.003, 0.006, 0.012]}, cv=3, refit=False)
-    search_figure(search.fit(X, y).cv_results_, "Accuracy").savefig(out / "search.png")
-    model.set_params(n_components=4096, **search.best_params_).fit(X, y)
+    grid = {"C": [1, 3, 10], "gamma": [0.003, 0.006, 0.012]}
+    search = torchlin.SearchCV(torchlin.RBFSVM(scale=None), grid, cv=3).fit(X, y)
+    search_figure(search.cv_results_, "Accuracy").savefig(out / "search.png")
+    model = search.best_estimator_
     confusion_matrix(test_y, model.decision_function(test_X), range(10)).savefig(out / "confusion.png")
     return {**figures, "digits, RBF": model.score(test_X, test_y)}
 

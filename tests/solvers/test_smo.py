@@ -14,7 +14,7 @@ from torchlin.solvers.smo import dual, working_set
 
 
 def certificate(model, X, y, weights):
-    """The objective of a model of plain numbers, and the dual objective of a feasible point near its weights."""
+    """The objective of a model of plain numbers, and the dual objective near its weights."""
     vectors, linear = model.module_
     points = (model.encoder_.encode(X).numbers - vectors.centres).double().numpy()
     beta, held = linear.weight.detach().double().numpy(), vectors.numbers.double().numpy()

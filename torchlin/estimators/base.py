@@ -57,7 +57,7 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
         class_weight: "balanced", or a dict from label to weight.
         solver: "auto", "sgd", "adagrad" or "pegasos".
         tol: the gap `objective / optimum - 1` that counts as converged: by default 1e-4, and for "auto"
-            1e-3 under the hinge and 1e-2 for an approximate kernel. The other solvers stop once `patience`
+            1e-3 under the hinge and about 1e-2 for a large RBF model. The other solvers stop once `patience`
             epochs gain less than this share; 0 never stops.
         max_epochs: by default 1000 for "auto", and 100 for the others (up to 1000 on small tables).
         batch_size: rows in a step. By default the solver chooses. "auto" rounds it to make

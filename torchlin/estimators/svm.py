@@ -48,9 +48,9 @@ class RBFSVM(SVM):
         gamma: a number, "scale" for `1 / (features * X.var())` or "auto" for `1 / features`, where `X` is
             scaled and one-hot.
         feature_map: "exact" for the true kernel machine; "local" for one in each of many overlapping cells;
-            "nystroem" or "fourier" for features that approximate the kernel; or "auto", which chooses among the
-            first three by size and by a trial on held-out rows.
-        n_components: how many approximate features. With "auto", "nystroem" and "fourier" take 2,048, or 4,096
+            "nystroem" or "fourier" for features that approximate the kernel; or "auto", which chooses among
+            the first three by size and by a trial on held-out rows.
+        n_components: how many approximate features. For "nystroem" and "fourier", "auto" is 2,048, or 4,096
             from 50,000 rows on. A number makes `feature_map="auto"` mean "nystroem".
         cache_size: MB of kernel values to keep.
 

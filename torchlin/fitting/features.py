@@ -36,7 +36,7 @@ class Features(NamedTuple):
     n_categories: int
     spans: list[range]
     cells_per_row: int
-    #: From the solver's weights on the host, in float32 unless there is a `machine`, to the module that scores encoded rows.
+    #: From the solver's weights on the host to the module that scores encoded rows.
     to_module: Callable[[Tensor], nn.Module]
     #: If only the levels that the rows hold are features, which of the encoder's they are.
     compaction: Compaction | None = None

@@ -212,7 +212,8 @@ def checked_settings(
         raise InputError("project=True needs solver='pegasos'.")
     if kernel and kernel.feature_map in SUPPORT_VECTORS and (setting := settings.needs_explicit_features):
         raise InputError(
-            f"feature_map={kernel.feature_map!r} cannot be used with {setting}. Drop one, or use feature_map='nystroem'."
+            f"feature_map={kernel.feature_map!r} cannot be used with {setting}. "
+            "Drop one, or use feature_map='nystroem'."
         )
     if solver == "pegasos" and (settings.is_unpenalised or settings.l1_ratio == 1):
         raise InputError("solver='pegasos' needs an L2 penalty: a finite C, and l1_ratio below 1.")

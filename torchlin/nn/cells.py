@@ -54,7 +54,7 @@ class Tree(NamedTuple):
         return chunks_of(len(rows), cells * len(rows) // (rows.cells + len(rows) + 1))
 
     def _path(self, rows: Batch, nodes: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        """Each row's cell below its node. And for each step its distance to the plane, and the node not taken."""
+        """Each row's cell below its node. And at each step its distance, and the node not taken."""
         distances, others, inner = [], [], len(self.thresholds)
         for _ in range(self.depth):
             heights = self.heights(rows, nodes.clamp(max=inner - 1))

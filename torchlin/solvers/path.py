@@ -9,7 +9,7 @@ from torchlin.solvers.select import solver_for
 
 
 class Path:
-    """Solves problems that differ in their penalty, or in a kernel's gamma. A search needs accurate scores alone."""
+    """Solves problems that differ in their penalty or gamma. A search needs accurate scores alone."""
 
     def __init__(self) -> None:
         self._solver: Solver | None = None

@@ -1,4 +1,4 @@
-"""Time RBFSVM against scikit-learn's SVC and scikit-learn-intelex's, and check what feature_map="auto" picks."""
+"""Time RBFSVM against SVC and scikit-learn-intelex, and check what feature_map="auto" picks."""
 
 import argparse
 import warnings

@@ -26,8 +26,8 @@ MAX_EXACT_ROWS = 1_000_000
 _FEW_ROWS, _MANY_ROWS = 8000, 65_536
 # A local model keeps about as many numbers as the table has, so over this many (4 GB) "auto" does not try it.
 _MOST_CELLS = 1 << 30
-# Nyström features cost as much as the exact kernel when there is one for each so many rows.
-_ROWS_PER_COMPONENT = 32
+# Where the exact kernel can be had, a trial of more landmarks than this would cost about as much.
+_MOST_TRIED = 512
 
 
 class KernelFeatures:
@@ -50,8 +50,8 @@ class KernelFeatures:
     def _one_cell(self) -> Cells:
         if (count := len(self._distinct.places)) > MAX_EXACT_ROWS:
             raise InputError(
-                f"feature_map='exact' takes up to {MAX_EXACT_ROWS:,} distinct rows, as its time grows with their "
-                f"square, but there are {count:,}. Use 'local' or 'auto'."
+                f"feature_map='exact' takes up to {MAX_EXACT_ROWS:,} distinct rows, as its time grows with "
+                f"their square, but there are {count:,}. Use 'local' or 'auto'."
             )
         return as_one_cell(self._distinct)
 
@@ -100,7 +100,7 @@ class KernelFeatures:
             count = len(distinct.places)
             if count > _FEW_ROWS:
                 local = self._machine(settings, "local", gamma)
-                most = max(count / _ROWS_PER_COMPONENT, 512) if count <= _MANY_ROWS else math.inf
+                most = _MOST_TRIED if count <= _MANY_ROWS else math.inf
                 smooth = world.on_rank_zero_alone(
                     lambda: smooth_model(settings, encoded, distinct, local, most)
                 )

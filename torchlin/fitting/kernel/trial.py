@@ -30,8 +30,9 @@ _CELL_SHARE, _FEWEST_CELLS, _MOST_CELLS = 5, 2, 48
 # lose this share less with `C` times this.
 _CHEAP_ROWS, _OVERFITTED, _STRONGER = 24_000, 0.05, 0.2
 _FEWEST_COMPONENTS, _MOST_COMPONENTS = 128, 1024
-# The held-out loss has settled when an epoch, or twice the landmarks, take less than this share off it.
-_SETTLED, _NEGLIGIBLE = 0.01, 1e-6
+# The held-out loss has settled when an epoch, or twice the landmarks, take less than these shares off it. The
+# second is worth up to about 0.003 in accuracy.
+_SETTLED_EPOCH, _SETTLED_SIZE, _NEGLIGIBLE = 0.01, 0.025, 1e-6
 _LOOSE_TOL, _MOST_EPOCHS = 0.05, 20
 
 
@@ -61,7 +62,10 @@ def _loss(scores: Tensor, rows: Batch) -> float:
 def _local_losses(
     problem: Problem, is_held: np.ndarray, factors: tuple[float, ...]
 ) -> tuple[Batch, list[float]]:
-    """The held-out rows of some cells, and their loss with `C` times each factor. `is_held` goes by `Cells.rows`."""
+    """The held-out rows of some cells, and their loss with `C` times each factor.
+
+    `is_held` goes by `Cells.rows`.
+    """
     assert problem.machine is not None
     cells, rbf = problem.machine.cells, problem.machine.rbf
     count = min(max(len(cells) // _CELL_SHARE, _FEWEST_CELLS), _MOST_CELLS, len(cells))
@@ -107,7 +111,7 @@ def _nystroem(settings: FitSettings, sample: Encoded, gamma: float, count: int) 
         before, gap = loss, solver.gap
         solver.run_epoch()
         loss, shared_loss = (_loss(problem.scores(rows, solver.w), rows) for rows in features.held_out)
-        if solver.stop_reason or loss > before * (1 - _SETTLED):
+        if solver.stop_reason or loss > before * (1 - _SETTLED_EPOCH):
             break
     return _Tried(loss, shared_loss, (solver.gap if solver.stop_reason else gap) or 0)
 
@@ -117,8 +121,8 @@ def smooth_model(
 ) -> Smooth | None:
     """The Nyström model to fit, or None if the kernel itself is likely to do better.
 
-    The landmarks are doubled until they gain no more, or number `most`, which is infinite for a table that is too
-    large to solve exactly.
+    The landmarks are doubled until they gain no more, or number `most`, which is infinite for a table that
+    is too large to solve exactly.
     """
     assert local.machine is not None
     settings = replace(settings, loss="squared_hinge", tol=None, max_epochs=None, batch_size=None)
@@ -150,7 +154,7 @@ def smooth_model(
         ratio = tried.loss / best.loss
         if ratio < 1:
             size, best = 2 * size, tried
-        if ratio > 1 - _SETTLED:
+        if ratio > 1 - _SETTLED_SIZE:
             # As many landmarks as pay grow with the root of the rows (Rudi, Camoriano and Rosasco, 2015).
             final, hoped = min(round(size * math.sqrt(count / len(train))), final), 1.0
             break

@@ -108,7 +108,7 @@ def largest_slots(batch: Batch, n_categories: int, most: int) -> Tensor:
 
 
 def slots_of(rows: Batch, *other_codes: Tensor) -> Tensor:
-    """A row of a table for each level that `rows` hold, and 0 for every other code up to the largest given."""
+    """A row of a table for each level that `rows` hold, and 0 for the other codes, up to the largest."""
     held = (rows.codes, *(rows.ragged or ())[1:2], *other_codes)
     n_categories = max((int(codes.max()) for codes in held if codes.numel()), default=0)
     return largest_slots(rows, n_categories, n_categories)

@@ -15,10 +15,10 @@ from torchlin.solvers.smo.interior_point import optimise_at_once
 from torchlin.solvers.smo.working_set import working_set
 from torchlin.solvers.state import State, Stateful
 
-# SMO goes on until this share of the violation is left, or for as long as the interior-point method would take:
-# so many steps for each pair of the set's rows, and at least so many for each row.
+# SMO goes on until this share of the violation is left, or for as long as the interior-point method would
+# take: so many steps for each pair of the set's rows, and at least so many for each row.
 _LEFT, _STEPS_PER_PAIR, _STEPS_PER_ROW = 0.1, 0.2, 100
-# A violation within so many times the rounding error cannot be trusted.
+# A score may be off by so many times its typical rounding error.
 _ROUNDINGS = 4
 _FLOAT64_SHARE = 2.0**-29
 # A kernel value takes as long to compute as this many take to read, and one more for each so many cells.
@@ -118,7 +118,7 @@ class Dual(Stateful):
         self._states = np.zeros(self._excess.shape, np.int8)
 
     def _keep(self, places: np.ndarray, needed: np.ndarray) -> None:
-        """Filling new memory takes longer than computing a narrow table's kernel again, until that is done often."""
+        """Cache these rows if that pays. Filling new memory takes longer than computing a narrow kernel."""
         if self._reads_per_value() > _READS_TO_STORE or self.visits > _USUAL_VISITS * self.beta.any(0).sum():
             self._cache.keep(places, needed)
 
@@ -161,7 +161,7 @@ class Dual(Stateful):
         problem, beta = self.problem, self.beta[output]
         squares = np.square(beta)
         noise = self._sharpening * float(np.sqrt((squares * self._errors).sum()))
-        self._noise[output] = noise = noise * (_FLOAT64_SHARE if self._widened else 1)
+        self._noise[output] = noise = _ROUNDINGS * noise * (_FLOAT64_SHARE if self._widened else 1)
         variables = loops.Variables(problem.signs[output], problem.costs, beta, self.products[output])
         arrays = self._excess[output], self._states[output], np.empty(len(loops.LIFTS))
         found = loops.measure(variables, problem.squared, self.active, self.squares[output], noise, *arrays)
@@ -204,11 +204,11 @@ class Dual(Stateful):
             steps[np.searchsorted(places, move.places), column] = move.steps
         self._update(outputs, places, steps)
         self._measure()
-        stuck = self.is_open & (self.violations <= _ROUNDINGS * self._noise)
+        stuck = self.is_open & (self.violations <= self._noise)
         stuck[outputs] |= self.is_open[outputs] & ~steps.any(0)
         # Errors in the scores move the gap by their square, but the objective itself in proportion.
         blurred = (
-            self._noise * np.sqrt(np.einsum("ij,ij->i", self.beta, self.beta)) / 2
+            self._noise * np.sqrt(np.einsum("ij,ij->i", self.beta, self.beta)) / _ROUNDINGS
             > self.problem.tol * self.bounds
         )
         if not self._widened and ((stuck | blurred).any() or any(move.is_slow for move in moves)):
@@ -259,7 +259,7 @@ class Dual(Stateful):
 
     @property
     def weights(self) -> tuple[np.ndarray, np.ndarray]:
-        """The (rows, outputs) coefficients and the (outputs,) intercepts, rounded as the kernel's values are."""
+        """The (rows, outputs) coefficients and (outputs,) intercepts, in the type of the kernel's values."""
         real = np.float64 if self._widened else np.float32
         return (self.beta.T * self.scales).astype(real), (self.intercepts * self.scales).astype(real)
 

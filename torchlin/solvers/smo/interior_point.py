@@ -1,6 +1,6 @@
 """A working set's optimum by Mehrotra's interior-point method.
 
-SMO's steps grow in number with `C` where the classes overlap. This takes a few dozen factorisations at any `C`.
+SMO's steps grow in number with `C` where the classes overlap. This takes a few dozen at any `C`.
 """
 
 import numpy as np

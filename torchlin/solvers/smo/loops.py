@@ -1,8 +1,8 @@
 """SMO's compiled loops, for one output.
 
 The variables are signed: `beta = sign * alpha`, between `lower` and `upper`, and they sum to zero. A row's
-score is `K @ beta` plus the intercept. The dual objective's gradient is `sign - K @ beta - ridge * beta`, where
-`ridge` is zero for the hinge. At the optimum it equals the intercept in every row that is not at a bound.
+score is `K @ beta` plus the intercept. The dual objective's gradient is `sign - K @ beta - ridge * beta`,
+where `ridge` is zero for the hinge. At the optimum it equals the intercept in every row between its bounds.
 """
 
 from typing import NamedTuple
@@ -16,8 +16,8 @@ _INDEX = (1 << 12) - 1
 _BARRED = np.float32(-1e30)
 # The least curvature along a pair, which is none for equal rows.
 _FLAT = 1e-12
-# Scaling the scores up by a share of the violation lifts margins that fall just short, and each of those costs
-# `C` times its shortfall.
+# Scaling the scores up by a share of the violation lifts margins that fall just short, and each of those
+# costs `C` times its shortfall.
 LIFTS = (0.0, 0.1, 0.25, 0.5, 1.0)
 #: A variable is between its bounds; at one; or at one and in no violating pair.
 FREE, AT_BOUND, SETTLED = 2, 1, 0
@@ -84,9 +84,9 @@ def optimise_pairs(
         step = min((top - gradient[j]) / curvature, rise, fall)
         beta[i] = upper[i] if step == rise else beta[i] + step
         beta[j] = lower[j] if step == fall else beta[j] - step
-        for t in (i, j):
-            rising[t] = 0 if beta[t] < upper[t] else _BARRED
-            falling[t] = 0 if beta[t] > lower[t] else _BARRED
+        for moved in (i, j):
+            rising[moved] = 0 if beta[moved] < upper[moved] else _BARRED
+            falling[moved] = 0 if beta[moved] > lower[moved] else _BARRED
         gradient[i] -= ridge[i] * step
         gradient[j] += ridge[j] * step
         # Keys keep few digits, so they are measured from a gradient among those of the free rows.

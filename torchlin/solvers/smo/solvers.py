@@ -19,7 +19,7 @@ from torchlin.solvers.state import State
 _NAME = "smo"
 # An epoch of the exact machine has a step for each so many rows, and a step so many working sets.
 _ROWS_PER_STEP, _SETS_PER_STEP = 4096, 4
-# A step of the local machine solves up to so many cells for each thread, and there are at least so many steps.
+# A step of the local machine solves up to so many cells for each thread, in at least so many steps.
 _CELLS_PER_THREAD, _FEWEST_STEPS = 16, 4
 
 

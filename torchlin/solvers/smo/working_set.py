@@ -2,7 +2,7 @@
 
 import numpy as np
 
-# A set has an eighth of the rows, within these limits. Its kernel matrix then costs less than the scores' update.
+# A set has an eighth of the rows, within these limits. It then costs less than updating all the scores.
 _SHARE, _SMALL_SET, _LARGE_SET = 8, 1024, 2048
 # It takes in only as many new rows as it keeps, or this many. Most of the first rows chosen do not end as
 # support vectors, and each that moves costs a row of the kernel.
