@@ -46,6 +46,7 @@ def test_awkward_inputs(name, loss, scale, C):
         ("a9a", "squared_hinge", None, 1.0),
         ("credit", "logistic", None, 0.01),
         ("criteo", "squared_hinge", "standard", 100.0),
+        ("criteo", "hinge", None, 0.01),
         ("faces", "hinge", None, 0.01),
         ("covertype-binary", "logistic", "standard", 0.01),
     ],

@@ -71,7 +71,7 @@ class NewtonCG(Stateful):
             self._credit = 0
         preconditioner = self._preconditioner_for(hessian, start.objective)
         # Under the hinge the duality gap closes long after the true one, so the estimate must serve.
-        suffices = problem.loss.nonsmooth
+        suffices = problem.loss.nonsmooth and not stopping.needs_gap
 
         def would_stop(predicted: float, hidden: float) -> bool:
             return suffices and stopping.is_close(start.objective, start, predicted + 2 * hidden)
@@ -92,7 +92,7 @@ class NewtonCG(Stateful):
         enough = max(point.drift, stopping.tol * point.objective / 10)
         sure = stopping.is_close(point.objective, start, left + newton.hidden)
         self._solved = problem.nonsmooth and (MARGIN * left < enough or not fell > 0)
-        if self._solved and sure and fell > 0 and not suffices:
+        if self._solved and (sure or stopping.needs_gap) and fell > 0 and not suffices:
             self._solved = not stopping.is_unsettled(point)
         excess = newton.predicted + newton.hidden
         if excess > stopping.allowed:
@@ -108,7 +108,7 @@ class NewtonCG(Stateful):
             smoothed.lower_bound(start, MARGIN * left),
             sure,
             singular=problem.can_widen and preconditioner.is_singular(),
-            suffices=sure and suffices and not stopping.is_masked(point),
+            suffices=sure and problem.loss.nonsmooth and not stopping.is_masked(point),
             excess=excess,
         )
 

@@ -53,16 +53,17 @@ class Stopping(Stateful):
     Attributes:
         reason: why to stop, if training should.
         wants_float64: whether rounding errors are in the way, and float64 would help.
+        needs_gap: whether the duality gap has overruled a Newton solve of the hinge. Steps must close it.
     """
 
-    saved = ("_proved", "_vouched", "_objective", "_gap", "_idle")
+    saved = ("_proved", "_vouched", "_objective", "_gap", "_idle", "needs_gap")
 
     def __init__(self, smoothed: Smoothed, usual: RobustScales, tol: float, accurate: bool) -> None:
         self._smoothed, self.usual, self.tol = smoothed, usual, tol
         self.allowed = (
             math.inf if smoothed.problem.nonsmooth else allowed_excess(smoothed.problem, tol, accurate)
         )
-        self.converged = self.wants_float64 = False
+        self.converged = self.wants_float64 = self.needs_gap = False
         self.reason: str | None = None
         # Bounds on the optimum: the one to report, the best one proved, and the last one vouched for.
         self.lower = self._proved = self._vouched = 0.0
@@ -111,6 +112,7 @@ class Stopping(Stateful):
                 self._proved = max(self._proved, point.tangent - self._left(point, math.inf))
         if estimate.sure and not estimate.singular:
             suffices = estimate.suffices and not (stepped and gap > point.objective / 2)
+            self.needs_gap |= stepped and problem.loss.nonsmooth and not suffices
             lower = estimate.lower if suffices else min(estimate.lower, boxed)
             self._vouched = lower if self._is_near(point, lower) else self._vouched
         if point.objective < self._vouched * (1 - tol / 10):
