@@ -1,16 +1,20 @@
 """The exact kernel machine. Its objective and a lower bound are worked out anew from the saved weights."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from scipy import sparse
 from sklearn.datasets import make_moons
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 import torchlin
 from torchlin import RBFSVM, InputError, SearchCV
 from torchlin.solvers.smo import dual, working_set
+from torchlin.training import resuming
 
 
 def certificate(model, X, y, weights):
@@ -121,6 +125,11 @@ def test_a_wild_outlier_does_not_spoil_the_other_rows():
     np.testing.assert_allclose(*(each.fit(X, y).decision_function(X) for each in (model, svc)), atol=5e-3)
 
 
+def test_a_tiny_gamma_still_ranks_the_rows():
+    X, y = make_moons(400, noise=0.25, random_state=0)
+    assert roc_auc_score(y, RBFSVM(gamma=1e-9).fit(X, y).decision_function(X)) > 0.88
+
+
 def test_a_gamma_beyond_float64_is_refused():
     with pytest.raises(InputError, match="gamma=1e\\+15 is too large"):
         RBFSVM(gamma=1e15).fit(*make_moons(30))
@@ -155,15 +164,13 @@ def test_a_warm_search_gives_the_scores_of_separate_fits(small_cells, feature_ma
         )
 
 
-def test_threads_change_nothing(table):
-    X, y = table(2000, 3)
-    scores, threads = [], torch.get_num_threads()
+def test_threads_change_nothing(table, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    (X, y), scores = table(2000, 3), []
     for count in (1, 2):
         torch.set_num_threads(count)
-        scores.append(
-            [RBFSVM(feature_map=kind).fit(X, y).decision_function(X) for kind in ("exact", "local")]
-        )
-    torch.set_num_threads(threads)
+        models = [RBFSVM(feature_map=kind).fit(X, y) for kind in ("exact", "local")]
+        scores.append([model.decision_function(X) for model in models])
     np.testing.assert_array_equal(*scores)
 
 
@@ -184,3 +191,28 @@ def test_too_many_distinct_rows_are_refused(monkeypatch):
     assert RBFSVM(feature_map="exact").fit(X[1:].repeat(3, 0), y[1:].repeat(3)).n_components_ <= 40
     with pytest.raises(InputError, match="up to 40 distinct rows.*41"):
         RBFSVM(feature_map="exact").fit(X, y)
+
+
+@pytest.mark.parametrize("feature_map", ["exact", "local"])
+def test_a_fit_resumes_with_other_threads_and_less_memory(
+    tmp_path, small_cells, monkeypatch, request, feature_map
+):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    X = np.random.default_rng(0).normal(size=(1000, 30))
+    y, model = X[:, 0] * X[:, 1] > 0, RBFSVM(10, feature_map=feature_map, tol=1e-6, log_dir=tmp_path)
+    wanted, write = model.fit(X, y).decision_function(X), resuming.Checkpoints._write
+
+    def interrupt_after_a_step(self, ranks):
+        write(self, ranks)
+        if ranks and ranks[0]["log"]["step"]:
+            raise MemoryError
+
+    torch.set_num_threads(2)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(resuming, "_SECONDS", 0)
+        patch.setattr(resuming, "_PATIENCE", 0)
+        patch.setattr(resuming.Checkpoints, "_write", interrupt_after_a_step)
+        model.fit(X, y)
+    torch.set_num_threads(1)
+    model.set_params(memory_limit="1MB").fit(X, y, resume=tmp_path / "version_1")
+    np.testing.assert_allclose(model.decision_function(X), wanted, atol=5e-3)

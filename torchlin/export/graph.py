@@ -1,8 +1,8 @@
 """Building an ONNX graph from expressions. Importing this module needs the onnx package."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import count
 from typing import Any, cast
 
 import numpy as np
@@ -25,7 +25,7 @@ class Graph:
     def __init__(self, taken: list[str]) -> None:
         self.nodes, self.constants = list[onnx.NodeProto](), list[TensorProto]()
         self._prefix, self._written, self._inputs = "_", dict[Value, str](), dict[str, str]()
-        self._numbers = count()
+        self._numbers = itertools.count()
         while any(name.startswith(self._prefix) for name in taken):
             self._prefix += "_"
 
@@ -45,17 +45,29 @@ class Graph:
         self.nodes.append(helper.make_node(kind, inputs, names, **attributes))
         return names[0]
 
-    def loop(self, rows: str, body: Callable[[str], str], width: int) -> str:
-        """(rows, width): the `body` of each row's number. `rows` is a vector of one count."""
-        first, row, going = len(self.nodes), self._new_name(), self._new_name()
-        result, goes_on = body(row), self.node("Identity", going)
+    def in_blocks(self, rows: str, size: int, body: Callable[[str], str], width: int) -> str:
+        """(rows, width): `body` of the indices of each block of up to `size` of the rows that `rows` has."""
+        node, one = self.node, self.integers(1)
+        count = node("Squeeze", shape := node("Shape", rows, end=1))
+        length = node("Max", node("Min", count, self.integers(size)), one)
+        last, steps = node("Sub", count, one), node("Range", self.integers(0), length, one)
+        first, block, going = len(self.nodes), self._new_name(), self._new_name()
+        # The last block is filled up with the last row.
+        result = body(node("Min", node("Add", node("Mul", block, length), steps), last))
+        goes_on = node("Identity", going)
         self.nodes, inner = self.nodes[:first], self.nodes[first:]
         value = helper.make_tensor_value_info
-        inputs = [value(row, TensorProto.INT64, []), value(going, TensorProto.BOOL, [])]
-        outputs = [value(goes_on, TensorProto.BOOL, []), value(result, TensorProto.DOUBLE, [width])]
-        graph = helper.make_graph(inner, "row", inputs, outputs)
-        stacked = self.node("Loop", self.node("Squeeze", rows), self.constant(True, bool), body=graph)
-        return self.node("Reshape", stacked, self.integers([-1, width]))  # With no rows it has no width.
+        inputs = [value(block, TensorProto.INT64, []), value(going, TensorProto.BOOL, [])]
+        outputs = [value(goes_on, TensorProto.BOOL, []), value(result, TensorProto.DOUBLE, [None, width])]
+        trips, graph = (
+            node("Div", node("Add", last, length), length),
+            helper.make_graph(inner, "block", inputs, outputs),
+        )
+        stacked = node("Loop", trips, self.constant(True, bool), body=graph)
+        return node("Slice", node("Reshape", stacked, self.integers([-1, width])), self.integers([0]), shape)
+
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self.node("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def whole(self, value: str) -> str:
         return self.node("Cast", value, to=TensorProto.INT64)

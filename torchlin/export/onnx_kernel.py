@@ -5,7 +5,6 @@ from functools import partial, reduce
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike
 
 from torchlin.batch import UNKNOWN, Ragged
 from torchlin.export.onnx_rows import Rows, as_array
@@ -14,7 +13,7 @@ from torchlin.nn import FeatureMap, Linear, RandomFourier, SupportVectors
 from torchlin.nn.cells import Tree
 from torchlin.runtime.chunks import chunks_of
 
-_VECTORS_AT_ONCE = 1024
+_VECTORS_AT_ONCE, _BLOCK_ROWS = 1024, 32
 
 
 def kernel_features(rows: Rows, feature_map: FeatureMap, averages: Ragged) -> str:
@@ -70,52 +69,60 @@ def _blank_terms(rows: Rows, vectors: SupportVectors, averages: Ragged) -> np.nd
 
 
 def support_vector_scores(rows: Rows, vectors: SupportVectors, linear: Linear, averages: Ragged) -> str:
-    """(rows, outputs). A loop takes each row against its own cell, so memory does not grow with the rows."""
+    """(rows, outputs). A loop takes a block of rows at a time, or each row against its own cell."""
     graph, node, gamma = rows.graph, rows.graph.node, float(vectors.gamma)
     coefficients, intercepts = map(as_array, vectors.weights_in(linear))
-    parts = {
-        "numbers": rows.numbers,
-        "codes": rows.codes and node("Concat", *map(graph.column, rows.codes), axis=1),
-        "blanks": rows.blanks and node("Concat", *(flag for flag, _ in rows.blanks), axis=1),
-    }
-    by_row = {name: value for name, value in parts.items() if value}
-    count = node("Shape", next(iter(by_row.values())), end=1)
-    cells = _cells(rows, vectors.tree, node("Expand", graph.integers(0), count))
+    codes, starts = as_array(vectors.codes), as_array(vectors.starts)[:, None]
 
-    def score(row: str) -> str:
-        cell, *values = (node("Gather", value, row) for value in (cells, *by_row.values()))
-        own, starts = dict(zip(by_row, values, strict=True)), as_array(vectors.starts)[:, None]
+    def stored(values: np.ndarray) -> str:
+        return graph.real(graph.constant(values, values.dtype))
 
-        def of_cell(values: np.ndarray, dtype: DTypeLike = np.float64) -> str:
-            if len(starts) == 2:
-                return graph.constant(values, dtype)
-            ends = (graph.take(part, cell, np.int64) for part in (starts[:-1], starts[1:]))
-            return node("Slice", graph.constant(values, dtype), *ends)
+    # The exponent is linear in a row's numbers, its squared length, 1, and its flags for blanks.
+    first = rows.numbers or rows.codes[0]
+    cells = _cells(rows, vectors.tree, node("Expand", graph.integers(0), node("Shape", first, end=1)))
+    inputs, lengths = (
+        [],
+        [graph.column(graph.real(node("Greater", field, graph.integers(UNKNOWN)))) for field in rows.codes],
+    )
+    if rows.numbers:
+        inputs.append(node("Sub", rows.numbers, graph.take(as_array(vectors.centres), cells)))
+        lengths.append(node("ReduceSumSquare", inputs[0], graph.integers([1])))
+    lengths = [reduce(partial(node, "Add"), lengths)]
+    inputs += [
+        *lengths,
+        node("Expand", graph.constant(1), node("Shape", *lengths)),
+        *(flag for flag, _ in rows.blanks),
+    ]
+    by_row = node("Mul", node("Concat", *inputs, axis=1), graph.constant(2 * gamma))
+    halves = as_array(geometry.squared_lengths(vectors.vectors.to("cpu", torch.float64)))[:, None] / -2
+    others = [
+        np.full_like(halves, -0.5),
+        halves,
+        *([_blank_terms(rows, vectors, averages) / (2 * gamma)] if rows.blanks else []),
+    ]
+    by_vector = node("Concat", stored(as_array(vectors.numbers)), stored(np.hstack(others)), axis=1)
+    # An unknown level matches none.
+    fields = [graph.constant(field[:, None], np.int32) for field in np.where(codes == UNKNOWN, -1, codes).T]
+    weights = stored(coefficients.T.copy()), stored(intercepts)
+    row_codes = [graph.cast(field, np.int32) for field in rows.codes]
 
-        def summed(values: str) -> str:
-            return node("ReduceSum", values, graph.integers([-1]), keepdims=0)
+    def score(block: str) -> str:
+        cell = node("Gather", cells, node("Gather", block, graph.integers(0)))
+        ends = [graph.take(part, cell, np.int64) for part in (starts[:-1], starts[1:])]
 
-        # Of minus half the squared distance to each support vector.
-        terms = [of_cell(as_array(geometry.squared_lengths(vectors.vectors.to("cpu", torch.float64))) / -2)]
-        if "numbers" in own:
-            centred = node("Sub", own["numbers"], graph.take(as_array(vectors.centres), cell))
-            terms.append(node("MatMul", graph.real(of_cell(as_array(vectors.numbers), np.float32)), centred))
-            terms.append(node("Mul", summed(node("Mul", centred, centred)), graph.constant(-0.5)))
-        if "codes" in own:
-            known = graph.real(node("Greater", own["codes"], graph.integers(UNKNOWN)))
-            equal = graph.real(node("Equal", of_cell(as_array(vectors.codes), np.int64), own["codes"]))
-            terms += [node("MatMul", equal, known), node("Mul", summed(known), graph.constant(-0.5))]
-        if "blanks" in own:
-            terms.append(
-                node("MatMul", of_cell(_blank_terms(rows, vectors, averages) / (2 * gamma)), own["blanks"])
+        def of_cell(values: str, axis: int = 0) -> str:
+            return values if len(starts) == 2 else node("Slice", values, *ends, graph.integers([axis]))
+
+        exponents = node("MatMul", of_cell(by_vector), node("Transpose", node("Gather", by_row, block)))
+        matches = [
+            graph.cast(node("Equal", of_cell(field), node("Gather", values, block)), np.float32)
+            for field, values in zip(fields, row_codes, strict=True)
+        ]
+        if matches:
+            exponents = node(
+                "Add", exponents, node("Mul", graph.real(node("Sum", *matches)), graph.constant(2 * gamma))
             )
-        kernel = node("Exp", node("Mul", reduce(partial(node, "Add"), terms), graph.constant(2 * gamma)))
-        sums = node(
-            "ReduceSum",
-            node("Mul", graph.column(kernel), of_cell(coefficients)),
-            graph.integers([0]),
-            keepdims=0,
-        )
-        return node("Add", sums, graph.take(intercepts, cell))
+        sums = node("MatMul", of_cell(weights[0], 1), node("Exp", exponents))
+        return node("Add", node("Transpose", sums), node("Gather", weights[1], cell))
 
-    return graph.loop(count, score, intercepts.shape[1])
+    return graph.in_blocks(first, _BLOCK_ROWS if len(starts) == 2 else 1, score, intercepts.shape[1])

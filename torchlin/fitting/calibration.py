@@ -10,9 +10,11 @@ from scipy import optimize, special
 from torchlin.data.dataset import Dataset
 from torchlin.errors import InputError
 from torchlin.fitting.duplicates import merged, unit_of
+from torchlin.fitting.kernel.approximate import APPROXIMATE_TOL
 from torchlin.fitting.settings import FitSettings
 from torchlin.metrics.scored import ScoredRows
 from torchlin.model.fitted import Model
+from torchlin.nn import SupportVectors
 from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.distributed import current_group
 
@@ -89,6 +91,8 @@ def _out_of_fold(
         settings = replace(
             settings, kernel=settings.kernel.resolved(feature_map.kind, feature_map.n_components)
         )
+        if settings.tol is None and isinstance(feature_map, SupportVectors):
+            settings = replace(settings, tol=APPROXIMATE_TOL)
     for fold in range(min(_FOLDS, ends[-1])):
         # Observations go to the folds in turn.
         in_fold = np.diff((ends - fold - 1) // _FOLDS, prepend=-1)

@@ -47,9 +47,14 @@ def scratch_folder(settings: FitSettings, table: Table) -> Path | None:
     return memmap.scratch_folder(settings.cache_dir) if large else None
 
 
+def has_memory(needed: int) -> bool:
+    """Whether every rank has so many bytes free."""
+    return needed < _FEW_BYTES or not current_group().any(needed > 2 * memmap.memory_limit(None))
+
+
 def require_memory(work: str, n_categories: int, bytes_each: int) -> None:
     needed = n_categories * bytes_each
-    if needed >= _FEW_BYTES and current_group().any(needed > 2 * memmap.memory_limit(None)):
+    if not has_memory(needed):
         raise InputError(
             f"{work} with {n_categories:,} levels needs over {needed / 1e9:.1f} GB of memory, which is more "
             "than is free. Use fewer buckets, or pool rare levels."

@@ -142,11 +142,12 @@ class FitSettings:
         return math.isinf(self.C) if self.alpha is None else self.alpha == 0
 
     @property
-    def needs_explicit_features(self) -> str | None:
+    def setting_that_needs_features(self) -> str | None:
         """Any setting that a kernel SVM cannot follow in its dual."""
         needs = {
             "n_components": self.kernel and self.kernel.n_components != "auto",
             f"solver={self.solver!r}": self.solver != "auto",
+            f"loss={self.loss!r}": self.loss not in ("hinge", "squared_hinge"),
             "l1_ratio": self.l1_ratio,
             "an infinite C or alpha=0": self.is_unpenalised,
         }
@@ -210,7 +211,7 @@ def checked_settings(
         )
     if settings.project and solver != "pegasos":
         raise InputError("project=True needs solver='pegasos'.")
-    if kernel and kernel.feature_map in SUPPORT_VECTORS and (setting := settings.needs_explicit_features):
+    if kernel and kernel.feature_map in SUPPORT_VECTORS and (setting := settings.setting_that_needs_features):
         raise InputError(
             f"feature_map={kernel.feature_map!r} cannot be used with {setting}. "
             "Drop one, or use feature_map='nystroem'."

@@ -17,7 +17,7 @@ _ROUNDS = 5
 _MOST_ENTRIES, _FEWEST_SLOTS = 1 << 21, 256
 # A row may spill over so many of the planes above it.
 _SPILLS = 3
-_BLOCK_CELLS, _GPU_BLOCK_CELLS = 1 << 19, 1 << 25
+_BLOCK_ENTRIES, _GPU_BLOCK_ENTRIES = 1 << 19, 1 << 25
 
 
 class Tree(NamedTuple):
@@ -41,7 +41,7 @@ class Tree(NamedTuple):
     def to(self, device: torch.device) -> "Tree":
         return Tree(*(part.to(device) for part in self))
 
-    def heights(self, rows: Batch, nodes: Tensor) -> Tensor:
+    def signed_distances(self, rows: Batch, nodes: Tensor) -> Tensor:
         """How far each row is above its node's plane. In float64, no row's cell depends on the device."""
         heights = torch.linalg.vecdot(rows.numbers.double(), self.normals.index_select(0, nodes).double())
         if rows.cells > rows.numbers.numel():
@@ -50,14 +50,15 @@ class Tree(NamedTuple):
         return heights - self.thresholds[nodes]
 
     def _blocks(self, rows: Batch) -> list[slice]:
-        cells = _GPU_BLOCK_CELLS if self.normals.is_cuda else _BLOCK_CELLS
+        cells = _GPU_BLOCK_ENTRIES if self.normals.is_cuda else _BLOCK_ENTRIES
         return chunks_of(len(rows), cells * len(rows) // (rows.cells + len(rows) + 1))
 
     def _path(self, rows: Batch, nodes: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """Each row's cell below its node. And at each step its distance, and the node not taken."""
         distances, others, inner = [], [], len(self.thresholds)
+        wide = self._replace(normals=self.normals.double())
         for _ in range(self.depth):
-            heights = self.heights(rows, nodes.clamp(max=inner - 1))
+            heights = wide.signed_distances(rows, nodes.clamp(max=inner - 1))
             distances.append(heights.abs())
             others.append(2 * nodes + 2 - (heights > 0).long())
             nodes = torch.where(nodes < inner, 2 * nodes + 1 + (heights > 0), nodes)
@@ -98,11 +99,11 @@ def one_cell(width: int) -> Tree:
     return Tree(nothing, nothing.new_zeros((1, 0)), torch.zeros(0).long(), torch.zeros(0).double())
 
 
-def depth_for(rows: int, cell_rows: int) -> int:
+def depth_for(rows: int, cell_rows: float) -> int:
     return max(round(math.log2(rows / cell_rows)), 0)
 
 
-def grown(sample: Batch, n_categories: int, depth: int, seed: int) -> Tree:
+def build_tree(sample: Batch, n_categories: int, depth: int, seed: int) -> Tree:
     """Each plane is across the line between a node's two k-means centres, and halves its rows."""
     sample, device = Batch(sample.numbers, sample.codes, sample.ragged), sample.numbers.device
     generator, inner = np.random.default_rng(seed), 2**depth - 1
@@ -134,7 +135,7 @@ def grown(sample: Batch, n_categories: int, depth: int, seed: int) -> Tree:
 
 def _halved(tree: Tree, rows: Batch, nodes: Tensor, first: int, count: int) -> Tensor:
     """Move the planes of so many nodes to the medians of their rows, and say which rows are above them."""
-    heights = tree.heights(rows, nodes)
+    heights = tree.signed_distances(rows, nodes)
     order = heights.argsort()
     ordered = heights[order[nodes[order].argsort(stable=True)]]
     sizes = torch.bincount(nodes - first, minlength=count)

@@ -28,6 +28,7 @@ class SupportVectors(nn.Module):
         starts: (cells + 1,), where each cell's begin. This class has one cell.
         centres: (cells, numbers). Each is taken off its cell's numbers, so that distances keep their digits.
         normals, table, slots, thresholds: the `Tree` that gives a row its cell.
+        feature_type: has the type of the features, which is that of the weights.
     """
 
     kind: ClassVar[str] = "exact"
@@ -36,6 +37,7 @@ class SupportVectors(nn.Module):
     codes: Tensor
     starts: Tensor
     centres: Tensor
+    feature_type: Tensor
 
     def __init__(self, buffers: Mapping[str, Tensor]) -> None:
         """`buffers` is the `state_dict` of such a module."""
@@ -45,13 +47,20 @@ class SupportVectors(nn.Module):
 
     @classmethod
     def of(
-        cls, vectors: Batch, starts: Tensor, centres: Tensor, tree: Tree, gamma: float
+        cls, vectors: Batch, starts: Tensor, centres: Tensor, tree: Tree, gamma: float, dtype: torch.dtype
     ) -> "SupportVectors":
         """`vectors` are already centred."""
+        feature_type = {"feature_type": torch.zeros(1, dtype=dtype)}
         ragged = zip(("offsets", "entries", "values"), vectors.ragged or (), strict=False)
         parts = {"numbers": vectors.numbers, "codes": vectors.codes, "starts": starts, "centres": centres}
         return cls(
-            {"gamma": torch.tensor(gamma, dtype=torch.float64), **parts, **dict(ragged), **tree._asdict()}
+            {
+                "gamma": torch.tensor(gamma, dtype=torch.float64),
+                **parts,
+                **feature_type,
+                **dict(ragged),
+                **tree._asdict(),
+            }
         )
 
     @property
@@ -102,7 +111,7 @@ class SupportVectors(nn.Module):
 
     def _values(self, batch: Batch, cell: int, vectors: slice) -> Tensor:
         rbf = RBF(float(self.gamma), batch.numbers.device, torch.float64)
-        return rbf.values(self.vectors[vectors], self._centred(batch, cell)).T.to(self.numbers.dtype)
+        return rbf.values(self.vectors[vectors], self._centred(batch, cell)).T.to(self.feature_type.dtype)
 
     @full_precision()
     def forward(self, batch: Batch) -> Batch:
@@ -115,13 +124,12 @@ class SupportVectors(nn.Module):
         threads = torch.get_num_threads()
 
         def of_cell(cell: int, place: slice, rows: Tensor | slice) -> Tensor:
-            own, weights = vectors[place], coefficients[place]
-            noise = float((geometry.rounding_errors(own, gamma).square() @ weights.square()).max().sqrt())
-            rbf = choose_rbf(
-                backend, device, own.numbers.dtype if noise < _WORST_ROUNDING else torch.float64, gamma
-            )
+            held, weights = vectors[place].to(device), coefficients[place].to(device)
+            noises = geometry.rounding_errors(held, gamma).square() @ weights.float().square()
+            is_delicate = float(noises.max()) > _WORST_ROUNDING**2 or geometry.is_flat(held, gamma)
+            rbf = choose_rbf(backend, device, torch.float64 if is_delicate else torch.float32, gamma)
             sums = rbf.product(
-                weights, own, self._centred(batch[rows], cell), threads if len(cells) == 1 else 1
+                weights, held, self._centred(batch[rows], cell), threads if len(cells) == 1 else 1
             )
             return (sums.T + intercepts[cell].to(device)).float()
 
@@ -158,7 +166,7 @@ class LocalSupportVectors(SupportVectors):
         for cell, _, rows in by_cell:
             cells[rows] = cell
         offsets = nn.functional.pad(self.starts.diff()[cells].cumsum(0), (1, 0))
-        codes, values = batch.codes.new_empty(int(offsets[-1])), self.numbers.new_empty(int(offsets[-1]))
+        codes, values = batch.codes.new_empty(int(offsets[-1])), self.feature_type.new_empty(int(offsets[-1]))
         for cell, place, rows in by_cell:
             steps = torch.arange(place.stop - place.start, device=device)
             entries = offsets[:-1][rows][:, None] + steps
@@ -167,7 +175,7 @@ class LocalSupportVectors(SupportVectors):
                 self._values(batch[rows], cell, place),
             )
         cell_codes = (1 + self.n_components + cells).int()[:, None]
-        features = numbers_only(self.numbers.new_empty((len(batch), 0)), batch)
+        features = numbers_only(self.feature_type.new_empty((len(batch), 0)), batch)
         return replace(features, codes=cell_codes, ragged=Ragged(offsets, codes, values))
 
 

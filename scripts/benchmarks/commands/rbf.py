@@ -25,22 +25,20 @@ from benchmarks.rbf_fits import Result, intelex, measure, ours, svc
 from torchlin import SearchCV
 
 # SVC predicts so slowly that wide tables get fewer test rows.
-_TEST_CELLS = 4_000_000
+_TEST_ENTRIES = 4_000_000
 
 
 def _shape(split: Split) -> str:
     return f"{len(split.y):,} x {split.X.shape[1]}, {len(np.unique(split.y))}"
 
 
-def _real(large: bool) -> Iterator[tuple[str, Split]]:
+def _real() -> Iterator[tuple[str, Split]]:
     yield "usps", usps()
     yield "faces", faces()
     yield "adult", one_hot(adult())
     yield "covertype", first(covertype(), 10_000)
     yield "covertype, all classes", first(covertype("covertype"), 20_000)
     yield "Fashion-MNIST", first(fashion(), 10_000)
-    if large:
-        yield "covertype", first(covertype(), 50_000)
 
 
 def _race(tables: list[tuple[str, Split]]) -> None:
@@ -57,7 +55,7 @@ def _race(tables: list[tuple[str, Split]]) -> None:
         "`SVC`'s",
     )
     for name, split in tables:
-        rows = _TEST_CELLS // split.X.shape[1]
+        rows = _TEST_ENTRIES // split.X.shape[1]
         mine = measure(ours(split), split, rows)
         peers = [model and measure(model, split, rows) for model in (svc(split), intelex(split))]
         fits = (f"{peer.seconds / mine.seconds:.1f}x" if peer else "" for peer in peers)
@@ -80,7 +78,7 @@ def medium(seed: int) -> None:
         ("clusters", clusters(seed, 16_000, 16, 26, 0.01)),
         ("clusters", clusters(seed, 15_000, 10, 2, 0.05)),
     ]
-    _race([*_real(True), *tables, *(drawn(seed + index, 5000, 25_000) for index in range(3))])
+    _race([*_real(), *tables, *(drawn(seed + index, 5000, 25_000) for index in range(3))])
 
 
 def _line(table: str, contestant: str, result: Result) -> None:
@@ -93,6 +91,10 @@ def _line(table: str, contestant: str, result: Result) -> None:
 
 def large(seed: int) -> None:
     markdown.header("Table", "Contestant", "Method", "Fit, s", "Predict, s", "Accuracy")
+    split = first(covertype(), 50_000)
+    for name, model in (("torchlin", ours(split)), ("`SVC`", svc(split)), ("intelex", intelex(split))):
+        if model is not None:
+            _line("Covertype, 50,000 rows" * (name == "torchlin"), name, measure(model, split))
     split = covertype()
     _line("All of covertype", "torchlin", measure(ours(split), split))
     _line("", "torchlin, `C=30`, `gamma=1.5`", measure(ours(split, C=30, gamma=1.5), split))
@@ -102,7 +104,11 @@ def large(seed: int) -> None:
 
 
 def images(seed: int) -> None:
-    _race([("Fashion-MNIST", fashion())])
+    markdown.header("Table", "Contestant", "Method", "Fit, s", "Predict, s", "Accuracy")
+    split = fashion()
+    rows = _TEST_ENTRIES // split.X.shape[1]
+    _line("Fashion-MNIST", "torchlin", measure(ours(split), split, rows))
+    _line("", "`SVC`", measure(svc(split), split, rows))
 
 
 def search(seed: int) -> None:
@@ -120,9 +126,14 @@ def search(seed: int) -> None:
 def choice(seed: int) -> None:
     methods = ("exact", "local", "nystroem")
     markdown.header("Table", "Rows x numbers, classes", "auto", "Accuracy", *methods, "Below the best")
-    for name, split in [*_real(False), *(drawn(seed + index, 4000, 40_000) for index in range(6))]:
+    tables = [*_real(), *(drawn(seed + index, 4000, 30_000) for index in range(5))]
+    for name, split in [*tables, ("medium waves", waves(seed, 70_000, 6, 2, 2.5, 0.5))]:
         auto = ours(split).fit(split.X, split.y)
-        models = [auto, *(ours(split, feature_map=method).fit(split.X, split.y) for method in methods)]
+        # An exact model's accuracy has settled at this gap, which is the others' default.
+        models = [
+            auto,
+            *(ours(split, feature_map=method, tol=1e-2).fit(split.X, split.y) for method in methods),
+        ]
         scores = [model.score(split.test_X, split.test_y) for model in models]
         figures = (f"{score:.4f}" for score in (*scores, max(scores[1:]) - scores[0]))
         markdown.row(name, _shape(split), auto.feature_map_, *figures)

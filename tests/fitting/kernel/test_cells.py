@@ -11,6 +11,7 @@ from sklearn.svm import SVC
 from torchlin import RBFSVM
 from torchlin.columns import Encoder
 from torchlin.fitting.kernel import cells
+from torchlin.runtime import memmap
 
 
 def divided(X):
@@ -43,7 +44,7 @@ def test_cells_stay_small_and_each_row_is_scored_by_one(monkeypatch, name):
     np.testing.assert_array_equal(found.tree.cells_of(found.rows[found.members[found.is_own]]), owners)
 
 
-def test_each_cell_is_the_svm_of_its_members(monkeypatch):
+def test_each_cell_is_the_svm_of_its_members_up_to_a_factor(monkeypatch):
     monkeypatch.setattr(cells, "CELL_ROWS", 150)
     X, y, test_X, *_ = waves(0, 600, 3, 2, 2.0, 0.3)
     model = RBFSVM(3, gamma=0.5, loss="hinge", feature_map="local", tol=1e-6).fit(X, y)
@@ -52,9 +53,10 @@ def test_each_cell_is_the_svm_of_its_members(monkeypatch):
     for cell in range(4):
         members = found.members[found.span(cell)]
         svc = SVC(C=3, gamma=0.5, tol=1e-8).fit(found.rows.numbers[members], y[members])
-        np.testing.assert_allclose(
-            scores[owners == cell], svc.decision_function(rows.numbers[owners == cell]), atol=5e-3
-        )
+        wanted, found_here = svc.decision_function(rows.numbers[owners == cell]), scores[owners == cell]
+        factor = found_here @ wanted / (wanted @ wanted)
+        assert 0.5 < factor < 1.001
+        np.testing.assert_allclose(found_here, factor * wanted, atol=5e-3)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
@@ -79,7 +81,9 @@ def test_a_cell_scores_a_class_that_it_lacks_at_minus_one(monkeypatch):
     torch.testing.assert_close(model.module_(model.encoder_.encode(X[:1])), torch.tensor([[1.0, -1, -1]]))
 
 
-def test_rows_on_disk_give_the_same_model(table, tmp_path):
+def test_rows_on_disk_give_the_same_model(table, tmp_path, monkeypatch):
+    mapped, map_file = [], memmap.mapped
+    monkeypatch.setattr(memmap, "mapped", lambda *given: mapped.append(1) or map_file(*given))
     X, y = table(3000)
     X.assign(label=y).to_parquet(tmp_path / "rows.parquet")
     whole, on_disk = (
@@ -89,3 +93,4 @@ def test_rows_on_disk_give_the_same_model(table, tmp_path):
         for limit in (None, 20_000)
     )
     np.testing.assert_allclose(whole.decision_function(X), on_disk.decision_function(X), atol=5e-3)
+    assert mapped

@@ -1,5 +1,6 @@
 """feature_map="auto"."""
 
+import numpy as np
 import pytest
 from benchmarks.kernel_data import waves
 
@@ -31,6 +32,15 @@ def test_noise_gets_a_smooth_model_and_detail_the_kernel_itself(
     assert model.score(test_X, test_y) > other.score(test_X, test_y) + 0.01
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_rare_class_in_one_corner_is_not_smoothed_away(monkeypatch, seed):
+    monkeypatch.setattr(features, "_MANY_ROWS", 8000)
+    X = np.random.default_rng(seed).random((40_000, 2))
+    y = (X < 0.15).all(1) & ((X // 0.0375).sum(1) % 2 == 0)
+    model = RBFSVM(100, gamma=100).fit(X[:30_000], y[:30_000])
+    assert 1 - model.score(X[30_000:], y[30_000:]) < y.mean() / 3
+
+
 def test_repeats_count_once_toward_the_size(table):
     X, y = table(300)
     model = RBFSVM().fit(X.iloc[list(range(300)) * 40], list(y) * 40)
@@ -41,11 +51,11 @@ def test_repeats_count_once_toward_the_size(table):
 def test_calibration_takes_one_trial(table, monkeypatch):
     trials = []
     monkeypatch.setattr(features, "_FEW_ROWS", 100)
-    monkeypatch.setattr(features, "smooth_model", lambda *_: trials.append(1) or trial.Smooth(20, 1e-2))
+    monkeypatch.setattr(features, "try_nystroem", lambda *_: trials.append(1) or trial.NystroemChoice(20))
     assert RBFSVM(probability=True).fit(*table(500)).n_components_ == 20
     assert len(trials) == 1
 
 
 def test_a_table_too_large_to_keep_gets_nystroem_untried(table, monkeypatch):
-    monkeypatch.setattr(features, "_MOST_CELLS", 100)
+    monkeypatch.setattr(features, "_BYTES_PER_ENTRY", 10**15)
     assert RBFSVM().fit(*table(100)).feature_map_ == "nystroem"

@@ -9,16 +9,21 @@ import torch
 
 from torchlin.batch import Batch
 from torchlin.kernels.rbf import geometry
-from torchlin.nn.cells import Tree, depth_for, grown, one_cell
+from torchlin.nn.cells import Tree, build_tree, depth_for, one_cell
 from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.distributed import current_group
 from torchlin.solvers.smo.machine import Cells
 
-#: A cell scores about so many rows. It also trains on this share more, from across its borders.
-CELL_ROWS, _OVERLAP = 1000, 0.8
+#: A cell scores about this many rows.
+CELL_ROWS = 1000
+# It also trains on this share more, from across its borders.
+_OVERLAP = 0.8
+# Planes part near neighbours more often in wide rows, and each class needs its examples. So cells grow with
+# the entries of a row and with the classes beyond these counts, up to a point.
+_NARROW, _FEW_CLASSES, _MOST_GROWTH = 100, 25, 8
 # The tree is grown on so many rows for each cell, and at least so many. A centre is the median of so many.
 _SAMPLE_EACH, _LEAST_SAMPLE, _CENTRE_ROWS = 48, 4096, 63
-_BLOCK_CELLS = 1 << 20
+_BLOCK_ENTRIES = 1 << 20
 
 
 class Distinct(NamedTuple):
@@ -46,7 +51,7 @@ def distinct_rows(data: Batch, n_categories: int, seed: int) -> Distinct:
 def _distinct(data: Batch, n_categories: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     assert data.targets is not None
     probe = geometry.probe_for(data, n_categories, np.random.default_rng(seed))
-    blocks = chunks_of(len(data), _BLOCK_CELLS * len(data) // (data.cells + 1))
+    blocks = chunks_of(len(data), _BLOCK_ENTRIES * len(data) // (data.cells + 1))
     hashes = np.concatenate([geometry.row_hashes(data[block], probe).cpu().numpy() for block in blocks])
     weights = np.ones(len(data)) if data.weights is None else data.weights.cpu().double().numpy()
     # The product scrambles the order. Rows that differ only in their class stay side by side.
@@ -77,14 +82,21 @@ def as_one_cell(distinct: Distinct) -> Cells:
     return _cells(distinct, one_cell(distinct.rows.numbers.shape[1]), np.arange(count), np.zeros(count, int))
 
 
-def as_many_cells(distinct: Distinct, n_categories: int, seed: int, device: torch.device) -> Cells:
+def cell_growth(rows: Batch, n_classes: int) -> float:
+    """What `CELL_ROWS` is multiplied by."""
+    return min(max(1, rows.cells / len(rows) / _NARROW, n_classes / _FEW_CLASSES), _MOST_GROWTH)
+
+
+def as_many_cells(
+    distinct: Distinct, n_categories: int, seed: int, device: torch.device, growth: float = 1
+) -> Cells:
     count = len(distinct.places)
-    if not (depth := depth_for(count, CELL_ROWS)):
+    if not (depth := depth_for(count, CELL_ROWS * growth)):
         return as_one_cell(distinct)
 
     def divided() -> tuple[Tree, np.ndarray, np.ndarray]:
         sample = distinct.take(slice(max(_SAMPLE_EACH << depth, _LEAST_SAMPLE))).to(device)
-        tree = grown(sample, n_categories, depth, seed)
+        tree = build_tree(sample, n_categories, depth, seed)
         # All rows in their order, which on disk is far quicker than the distinct ones in theirs.
         places, cells = (
             pairs.numpy() for pairs in tree.memberships(distinct.rows, tree.reach_for(sample, _OVERLAP))

@@ -10,9 +10,9 @@ from torchlin.errors import InputError
 from torchlin.fitting.encoding import Encoded
 from torchlin.fitting.features import BYTES_EACH, Features, backend_for, over_all_rows
 from torchlin.fitting.kernel.approximate import APPROXIMATE_TOL, approximate_features
-from torchlin.fitting.kernel.cells import Distinct, as_many_cells, as_one_cell, distinct_rows
-from torchlin.fitting.kernel.trial import Smooth, smooth_model
-from torchlin.fitting.placement import require_memory
+from torchlin.fitting.kernel.cells import Distinct, as_many_cells, as_one_cell, cell_growth, distinct_rows
+from torchlin.fitting.kernel.trial import try_nystroem
+from torchlin.fitting.placement import has_memory, require_memory
 from torchlin.fitting.settings import AUTO_COMPONENTS, FitSettings, KernelSettings, most_components
 from torchlin.kernels.rbf import choose_rbf
 from torchlin.kernels.rbf.geometry import scale_gamma
@@ -22,12 +22,10 @@ from torchlin.solvers.smo.machine import Cells, KernelMachine
 #: "exact" refuses more distinct rows than this.
 MAX_EXACT_ROWS = 1_000_000
 # "auto" solves exactly up to so many distinct rows, on which a trial would cost much and tell little; and
-# never above so many.
+# never above so many, or fewer if they are wide.
 _FEW_ROWS, _MANY_ROWS = 8000, 65_536
-# A local model keeps about as many numbers as the table has, so over this many (4 GB) "auto" does not try it.
-_MOST_CELLS = 1 << 30
-# Where the exact kernel can be had, a trial of more landmarks than this would cost about as much.
-_MOST_TRIED = 512
+# What a local model may need in memory, for each entry of the table and for each row and output.
+_BYTES_PER_ENTRY, _BYTES_PER_SCORE = 16, 50
 
 
 class KernelFeatures:
@@ -41,6 +39,7 @@ class KernelFeatures:
             )
         require_memory("Training", encoded.encoder.levels, BYTES_EACH)
         self._encoded, self._seed = encoded, settings.seed
+        self._by_growth: dict[float, Cells] = {}
 
     @cached_property
     def _distinct(self) -> Distinct:
@@ -55,11 +54,15 @@ class KernelFeatures:
             )
         return as_one_cell(self._distinct)
 
-    @cached_property
-    def _many_cells(self) -> Cells:
-        return as_many_cells(
-            self._distinct, self._encoded.encoder.levels, self._seed, self._encoded.placement.device
-        )
+    def _many_cells(self, growth: float) -> Cells:
+        if growth not in self._by_growth:
+            levels, device = self._encoded.encoder.levels, self._encoded.placement.device
+            self._by_growth[growth] = as_many_cells(self._distinct, levels, self._seed, device, growth)
+        return self._by_growth[growth]
+
+    @property
+    def _growth(self) -> float:
+        return cell_growth(self._distinct.rows, len(self._encoded.weights.classes))
 
     @cached_property
     def _scale_gamma(self) -> float:
@@ -85,7 +88,7 @@ class KernelFeatures:
         kernel, encoded = settings.kernel, self._encoded
         assert kernel is not None
         gamma, kind = self.gamma(kernel), kernel.feature_map
-        if kind == "auto" and not settings.needs_explicit_features:
+        if kind == "auto" and not settings.setting_that_needs_features:
             return self._chosen(settings, gamma)
         if kind in ("exact", "local"):
             return self._machine(settings, kind, gamma)
@@ -94,29 +97,32 @@ class KernelFeatures:
 
     def _chosen(self, settings: FitSettings, gamma: float) -> Features:
         encoded, world = self._encoded, current_group()
-        smooth: Smooth | None = Smooth(most_components(encoded.n_rows), APPROXIMATE_TOL)
-        if sum(world.all_gather(encoded.train.cells)) <= _MOST_CELLS:
-            distinct, smooth = self._distinct, None
-            count = len(distinct.places)
-            if count > _FEW_ROWS:
-                local = self._machine(settings, "local", gamma)
-                most = _MOST_TRIED if count <= _MANY_ROWS else math.inf
-                smooth = world.on_rank_zero_alone(
-                    lambda: smooth_model(settings, encoded, distinct, local, most)
-                )
-        if smooth:
-            features = approximate_features(settings, encoded, "nystroem", gamma, smooth.n_components)
-            return features._replace(default_tol=smooth.tol)
-        features = self._machine(settings, "exact" if count <= _MANY_ROWS else "local", gamma)
+        entries = sum(world.all_gather(encoded.train.cells))
+        if not has_memory(
+            entries * _BYTES_PER_ENTRY + encoded.n_rows * (1 + encoded.weights.outputs) * _BYTES_PER_SCORE
+        ):
+            return approximate_features(settings, encoded, "nystroem", gamma, most_components(encoded.n_rows))
+        distinct = self._distinct
+        count = len(distinct.places)
+        can_be_exact = count <= _MANY_ROWS / math.sqrt(cell_growth(distinct.rows, 1))
+        if count > _FEW_ROWS:
+            local = self._machine(settings, "local", gamma, 1 if can_be_exact else None)
+            choice = world.on_rank_zero_alone(
+                lambda: try_nystroem(settings, encoded, distinct, local, can_be_exact)
+            )
+            if choice:
+                features = approximate_features(settings, encoded, "nystroem", gamma, choice.n_components)
+                return features._replace(default_tol=choice.tol)
+        features = self._machine(settings, "exact" if can_be_exact else "local", gamma)
         # Accuracy settles long before the objective does.
         return features._replace(default_tol=APPROXIMATE_TOL) if count > AUTO_COMPONENTS else features
 
-    def _machine(self, settings: FitSettings, kind: str, gamma: float) -> Features:
+    def _machine(
+        self, settings: FitSettings, kind: str, gamma: float, growth: float | None = None
+    ) -> Features:
         encoded, placement = self._encoded, self._encoded.placement
-        cells, backend = (
-            self._one_cell if kind == "exact" else self._many_cells,
-            backend_for(settings, placement, False)[0],
-        )
+        cells = self._one_cell if kind == "exact" else self._many_cells(growth or self._growth)
+        backend = backend_for(settings, placement, False)[0]
         rbf = choose_rbf(backend.name, placement.device, torch.float32, gamma)
         machine = KernelMachine(kind, cells, rbf, settings.cache_bytes)
         return Features(

@@ -21,7 +21,7 @@ from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 _BLOCK_CELLS = 1 << 20
 #: Smaller kernel values are raised to this, which keeps slow subnormal numbers out of later products.
 LEAST_EXPONENT = -30.0
-_WORST_ROUNDING = 1e-2
+_WORST_ROUNDING, _FLAT = 1e-2, 1e-4
 
 
 class Points(NamedTuple):
@@ -206,6 +206,11 @@ def kernel_blank_terms(averages: Ragged, slots: Tensor, table: Tensor, gamma: fl
 def rounding_errors(rows: Batch, gamma: float) -> Tensor:
     """(rows,): about how far float32 moves each row's kernel values. The exponent's terms cancel."""
     return (1 + gamma * squared_lengths(rows)) * 2.0**-24
+
+
+def is_flat(rows: Batch, gamma: float) -> bool:
+    """Whether the kernel among centred rows is so near 1 that float32 would keep few digits of the rest."""
+    return gamma * float(squared_lengths(rows).sum()) < _FLAT * len(rows)
 
 
 def check_spread(gamma: float, largest_square: float, count: int = 1) -> float:

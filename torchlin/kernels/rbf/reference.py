@@ -20,7 +20,7 @@ class RBF:
     """`exp(-gamma * |x - y|^2)`, between `rows` and `columns`. Only `columns` may have blanks.
 
     Centre both on one point that is near them, as distances come from inner products. Arguments may be on
-    any device, and results are on `device`.
+    the host or on `device`, where the results are.
     """
 
     gamma: float

@@ -7,7 +7,7 @@ from torchlin.batch import Batch
 from torchlin.kernels.rbf import RBF
 from torchlin.kernels.rbf.geometry import LEAST_EXPONENT
 
-_BLOCK_CELLS = 1 << 20
+_BLOCK_ENTRIES = 1 << 20
 
 
 class KernelCache:
@@ -31,13 +31,14 @@ class KernelCache:
         self.rbf.write(self.rows[rows], self.rows, self._stored, torch.from_numpy(places), self._threads)
 
     def refill(self, held: np.ndarray) -> None:
-        """Hold what another cache of these rows did."""
+        """Hold what another cache of these rows did, as far as there is room."""
+        held = held[: len(self.held)]
         self._store(held[held >= 0], np.flatnonzero(held >= 0))
 
-    def sharpen(self, rbf: RBF) -> None:
+    def rescale_gamma(self, rbf: RBF) -> None:
         """Go on to a larger gamma. Its values are powers of those held, so no distance is computed again."""
         filled = self._stored[: np.count_nonzero(self.held >= 0)]
-        for rows in filled.split(max(1, _BLOCK_CELLS // len(self.rows))):
+        for rows in filled.split(max(1, _BLOCK_ENTRIES // len(self.rows))):
             rows.log_().mul_(rbf.gamma / self.rbf.gamma).clamp_(min=LEAST_EXPONENT).exp_()
         self.rbf = rbf
 

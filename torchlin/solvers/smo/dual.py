@@ -11,23 +11,25 @@ from torchlin.kernels.rbf import RBF, choose_rbf, geometry
 from torchlin.runtime.threads import in_threads
 from torchlin.solvers.smo import loops
 from torchlin.solvers.smo.cache import KernelCache
-from torchlin.solvers.smo.interior_point import optimise_at_once
+from torchlin.solvers.smo.interior_point import interior_point
 from torchlin.solvers.smo.working_set import working_set
 from torchlin.solvers.state import State, Stateful
 
-# SMO goes on until this share of the violation is left, or for as long as the interior-point method would
-# take: so many steps for each pair of the set's rows, and at least so many for each row.
-_LEFT, _STEPS_PER_PAIR, _STEPS_PER_ROW = 0.1, 0.2, 100
-# A score may be off by so many times its typical rounding error.
+# SMO goes on until this share of the violation is left,
+_LEFT = 0.1
+# or for as long as the interior-point method would take: this many steps for each pair of the set's rows.
+_STEPS_PER_PAIR, _LEAST_STEPS_PER_ROW = 0.2, 100
+# A score may be off by this many times its typical rounding error.
 _ROUNDINGS = 4
 _FLOAT64_SHARE = 2.0**-29
-# A kernel value takes as long to compute as this many take to read, and one more for each so many cells.
-_READS_PER_VALUE, _CELLS_PER_READ = 2, 8
-# Storing a value takes about this many, and a support vector seldom moves more often than this.
-_READS_TO_STORE, _USUAL_VISITS = 5, 8
-# Powers of cached values multiply their rounding error by up to this.
-_MOST_SHARPENING = 16
-# Below so many rows a step is too short to share among threads.
+# Costs are counted in reads of a cached value. Computing one takes 2, and 1 for every 8 entries of a row.
+_READS_PER_VALUE, _ENTRIES_PER_READ = 2, 8
+_READS_TO_STORE = 5
+# A support vector moves about 5 times in a fit. Beyond this many, even a narrow table's cache pays.
+_USUAL_VISITS = 8
+# A power of a cached value multiplies its rounding error by as much.
+_LARGEST_POWER = 16
+# Below this many rows a step is too short to share among threads.
 _FEW_ROWS = 1500
 
 
@@ -80,7 +82,8 @@ class Dual(Stateful):
         self.squares, self.intercepts, self.scales, self.bounds, self.gaps, self.violations, self._noise = (
             zeros
         )
-        self._joined, self.visits, self._widened = np.zeros(self.beta.shape, np.int64), 0, False
+        self._joined, self.visits = np.zeros(self.beta.shape, np.int64), 0
+        self._widened = geometry.is_flat(problem.rows, problem.rbf.gamma)
         self._activate(np.arange(len(problem.rows)))
         if start is not None:
             self.beta[:] = start
@@ -91,10 +94,12 @@ class Dual(Stateful):
         """Go on to the same rows under another `C`, `tol` or gamma."""
         ratio, self.problem = problem.rbf.gamma / self.problem.rbf.gamma, problem
         every = np.arange(len(problem.rows))
-        shrunk, dear = len(self.active) < len(every), self._reads_per_value() > _READS_TO_STORE
-        if ratio > 1 and dear and not shrunk and ratio * self._sharpening <= _MOST_SHARPENING:
-            self._sharpening *= ratio
-            self._cache.sharpen(self._rbf())
+        if ratio > 1 and self._widened:  # A sharper kernel may do without.
+            self._widened, self._power = geometry.is_flat(problem.rows, problem.rbf.gamma), np.inf
+        shrunk, worth_caching = len(self.active) < len(every), self._reads_per_value() > _READS_TO_STORE
+        if ratio > 1 and worth_caching and not shrunk and ratio * self._power <= _LARGEST_POWER:
+            self._power *= ratio
+            self._cache.rescale_gamma(self._rbf())
         elif ratio != 1 or shrunk:
             self._activate(every)
         if ratio != 1 or shrunk:
@@ -106,11 +111,11 @@ class Dual(Stateful):
         return choose_rbf(rbf.name, rbf.device, torch.float64, rbf.gamma) if self._widened else rbf
 
     def _reads_per_value(self) -> float:
-        return _READS_PER_VALUE + self.problem.rows.cells / len(self.problem.rows) / _CELLS_PER_READ
+        return _READS_PER_VALUE + self.problem.rows.cells / len(self.problem.rows) / _ENTRIES_PER_READ
 
     def _activate(self, active: np.ndarray) -> None:
         """Work on these rows alone, with an empty cache."""
-        rows, self.active, self._spent, self._sharpening = self.problem.rows, active, 0.0, 1.0
+        rows, self.active, self._spent, self._power = self.problem.rows, active, 0.0, 1.0
         self.__dict__.pop("_cache", None)  # Or there would be two for a moment.
         rows = rows if len(active) == len(rows) else rows[active]
         self._cache = KernelCache(self._rbf(), rows, self._cache_size, self._threads)
@@ -160,7 +165,7 @@ class Dual(Stateful):
     def _measure_output(self, output: int) -> None:
         problem, beta = self.problem, self.beta[output]
         squares = np.square(beta)
-        noise = self._sharpening * float(np.sqrt((squares * self._errors).sum()))
+        noise = self._power * float(np.sqrt((squares * self._errors).sum()))
         self._noise[output] = noise = _ROUNDINGS * noise * (_FLOAT64_SHARE if self._widened else 1)
         variables = loops.Variables(problem.signs[output], problem.costs, beta, self.products[output])
         arrays = self._excess[output], self._states[output], np.empty(len(loops.LIFTS))
@@ -169,25 +174,27 @@ class Dual(Stateful):
         ridge = (squares / problem.costs).sum() / 4 if problem.squared else 0
         self.bounds[output] = np.abs(beta).sum() - self.squares[output] / 2 - ridge
 
-    def _optimise(self, output: int, threads: int) -> _Move:
-        """Improve one working set."""
-        problem, joined, is_free = self.problem, self._joined[output], self._states[output] == loops.FREE
+    def _working_set(self, output: int) -> np.ndarray:
+        joined, is_free = self._joined[output], self._states[output] == loops.FREE
         kept, new = working_set(self._excess[output], is_free, joined[self.active], self._widened)
         joined[self.active[new]] = self.visits
-        places, matrix = self._cache.block(np.sort(np.append(kept, new)), threads)
+        return np.sort(np.append(kept, new))
+
+    def _optimise(self, output: int, chosen: np.ndarray, threads: int) -> _Move:
+        problem, (places, matrix) = self.problem, self._cache.block(chosen, threads)
         rows = self.active[places]
         signs, costs, old = problem.signs[output, rows], problem.costs[rows], self.beta[output, rows]
         ridge, limits = (0.5 / costs, signs * np.inf) if problem.squared else (0 * costs, signs * costs)
         gradient = signs - self.products[output, rows] - ridge * old - self.intercepts[output]
         beta, box = old.copy(), (np.minimum(limits, 0), np.maximum(limits, 0))
         arrays = (array.astype(matrix.dtype) for array in (gradient, ridge, np.zeros((2, len(rows)))))
-        most = int(len(rows) * max(len(rows) * _STEPS_PER_PAIR, _STEPS_PER_ROW))
+        most = int(len(rows) * max(len(rows) * _STEPS_PER_PAIR, _LEAST_STEPS_PER_ROW))
         is_slow = (
             loops.optimise_pairs(matrix, beta, *box, *arrays, _LEFT * self.violations[output], most) == most
         )
         if is_slow and self._widened:
             hessian = matrix + np.diag(ridge)
-            beta = optimise_at_once(
+            beta = interior_point(
                 hessian, beta, gradient - hessian @ (beta - old), signs, costs, not problem.squared
             )
         self.beta[output, rows] = beta
@@ -197,7 +204,14 @@ class Dual(Stateful):
         """Improve a working set of each open output."""
         outputs = np.flatnonzero(self.is_open).tolist()
         threads = self._threads if len(outputs) == 1 else 1
-        moves = in_threads(lambda output: self._optimise(output, threads), outputs, self._threads)
+        sets = dict(zip(outputs, in_threads(self._working_set, outputs, self._threads), strict=True))
+        chosen = np.unique(np.concatenate(list(sets.values())))
+        needed = (self._states[outputs] == loops.FREE).any(0)
+        needed[chosen] = True
+        self._keep(chosen, needed)
+        moves = in_threads(
+            lambda output: self._optimise(output, sets[output], threads), outputs, self._threads
+        )
         places = np.unique(np.concatenate([move.places for move in moves]))
         steps = np.zeros((len(places), len(outputs)))
         for column, move in enumerate(moves):
@@ -207,27 +221,24 @@ class Dual(Stateful):
         stuck = self.is_open & (self.violations <= self._noise)
         stuck[outputs] |= self.is_open[outputs] & ~steps.any(0)
         # Errors in the scores move the gap by their square, but the objective itself in proportion.
-        blurred = (
+        rounding_dominates = (
             self._noise * np.sqrt(np.einsum("ij,ij->i", self.beta, self.beta)) / _ROUNDINGS
             > self.problem.tol * self.bounds
         )
-        if not self._widened and ((stuck | blurred).any() or any(move.is_slow for move in moves)):
+        if not self._widened and ((stuck | rounding_dominates).any() or any(move.is_slow for move in moves)):
             self._widened = True
             self._activate(np.arange(len(self.problem.rows)))
             self._recompute()
             self._restart()
             return
         self.is_open &= ~stuck
+        if self.is_open.any():
+            self._shrink()
         if not self.is_open.any():
             self.unshrink()
-        else:
-            self._shrink()
 
     def _update(self, outputs: list[int], places: np.ndarray, steps: np.ndarray) -> None:
         """Bring the active rows' products in line with these steps of their variables."""
-        needed = (self._states[outputs] == loops.FREE).any(0)
-        needed[places] = True
-        self._keep(places, needed)
         added = self._cache.product(steps, places)
         active = self.active if len(self.active) < self.beta.shape[1] else slice(None)
         for output, of_output, change in zip(outputs, steps.T, added, strict=True):

@@ -16,7 +16,7 @@ def _reach(values: np.ndarray, changes: np.ndarray) -> float:
     return _TO_THE_BOUNDARY / max(float((-changes / values).max()), _TO_THE_BOUNDARY)
 
 
-def optimise_at_once(
+def interior_point(
     hessian: np.ndarray,
     beta: np.ndarray,
     gradient: np.ndarray,

@@ -67,9 +67,7 @@ class KernelMachine:
         for centre, (start, stop) in zip(cells.centres.numpy(), pairwise(starts), strict=True):
             vectors.numbers.numpy()[start:stop] -= centre
         kind, tree = SUPPORT_VECTORS[self.kind], cells.tree.to(torch.device("cpu"))
-        module = kind.of(
-            vectors.to("cpu", w.dtype), torch.from_numpy(starts), cells.centres, tree, self.rbf.gamma
-        )
+        module = kind.of(vectors, torch.from_numpy(starts), cells.centres, tree, self.rbf.gamma, w.dtype)
         return module, module.linear(w[torch.from_numpy(held)], w[count : self.n_weights])
 
     def scores(self, rows: Batch, w: Tensor) -> Tensor:

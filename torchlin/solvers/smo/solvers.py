@@ -17,10 +17,11 @@ from torchlin.solvers.smo.machine import KernelMachine
 from torchlin.solvers.state import State
 
 _NAME = "smo"
-# An epoch of the exact machine has a step for each so many rows, and a step so many working sets.
+_LEAST_SHRINKAGE = 0.01
+# An epoch of the exact machine is a pass over the rows, or a few.
 _ROWS_PER_STEP, _SETS_PER_STEP = 4096, 4
-# A step of the local machine solves up to so many cells for each thread, in at least so many steps.
-_CELLS_PER_THREAD, _FEWEST_STEPS = 16, 4
+# The local machine's steps do not depend on the threads, whose number may change when a fit is resumed.
+_CELLS_PER_STEP, _FEWEST_STEPS = 64, 2
 
 
 class _Solved(NamedTuple):
@@ -61,6 +62,17 @@ def solve_cell(dual: Dual, epochs: int) -> None:
             break
         dual.step()
     dual.unshrink()
+
+
+def _shrinkage(dual: Dual) -> float:
+    """The least-squares factor from a cell's scores to its labels. It changes no prediction.
+
+    The hinge scores a minority near -1 whether it is a third of the cell or a thousandth. Scores that
+    estimate `2 * probability - 1`, as the squared hinge's do, can be compared between cells.
+    """
+    scores, costs = (dual.products + dual.intercepts[:, None]).clip(-1, 1), dual.problem.costs
+    fitted, size = ((scores * other * costs).sum() for other in (dual.problem.signs, scores))
+    return float(np.clip(fitted / size, _LEAST_SHRINKAGE, 1)) if size else 1.0
 
 
 def _steps_for(rows: int) -> int:
@@ -110,7 +122,7 @@ class ExactSolver(_KernelSolver):
         return Report.unclipped(self.problem.world.broadcast_object(dual.visits - before))
 
     def _take_weights(self) -> None:
-        weights = torch.from_numpy(np.vstack(self._dual.weights))
+        weights = torch.from_numpy(np.vstack(self._dual.weights)).double()  # Ranks may differ in its type.
         self.w[: len(weights)] = self.problem.world.broadcast(weights)
 
     def end_epoch(self) -> None:
@@ -145,9 +157,8 @@ class LocalSolver(_KernelSolver):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
-        count, world = len(_machine(problem).cells), problem.world
-        workers = sum(world.all_gather(torch.get_num_threads()))
-        size = min(max(count // (_FEWEST_STEPS * workers), 1), _CELLS_PER_THREAD) * workers
+        count = len(_machine(problem).cells)
+        size = min(max(count // _FEWEST_STEPS, 1), _CELLS_PER_STEP * problem.world.size)
         self._groups, self._sums, self._warm = chunks_of(count, size), np.zeros((count, 3)), False
 
     def warm_start(self, problem: Problem) -> None:
@@ -159,10 +170,14 @@ class LocalSolver(_KernelSolver):
 
     def _solved(self, cell: int, start: np.ndarray | None) -> _Solved:
         cells = _machine(self.problem).cells
+        if not len(cells.members[cells.span(cell)]):  # No plane could part the rows above it.
+            return _Solved(np.zeros((0, self.problem.outputs)), np.zeros(self.problem.outputs), (0, 0, 0))
         dual = Dual(cell_problem(self.problem, cell, self.tol), cache_for_each(self.problem), 1, start)
         solve_cell(dual, self.max_epochs)
         objective = dual.objective(cells.is_own[cells.span(cell)])
-        return _Solved(*dual.weights, (objective, dual.bounds.sum(), dual.gaps.sum()))
+        factor = 1.0 if dual.problem.squared or len(cells) == 1 else _shrinkage(dual)
+        coefficients, intercepts = (factor * part for part in dual.weights)
+        return _Solved(coefficients, intercepts, (objective, dual.bounds.sum(), dual.gaps.sum()))
 
     def step(self, index: int) -> Report:
         cells, world = _machine(self.problem).cells, self.problem.world
