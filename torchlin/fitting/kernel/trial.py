@@ -33,6 +33,8 @@ _MOST_BESIDE_EXACT = 512
 # Up to this many rows the exact machine costs little more than the trial, so Nyström is tried only if the
 # cells overfit: if their loss falls by `_OVERFITTED` when `C` is multiplied by `_STRONGER`.
 _CHEAP_ROWS, _OVERFITTED, _STRONGER = 24_000, 0.05, 0.2
+# Below this loss, two thirds of the variance are explained, and there is little noise to overfit.
+_CLEAN = 0.5
 # The loss has settled when an epoch takes less than this share off it.
 _SETTLED_EPOCH = 0.01
 # The same for twice the landmarks. It is worth up to about 0.003 in accuracy.
@@ -71,8 +73,8 @@ def _cells_to_try(cells: Cells, n_classes: int) -> list[int]:
     return np.unique(np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])).tolist()
 
 
-def _local_losses(problem: Problem, is_held: np.ndarray, factors: list[float]) -> tuple[Batch, list[float]]:
-    """The held-out rows of some cells, and their loss with `C` times each factor.
+def _local_loss(problem: Problem, is_held: np.ndarray, factor: float) -> tuple[Batch, float]:
+    """The held-out rows of some cells, and their loss with `C` times `factor`.
 
     `is_held` goes by `Cells.rows`.
     """
@@ -85,22 +87,18 @@ def _local_losses(problem: Problem, is_held: np.ndarray, factors: list[float]) -
         scored = held & cells.is_own[span]
         members, weights = cells.members[span][scored], torch.from_numpy(cells.weights[span][scored])
         rows = replace(cells.rows[members], weights=weights.to(cells.rows.numbers))
-        scores = torch.zeros((len(factors), len(rows), problem.outputs), dtype=torch.float64)
         if held.all():
-            return rows, scores
-        whole, centred = cell_problem(problem, cell, _LOOSE_TOL, ~held), cells.centred(cell, members)
-        dual = Dual(whole, cache_for_each(problem), 1, None)
-        for index, factor in enumerate(factors):
-            dual.change_to(replace(whole, costs=whole.costs * factor))
-            solve_cell(dual, _MOST_EPOCHS)
-            coefficients, intercepts = map(torch.from_numpy, dual.weights)
-            scores[index] = rbf.product(coefficients, whole.rows, centred).T.cpu() + intercepts
-        return rows, scores
+            return rows, torch.zeros((len(rows), problem.outputs), dtype=torch.float64)
+        whole = cell_problem(problem, cell, _LOOSE_TOL, ~held)
+        dual = Dual(replace(whole, costs=whole.costs * factor), cache_for_each(problem), 1, None)
+        solve_cell(dual, _MOST_EPOCHS)
+        coefficients, intercepts = map(torch.from_numpy, dual.weights)
+        return rows, rbf.product(coefficients, whole.rows, cells.centred(cell, members)).T.cpu() + intercepts
 
     chosen = _cells_to_try(cells, len(problem.class_totals))
     parts, scores = zip(*in_threads(tried, chosen, torch.get_num_threads()), strict=True)
     rows = Batch.joined(parts)
-    return rows, [_loss(of_factor, rows) for of_factor in torch.cat(scores, 1)]
+    return rows, _loss(torch.cat(scores), rows)
 
 
 class _Tried(NamedTuple):
@@ -147,11 +145,10 @@ def try_nystroem(
     count, gamma = len(distinct.places), local.machine.rbf.gamma
     n_held, is_held = int(count * _HELD_OUT_SHARE), np.zeros(len(distinct.rows), bool)
     is_held[distinct.places[:n_held]] = True
-    is_cheap = count <= _CHEAP_ROWS
-    factors = [_STRONGER, 1.0] if is_cheap else [1.0]
-    shared, losses = _local_losses(build_problem(settings, encoded, local), is_held, factors)
-    rival = losses[-1]
-    if is_cheap and losses[0] > rival * (1 - _OVERFITTED):
+    problem, is_cheap = build_problem(settings, encoded, local), count <= _CHEAP_ROWS
+    shared, rival = _local_loss(problem, is_held, 1.0)
+    regularised = _local_loss(problem, is_held, _STRONGER)[1] if is_cheap and rival > _CLEAN else rival
+    if is_cheap and regularised > rival * (1 - _OVERFITTED):
         return None
 
     sample = _sample(encoded, distinct, n_held, shared)
@@ -169,6 +166,6 @@ def try_nystroem(
             return NystroemChoice(size, best.tol) if best.shared_loss < rival else None
         extrapolated = ratio ** math.log2(largest / best.size)
     if can_be_exact:  # It beats the cells, and so an unsettled Nyström model, unless they overfit.
-        return NystroemChoice(best.size) if is_cheap and best.shared_loss < min(losses) else None
+        return NystroemChoice(best.size) if is_cheap and best.shared_loss < regularised else None
     # Gains dwindle, so only half of them are counted on.
     return NystroemChoice(largest, best.tol) if best.shared_loss * math.sqrt(extrapolated) < rival else None
