@@ -5,9 +5,10 @@ host tensors or to become NumPy arrays. Triton kernels run on them through the i
 """
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -181,6 +182,8 @@ def installed(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr("torchlin.solvers.sgd.Generator", lambda device: torch.Generator())
     monkeypatch.setattr("torchlin.model.devices.is_available", lambda: True)
+    threads = partial(ThreadPoolExecutor, initializer=lambda: _Mode().__enter__())  # Each has its own modes.
+    monkeypatch.setattr("torchlin.runtime.threads.ThreadPoolExecutor", threads)
     monkeypatch.setattr(backend, "Replay", _RunAgain)
     tile_of = backend._tile
 

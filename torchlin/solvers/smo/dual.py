@@ -61,6 +61,7 @@ class Dual(Stateful):
 
     Attributes:
         beta, products: (outputs, rows). Products are up to date only in the `active` rows.
+        squares: each output's `beta @ K @ beta`.
         intercepts, scales: an output's score is `scale * (products + intercept)`.
         bounds, gaps: each output's dual objective, and how far above that the objective of its scores is.
         visits: how many times a row has moved.
@@ -78,10 +79,8 @@ class Dual(Stateful):
         self.problem, self._cache_size = problem, cache_size
         self._threads = threads if len(problem.rows) >= _FEW_ROWS else 1
         self.beta, self.products = np.zeros(problem.signs.shape), np.zeros(problem.signs.shape)
-        zeros = np.zeros((7, len(self.beta)))
-        self.squares, self.intercepts, self.scales, self.bounds, self.gaps, self.violations, self._noise = (
-            zeros
-        )
+        self.squares, self.intercepts, self.scales = np.zeros((3, len(self.beta)))
+        self.bounds, self.gaps, self.violations, self._noise = np.zeros((4, len(self.beta)))
         self._joined, self.visits = np.zeros(self.beta.shape, np.int64), 0
         self._widened = geometry.is_flat(problem.rows, problem.rbf.gamma)
         self._activate(np.arange(len(problem.rows)))
@@ -189,9 +188,8 @@ class Dual(Stateful):
         beta, box = old.copy(), (np.minimum(limits, 0), np.maximum(limits, 0))
         arrays = (array.astype(matrix.dtype) for array in (gradient, ridge, np.zeros((2, len(rows)))))
         most = int(len(rows) * max(len(rows) * _STEPS_PER_PAIR, _LEAST_STEPS_PER_ROW))
-        is_slow = (
-            loops.optimise_pairs(matrix, beta, *box, *arrays, _LEFT * self.violations[output], most) == most
-        )
+        taken = loops.optimise_pairs(matrix, beta, *box, *arrays, _LEFT * self.violations[output], most)
+        is_slow = 0 < most == taken
         if is_slow and self._widened:
             hessian = matrix + np.diag(ridge)
             beta = interior_point(
@@ -221,10 +219,8 @@ class Dual(Stateful):
         stuck = self.is_open & (self.violations <= self._noise)
         stuck[outputs] |= self.is_open[outputs] & ~steps.any(0)
         # Errors in the scores move the gap by their square, but the objective itself in proportion.
-        rounding_dominates = (
-            self._noise * np.sqrt(np.einsum("ij,ij->i", self.beta, self.beta)) / _ROUNDINGS
-            > self.problem.tol * self.bounds
-        )
+        errors = self._noise / _ROUNDINGS * np.sqrt(np.einsum("ij,ij->i", self.beta, self.beta))
+        rounding_dominates = errors > self.problem.tol * self.bounds
         if not self._widened and ((stuck | rounding_dominates).any() or any(move.is_slow for move in moves)):
             self._widened = True
             self._activate(np.arange(len(self.problem.rows)))
@@ -249,8 +245,10 @@ class Dual(Stateful):
         self._spent += len(places) + self._cache.misses(places) * self._reads_per_value()
 
     def _shrink(self) -> None:
-        """Set aside the rows that no output is likely to move, once updating them has cost as much as will
-        computing their products anew."""
+        """Set aside the rows that no output is likely to move.
+
+        That waits until updating them has cost as much as it will to compute their products anew.
+        """
         if self._spent < self.beta.any(0).sum() * self._reads_per_value():
             return
         unsettled = (self._states[self.is_open] != loops.SETTLED).any(0)
