@@ -155,7 +155,7 @@ def try_nystroem(
     largest = _MOST_BESIDE_EXACT if can_be_exact else most_components(count)
     best = _nystroem(settings, sample, gamma, 2 * _FEWEST_COMPONENTS if is_cheap else _FEWEST_COMPONENTS)
     # The share of its loss that the largest model would have, if every doubling gained as much as the last.
-    extrapolated = 1.0 if is_cheap else 0.0
+    extrapolated, ratio = 1.0 if is_cheap else 0.0, 0.0
     while best.size < min(largest, _MOST_COMPONENTS) and best.shared_loss * extrapolated < rival:
         tried = _nystroem(settings, sample, gamma, 2 * best.size)
         ratio = tried.loss / best.loss
@@ -167,5 +167,6 @@ def try_nystroem(
         extrapolated = ratio ** math.log2(largest / best.size)
     if can_be_exact:  # It beats the cells, and so an unsettled Nyström model, unless they overfit.
         return NystroemChoice(best.size) if is_cheap and best.shared_loss < regularised else None
-    # Gains dwindle, so only half of them are counted on.
-    return NystroemChoice(largest, best.tol) if best.shared_loss * math.sqrt(extrapolated) < rival else None
+    # Gains dwindle. So only half are counted on, and the landmarks stop where halving gains would settle.
+    size = min(round(best.size * (1 - ratio) / _SETTLED_SIZE), largest)
+    return NystroemChoice(size, best.tol) if best.shared_loss * math.sqrt(extrapolated) < rival else None

@@ -19,9 +19,18 @@ class KernelCache:
 
     def __init__(self, rbf: RBF, rows: Batch, size: float, threads: int) -> None:
         """`size` is in bytes. Memory on the host is taken only as it is filled."""
-        self.rbf, self.rows, self._threads = rbf, rows.to(rbf.device), threads
-        capacity = int(min(len(rows), size / (len(rows) * rbf.dtype.itemsize)))
-        self._stored = rbf.empty(capacity, len(rows))
+        self._threads, self._size, self._count = threads, size, len(rows)
+        self._memory = torch.empty(0, dtype=torch.uint8)
+        self.restart(rbf, rows)
+
+    def restart(self, rbf: RBF, rows: Batch) -> None:
+        """Go on to some of the first rows, empty. The memory is used again, as new memory is slow to fill."""
+        self.rbf, self.rows = rbf, rows.to(rbf.device)
+        if self._memory.dtype != rbf.dtype:
+            self._memory = self._stored = torch.empty(0)  # Or there would be two for a moment.
+            self._memory = rbf.empty(1, int(min(self._count**2, self._size / rbf.dtype.itemsize)))[0]
+        capacity = min(len(rows), len(self._memory) // len(rows))
+        self._stored = self._memory[: capacity * len(rows)].view(capacity, len(rows))
         self.held, self._places = np.full(capacity, -1), np.full(len(rows), -1)
 
     def _store(self, rows: np.ndarray, places: np.ndarray) -> None:

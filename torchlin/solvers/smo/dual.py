@@ -76,13 +76,14 @@ class Dual(Stateful):
         self, problem: DualProblem, cache_size: float, threads: int, start: np.ndarray | None
     ) -> None:
         """`start` is a `beta` for these rows under another `C` or gamma."""
-        self.problem, self._cache_size = problem, cache_size
+        self.problem = problem
         self._threads = threads if len(problem.rows) >= _FEW_ROWS else 1
         self.beta, self.products = np.zeros(problem.signs.shape), np.zeros(problem.signs.shape)
         self.squares, self.intercepts, self.scales = np.zeros((3, len(self.beta)))
         self.bounds, self.gaps, self.violations, self._noise = np.zeros((4, len(self.beta)))
         self._joined, self.visits = np.zeros(self.beta.shape, np.int64), 0
         self._widened = geometry.is_flat(problem.rows, problem.rbf.gamma)
+        self._cache = KernelCache(self._rbf(), problem.rows, cache_size, self._threads)
         self._activate(np.arange(len(problem.rows)))
         if start is not None:
             self.beta[:] = start
@@ -115,9 +116,7 @@ class Dual(Stateful):
     def _activate(self, active: np.ndarray) -> None:
         """Work on these rows alone, with an empty cache."""
         rows, self.active, self._spent, self._power = self.problem.rows, active, 0.0, 1.0
-        self.__dict__.pop("_cache", None)  # Or there would be two for a moment.
-        rows = rows if len(active) == len(rows) else rows[active]
-        self._cache = KernelCache(self._rbf(), rows, self._cache_size, self._threads)
+        self._cache.restart(self._rbf(), rows if len(active) == len(rows) else rows[active])
         self._excess = np.zeros((len(self.beta), len(active)))
         self._states = np.zeros(self._excess.shape, np.int8)
 
