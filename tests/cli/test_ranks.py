@@ -155,6 +155,7 @@ def test_ranks_that_round_differently_give_one_model(table, monkeypatch):
         "L1": ("LogisticRegression", {"l1_ratio": 1, "C": 0.01}, "three", 30_000),
         "L1 hinge": ("LinearSVM", {**hinge, "l1_ratio": 0.5, "C": 0.01}, "two", 6000),
         "exact kernel": ("RBFSVM", {"tol": 1e-3}, "two", 300),
+        "every row a landmark": ("RBFSVM", {"feature_map": "nystroem", "tol": 1e-3}, "two", 300),
         "local kernel": ("RBFSVM", {"feature_map": "local", "tol": 1e-2}, "three", 6000),
         "chosen kernel": ("RBFSVM", {"tol": 1e-2}, "two", 10_000),
         "kernel": ("RBFSVM", {"n_components": 200, "tol": 1e-2}, "two", 3000),

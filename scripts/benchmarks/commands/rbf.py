@@ -126,7 +126,7 @@ def search(seed: int) -> None:
 def choice(seed: int) -> None:
     methods = ("exact", "local", "nystroem")
     markdown.header("Table", "Rows x numbers, classes", "auto", "Accuracy", *methods, "Below the best")
-    tables = [*_real(), *(drawn(seed + index, 4000, 30_000) for index in range(5))]
+    tables = [*_real(), *(drawn(seed + index, 4000, 30_000) for index in range(6))]
     for name, split in [*tables, ("medium waves", waves(seed, 70_000, 6, 2, 2.5, 0.5))]:
         auto = ours(split).fit(split.X, split.y)
         # An exact model's accuracy has settled at this gap, which is the others' default.
