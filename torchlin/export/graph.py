@@ -70,10 +70,10 @@ class Graph:
         return self.node("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def whole(self, value: str) -> str:
-        return self.node("Cast", value, to=TensorProto.INT64)
+        return self.cast(value, np.int64)
 
     def real(self, value: str) -> str:
-        return self.node("Cast", value, to=TensorProto.DOUBLE)
+        return self.cast(value, np.float64)
 
     def column(self, value: str) -> str:
         return self.node("Unsqueeze", value, self.integers([1]))

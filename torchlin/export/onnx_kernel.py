@@ -16,6 +16,14 @@ from torchlin.runtime.chunks import chunks_of
 _VECTORS_AT_ONCE, _BLOCK_ROWS = 1024, 32
 
 
+def _squares(rows: Rows, centred: str | None) -> list[str]:
+    """The (rows, 1) terms of each row's squared length, given its centred numbers."""
+    graph = rows.graph
+    known = (graph.node("Greater", codes, graph.integers(UNKNOWN)) for codes in rows.codes)
+    squares = [graph.column(graph.real(flags)) for flags in known]
+    return [*squares, graph.node("ReduceSumSquare", centred, graph.integers([1]))] if centred else squares
+
+
 def kernel_features(rows: Rows, feature_map: FeatureMap, averages: Ragged) -> str:
     graph, node, dense, table = rows.graph, rows.graph.node, feature_map.dense, feature_map.table
     numbers = rows.numbers and node("Sub", rows.numbers, graph.constant(as_array(feature_map.centre)))
@@ -27,10 +35,8 @@ def kernel_features(rows: Rows, feature_map: FeatureMap, averages: Ragged) -> st
         angles = mapped.products(dense, table, as_array(feature_map.phases.double()) + math.pi / 2)
         logs = rows.plus_blanks(graph.constant(math.log(2 / feature_map.n_components) / 2), terms.real)
         return node("Mul", node("Sin", rows.plus_blanks(angles, terms.imag)), node("Exp", logs))
-    squares = [graph.column(graph.real(node("Greater", codes, graph.integers(0)))) for codes in rows.codes]
-    squares += [node("ReduceSumSquare", numbers, graph.integers([1]))] if numbers else []
     exponents = mapped.products(dense, table, as_array(feature_map.get_buffer("squares")) / -2)
-    for square in squares:
+    for square in _squares(rows, numbers):
         exponents = node("Sub", exponents, node("Mul", square, graph.constant(0.5)))
     exponents = node("Mul", exponents, graph.constant(2 * float(feature_map.gamma)))
     return node("Exp", rows.plus_blanks(exponents, terms))
@@ -65,7 +71,8 @@ def _blank_terms(rows: Rows, vectors: SupportVectors, averages: Ragged) -> np.nd
         slots = geometry.slots_of(part, averages.codes)
         table = geometry.as_points(part, slots).table
         terms.append(as_array(geometry.kernel_blank_terms(averages, slots, table, float(vectors.gamma))))
-    return np.stack([np.hstack(terms)[fields].sum(0) for _, fields in rows.blanks], 1)
+    by_field = np.hstack(terms)
+    return np.stack([by_field[fields].sum(0) for _, fields in rows.blanks], 1)
 
 
 def support_vector_scores(rows: Rows, vectors: SupportVectors, linear: Linear, averages: Ragged) -> str:
@@ -80,19 +87,10 @@ def support_vector_scores(rows: Rows, vectors: SupportVectors, linear: Linear, a
     # The exponent is linear in a row's numbers, its squared length, 1, and its flags for blanks.
     first = rows.numbers or rows.codes[0]
     cells = _cells(rows, vectors.tree, node("Expand", graph.integers(0), node("Shape", first, end=1)))
-    inputs, lengths = (
-        [],
-        [graph.column(graph.real(node("Greater", field, graph.integers(UNKNOWN)))) for field in rows.codes],
-    )
-    if rows.numbers:
-        inputs.append(node("Sub", rows.numbers, graph.take(as_array(vectors.centres), cells)))
-        lengths.append(node("ReduceSumSquare", inputs[0], graph.integers([1])))
-    lengths = [reduce(partial(node, "Add"), lengths)]
-    inputs += [
-        *lengths,
-        node("Expand", graph.constant(1), node("Shape", *lengths)),
-        *(flag for flag, _ in rows.blanks),
-    ]
+    centred = rows.numbers and node("Sub", rows.numbers, graph.take(as_array(vectors.centres), cells))
+    lengths = reduce(partial(node, "Add"), _squares(rows, centred))
+    ones = node("Expand", graph.constant(1), node("Shape", lengths))
+    inputs = [*([centred] if centred else []), lengths, ones, *(flag for flag, _ in rows.blanks)]
     by_row = node("Mul", node("Concat", *inputs, axis=1), graph.constant(2 * gamma))
     halves = as_array(geometry.squared_lengths(vectors.vectors.to("cpu", torch.float64)))[:, None] / -2
     others = [

@@ -10,7 +10,7 @@ from torchlin.objective.losses import signs
 from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.threads import in_threads
 from torchlin.solvers.base import Report, Settings, Solver
-from torchlin.solvers.parts.stopping import fell_below
+from torchlin.solvers.parts.stopping import fell_below, stalled
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.smo.dual import Dual, DualProblem
 from torchlin.solvers.smo.machine import KernelMachine
@@ -133,7 +133,7 @@ class ExactSolver(_KernelSolver):
         self.objective = float(bound + gap) * self.problem.penalty.l2
         self._note_gap(bound + gap, bound)
         if not is_open:
-            self.stop_reason = "rounding errors hide any further gain"
+            self.stop_reason = stalled(self.tol)
             self._note(bound, gap)
 
     def result(self) -> tuple[Tensor, float]:
@@ -183,7 +183,7 @@ class LocalSolver(_KernelSolver):
         cells, world = _machine(self.problem).cells, self.problem.world
         group = range(len(cells))[self._groups[index]]
         starts = {
-            cell: self.w[cells.span(cell)].T.double().cpu().numpy() if self._warm else None
+            cell: self.w[cells.span(cell)].T.cpu().numpy() if self._warm else None
             for cell in group[world.rank :: world.size]
         }
         solved = in_threads(
