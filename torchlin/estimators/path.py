@@ -16,12 +16,12 @@ from torchlin.errors import InputError, TrainingError
 from torchlin.estimators.base import Classifier
 from torchlin.fitting.assembly import assemble
 from torchlin.fitting.class_weights import weigh_classes
-from torchlin.fitting.encoding import encode, fit_encoder
+from torchlin.fitting.encoding import Encoded, encode, fit_encoder
 from torchlin.fitting.features import Features, linear_features
 from torchlin.fitting.kernel.features import KernelFeatures
 from torchlin.fitting.placement import choose_placements, placed
 from torchlin.fitting.problem import build_problem, penalty_of
-from torchlin.fitting.settings import checked_settings
+from torchlin.fitting.settings import FitSettings, checked_settings
 from torchlin.fitting.solving import Solution
 from torchlin.model.devices import Placement, first_that_fits
 from torchlin.runtime.cuda import full_precision
@@ -42,6 +42,22 @@ class Fit(NamedTuple):
     seconds: float
 
 
+type Report = Callable[[int, Fit | Exception], None]
+
+
+class _Point(NamedTuple):
+    number: int
+    values: Mapping[str, float | str | None]
+    settings: FitSettings
+
+
+class _Solved(NamedTuple):
+    point: _Point
+    problem: Problem
+    solution: Solution
+    seconds: float
+
+
 def can_follow_path(estimator: object) -> bool:
     """Whether the result is the optimum, and so does not depend on where the solver starts."""
     return (
@@ -53,6 +69,87 @@ def can_follow_path(estimator: object) -> bool:
     )
 
 
+class _Follower:
+    """Fits along the path on one set of encoded rows."""
+
+    def __init__(
+        self,
+        estimator: Classifier,
+        points: Sequence[_Point],
+        encoded: Encoded,
+        report: Report,
+        started: float,
+    ) -> None:
+        self._estimator, self._points, self._encoded, self._report = estimator, points, encoded, report
+        self._path, self._started = Path(), started
+        self._kernel = points[0].settings.kernel and KernelFeatures(points[0].settings, encoded)
+
+    def follow(self) -> None:
+        groups: dict[tuple[float, bool], list[_Point]] = {}
+        for point in sorted(self._points, key=lambda point: -sum(self._penalty(point))):
+            kernel = point.settings.kernel
+            key = (
+                (self._kernel.gamma(kernel), point.settings.is_unpenalised)
+                if self._kernel and kernel
+                else (0, False)
+            )
+            groups.setdefault(key, []).append(point)
+        # Each gamma starts at the `C` where the last ended.
+        for number, key in enumerate(sorted(groups)):
+            try:
+                self._follow(groups[key], backwards=number % 2 == 1)
+            except InputError as error:
+                for point in groups[key]:
+                    self._report(point.number, error)
+
+    def _penalty(self, point: _Point) -> tuple[float, float]:
+        return penalty_of(point.settings, self._encoded.weights)
+
+    def _lap(self) -> float:
+        before, self._started = self._started, time.perf_counter()
+        return self._started - before
+
+    def _follow(self, points: list[_Point], backwards: bool) -> None:
+        """Points that have the same features."""
+        typical, encoded, solved = points[len(points) // 2].settings, self._encoded, []
+        features = self._kernel.for_settings(typical) if self._kernel else linear_features(typical, encoded)
+        base, options = build_problem(typical, encoded, features), typical.for_solver(features.default_tol)
+        shared = self._lap() / len(points)
+        for point in points[::-1] if backwards and features.machine else points:
+            problem = replace(base, penalty=base.penalty.at(*self._penalty(point)))
+            solution = Solution(*self._path.solve(problem, options), [])
+            if math.isfinite(solution.outcome.objective):
+                solved.append(_Solved(point, problem, solution, shared + self._lap()))
+            else:
+                self._report(point.number, TrainingError("Training ended with weights that are not finite."))
+                self._path = Path()
+            # Kernel values cost far more than their products, so all of these points share them.
+            if not self._kernel:
+                self._score(features, solved)
+                solved = []
+        self._score(features, solved)
+
+    def _score(self, features: Features, solved: list[_Solved]) -> None:
+        if not solved:
+            return
+        w = torch.cat([each.solution.outcome.w for each in solved], 1)
+        by_rows = [
+            solved[0].problem.scores(rows, w).cpu().chunk(len(solved), 1) for rows in features.held_out
+        ]
+        for number, each in enumerate(solved):
+            scores = [parts[number].squeeze(1).contiguous().numpy() for parts in by_rows]
+            make, outcome = partial(self._fitted, features, each), each.solution.outcome
+            self._report(
+                each.point.number, Fit(scores, make, outcome.method, outcome.converged, each.seconds)
+            )
+        self._lap()
+
+    def _fitted(self, features: Features, solved: _Solved) -> Classifier:
+        point, problem, solution, _ = solved
+        model = assemble(point.settings, self._encoded, features, problem, solution, summarise=False)
+        return copy(self._estimator).set_params(**point.values)._adopt(model)
+
+
 @torch.no_grad()
 @full_precision()
 def fit_path(
@@ -60,14 +157,17 @@ def fit_path(
     points: Sequence[Mapping[str, float | str | None]],
     train: Dataset,
     scored: Sequence[Dataset],
-    report: Callable[[int, Fit | Exception], None],
+    report: Report,
 ) -> None:
     """Fit with each of these values of `PATH_PARAMETERS`, and `report` each with its index.
 
     A fit that fails is reported as its error. What would fail them all is raised.
     """
-    by_point = [checked_settings(vars(estimator) | dict(point)) for point in points]
-    settings = by_point[0]
+    checked = [
+        _Point(number, values, checked_settings(vars(estimator) | dict(values)))
+        for number, values in enumerate(points)
+    ]
+    settings = checked[0].settings
 
     def follow_at(placement: Placement) -> None:
         started = time.perf_counter()
@@ -75,52 +175,6 @@ def fit_path(
         weights = weigh_classes(settings, rows)
         encoded = encode(settings, placement, fit_encoder(settings, rows)[0], weights, rows, others)
         del rows, others
-        path, kernel = Path(), settings.kernel and KernelFeatures(settings, encoded)
-        penalties = [penalty_of(point, weights) for point in by_point]
-
-        def fitted(index: int, features: Features, problem: Problem, solution: Solution) -> Classifier:
-            model = assemble(by_point[index], encoded, features, problem, solution, summarise=False)
-            return copy(estimator).set_params(**points[index])._adopt(model)
-
-        def follow(members: list[int], backwards: bool) -> None:
-            """Points that have the same features."""
-            nonlocal path, started
-            members = sorted(members, key=lambda index: -sum(penalties[index]))
-            typical = by_point[members[len(members) // 2]]
-            features = kernel.for_settings(typical) if kernel else linear_features(typical, encoded)
-            base, options = (
-                build_problem(typical, encoded, features),
-                typical.for_solver(features.default_tol),
-            )
-            shared = (time.perf_counter() - started) / len(members)
-            for index in members[::-1] if backwards and features.machine else members:
-                started = time.perf_counter()
-                problem = replace(base, penalty=base.penalty.at(*penalties[index]))
-                outcome, epochs = path.solve(problem, options)
-                seconds = shared + time.perf_counter() - started
-                if not math.isfinite(outcome.objective):
-                    report(index, TrainingError("Training ended with weights that are not finite."))
-                    path = Path()
-                    continue
-                scores = [
-                    problem.scores(batch, outcome.w).squeeze(1).cpu().numpy() for batch in features.held_out
-                ]
-                make = partial(fitted, index, features, problem, Solution(outcome, epochs, []))
-                report(index, Fit(scores, make, outcome.method, outcome.converged, seconds))
-            started = time.perf_counter()
-
-        groups: dict[tuple[float, bool], list[int]] = {}
-        for index, point in enumerate(by_point):
-            key = (
-                (kernel.gamma(point.kernel), point.is_unpenalised) if kernel and point.kernel else (0, False)
-            )
-            groups.setdefault(key, []).append(index)
-        # Each gamma starts at the `C` where the last ended.
-        for number, key in enumerate(sorted(groups)):
-            try:
-                follow(groups[key], backwards=number % 2 == 1)
-            except InputError as error:
-                for index in groups[key]:
-                    report(index, error)
+        _Follower(estimator, checked, encoded, report, started).follow()
 
     first_that_fits(choose_placements(settings, train.table), follow_at)

@@ -28,4 +28,5 @@ class Path:
             self._solver = solver = None  # Its memory is free for the next.
             self._solver = solver = solver_for(problem, settings)
         epochs = solver.run()
-        return outcome_of(solver), epochs
+        outcome = outcome_of(solver)
+        return outcome._replace(w=outcome.w.clone()), epochs  # The solver goes on with its own.

@@ -23,7 +23,7 @@ from torchlin.solvers.smo.machine import Cells
 from torchlin.solvers.smo.solvers import cache_for_each, cell_problem, solve_cell
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 10_000
-# A fifth of the cells are tried, within these limits.
+# An eighth of the cells are tried, within these limits.
 _FEWEST_TRIED, _MOST_TRIED = 2, 48
 # Nyström trains on a quarter of the rows, within these limits.
 _FEWEST_ROWS, _MOST_ROWS = 32_768, 131_072
@@ -69,7 +69,7 @@ def _cells_to_try(cells: Cells, n_classes: int) -> list[int]:
     keys = owners * n_classes + cells.rows.targets.cpu().numpy()[cells.members]
     totals = np.bincount(keys, cells.weights, len(cells) * n_classes).reshape(len(cells), n_classes)
     ends = (totals.sum(1) - totals.max(1) + _NEGLIGIBLE * totals.sum(1)).cumsum()
-    count = min(max(len(cells) // 5, _FEWEST_TRIED), _MOST_TRIED)
+    count = min(max(len(cells) // 8, _FEWEST_TRIED), _MOST_TRIED)
     return np.unique(np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])).tolist()
 
 

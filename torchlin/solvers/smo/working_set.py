@@ -6,7 +6,7 @@ import numpy as np
 _SHARE, _SMALL_SET, _LARGE_SET = 8, 1024, 2048
 # It takes in only as many new rows as it keeps, or this many. Most of the first rows chosen do not end as
 # support vectors, and each that moves costs a row of the kernel.
-_FEWEST_NEW = 128
+_FEWEST_NEW = 320
 
 
 def _largest(values: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
