@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks import cache, dual_ascent, kernel_data, ours
 from benchmarks.click_file import click_frame
-from benchmarks.datasets import REAL, Dataset
+from benchmarks.datasets import REAL, Dataset, data_path
 from benchmarks.design import LinearModel
 from benchmarks.reference import Reference
 
@@ -20,19 +22,17 @@ _DIRECT_WIDTH = 100_000
 
 @dataclass(frozen=True)
 class Case:
-    """A data set, a loss, its C and the gap to reach, with numbers standardised."""
+    """A data set, a loss, its C and the gap to reach."""
 
     load: Callable[[], Dataset]
     loss: str
     C: float
     target: float
-    # Dual solvers penalise the intercept: less as its column grows, which also slows them. At 1 their
-    # optimum on adult is 1.3e-4 from the true one.
-    intercept_scaling: float = 1.0
     l1_ratio: float = 0.0
     #: Whether the reference can solve it in minutes. If not, the optimum is that of a far tighter torchlin
     #: fit.
     provable: bool = True
+    scale: str | None = "standard"
 
     @property
     def data(self) -> Dataset:
@@ -40,18 +40,19 @@ class Case:
 
     @property
     def reference(self) -> Reference:
-        return _expanded(self.load)
+        return _expanded(self.load, self.scale)
 
     @cached_property
     def optimum(self) -> float:
-        """Right to a hundredth of the target gap or better, as its duality gap shows."""
-        tol = self.target / 100
+        """Right to a twentieth of the target gap or better."""
+        tol = self.target / 20
         if not self.provable:
             key = "tight-" + cache.digest(
                 self.reference.design.digest, self.data[1], self.loss, self.C, self.l1_ratio
             )
             if cache.read(key) is None:
-                model = ours.estimator(self.loss, self.C, l1_ratio=self.l1_ratio, tol=tol).fit(*self.data)
+                model = ours.estimator(self.loss, self.C, l1_ratio=self.l1_ratio, scale=self.scale, tol=tol)
+                model.fit(*self.data)
                 cache.write(key, self.reference.objective(model, self.loss, self.C, self.l1_ratio))
             return float(cache.read(key))
         wide = self.reference.design.matrix.width > _DIRECT_WIDTH
@@ -69,8 +70,8 @@ def _loaded(load: Callable[[], Dataset]) -> Dataset:
 
 
 @lru_cache(1)
-def _expanded(load: Callable[[], Dataset]) -> Reference:
-    return Reference(*_loaded(load))
+def _expanded(load: Callable[[], Dataset], scale: str | None) -> Reference:
+    return Reference(*_loaded(load), scale)
 
 
 def _dense() -> Dataset:
@@ -115,22 +116,30 @@ def _fashion() -> Dataset:
     return kernel_data.fashion()[:2]
 
 
+def _clinc() -> Dataset:
+    frame = pd.read_csv(data_path("clinc150/train.csv.gz"))
+    return TfidfVectorizer(ngram_range=(1, 2)).fit_transform(frame["text"]), frame["intent"].to_numpy()
+
+
 _clicks = partial(click_frame, _ROWS)
 CASES = {
     "clicks-logistic": Case(_clicks, "logistic", 0.1, 1e-4),
     "clicks-hinge": Case(_clicks, "hinge", 0.03, 1e-3),
     "dense": Case(_dense, "logistic", 1.0, 1e-4),
-    "adult-logistic": Case(REAL["adult"], "logistic", 1.0, 1e-4, intercept_scaling=2.0),
+    "adult-logistic": Case(REAL["adult"], "logistic", 1.0, 1e-4),
     "adult-hinge": Case(REAL["adult"], "hinge", 1.0, 1e-3),
     "covertype-logistic": Case(REAL["covertype-binary"], "logistic", 1.0, 1e-4),
     "covertype-hinge": Case(REAL["covertype-binary"], "hinge", 1.0, 1e-3),
     "covertype-softmax": Case(REAL["covertype"], "logistic", 1.0, 1e-4),
     "flights": Case(REAL["flights"], "logistic", 1.0, 1e-4),
     "fashion": Case(_fashion, "logistic", 0.01, 1e-4, provable=False),
-    "amazon-logistic": Case(REAL["amazon"], "logistic", 1.0, 1e-4, intercept_scaling=3.0),
+    "amazon-logistic": Case(REAL["amazon"], "logistic", 1.0, 1e-4),
     "amazon-hinge": Case(REAL["amazon"], "hinge", 1.0, 1e-3),
     "a9a-logistic": Case(REAL["a9a"], "logistic", 1.0, 1e-4),
     "a9a-squared-hinge": Case(REAL["a9a"], "squared_hinge", 1.0, 1e-4),
+    "clinc150-logistic": Case(_clinc, "logistic", 10.0, 1e-4, provable=False),
+    "clinc150-svm": Case(_clinc, "squared_hinge", 1.0, 1e-4, provable=False),
+    "dense-20": Case(partial(_numbers, _ROWS, 20), "logistic", 1.0, 1e-4),
     "20M-by-5": Case(partial(_numbers, 20_000_000, 5), "logistic", 1.0, 1e-4),
     "30k-by-5000": Case(partial(_numbers, 30_000, 5000), "logistic", 0.001, 1e-4, provable=False),
     "million-sparse": Case(_words, "logistic", 1.0, 1e-4, provable=False),
@@ -138,8 +147,6 @@ CASES = {
     "credit-C-0.001": Case(REAL["credit"], "logistic", 0.001, 1e-4),
     "bank-C-1000": Case(REAL["bank"], "logistic", 1000.0, 1e-4),
     "adult-l1": Case(REAL["adult"], "logistic", 0.1, 1e-4, l1_ratio=1.0),
-    "amazon-l1": Case(
-        REAL["amazon"], "logistic", 1.0, 1e-4, intercept_scaling=10.0, l1_ratio=1.0, provable=False
-    ),
+    "amazon-l1": Case(REAL["amazon"], "logistic", 1.0, 1e-4, l1_ratio=1.0, provable=False),
     "saheart": Case(REAL["saheart"], "logistic", 1.0, 1e-4),
 }

@@ -18,9 +18,9 @@ class Task:
     C: float
     classes: int
     width: int
-    intercept_scaling: float
-    l1_ratio: float = field(default=0.0, repr=False)
-    rows: int = field(default=0, repr=False)
+    l1_ratio: float = 0.0
+    rows: int = 0
+    scale: str | None = "standard"
 
     @property
     def narrow(self) -> bool:
@@ -40,6 +40,8 @@ class Contestant:
     ladder: Sequence[float]
     enters: Callable[[Task], bool]
     options: dict[str, object] = field(default_factory=dict)
+    #: The contestant that it stands in for, if that one levels off above the gap.
+    instead_of: str | None = None
 
 
 @dataclass(frozen=True)

@@ -16,4 +16,4 @@ def estimator(loss: str, C: float, **options: object) -> Estimator:
 
 
 def fit(X: Table, y: np.ndarray, task: Task, setting: float | None) -> Estimator:
-    return estimator(task.loss, task.C, l1_ratio=task.l1_ratio).fit(X, y)
+    return estimator(task.loss, task.C, l1_ratio=task.l1_ratio, scale=task.scale).fit(X, y)

@@ -50,7 +50,7 @@ class Problem:
     def objective(self, parameters: np.ndarray) -> float:
         scores, w = self.matrix @ parameters, parameters[1:]
         if self.softmax:
-            losses = np.logaddexp.reduce(scores - scores[self.signs > 0][:, None], axis=1)
+            losses = special.logsumexp(scores - scores[self.signs > 0][:, None], axis=1)
         elif self.loss == "logistic":
             losses = np.logaddexp(0, -self.signs * scores).sum(axis=1)
         else:

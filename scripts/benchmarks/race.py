@@ -17,8 +17,10 @@ from benchmarks.worker import Run, Worker, WorkerError
 
 # Rungs that the search climbs at a time, about doubling the work, before it bisects.
 _STRIDE = 3
-# Short fits are repeated until they have taken this long.
-_SHORTEST = 0.5
+# Short fits are repeated until they have taken the first of these, and none begins after the second.
+_SHORTEST, _LONGEST = 0.3, 4.0
+#: The note of a peer that more time would not help.
+LEVELS_OFF = "levels off above the gap"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Result:
     gap: float | None = None
     peak_bytes: int | None = None
     note: str = ""
+    #: The quickest run that came within twice the gap.
+    near_seconds: float | None = None
 
 
 def _finer(ladder: Sequence[float]) -> list[float]:
@@ -50,17 +54,20 @@ def _next_rung(fine: list[float], coarse: Sequence[float], failed: int, passed: 
     return above[:stride][-1] if above else passed
 
 
+def _has_levelled_off(tried: list[Result]) -> bool:
+    """Whether three settings in a row have ended at one gap, after earlier ones that did not."""
+    gaps = [result.gap or 0 for result in tried]
+    return len(gaps) > 3 and max(gaps[-3:]) < min(1.05 * min(gaps[-3:]), gaps[0] / 2)
+
+
 class Race:
     def __init__(self, case: Case, folder: Path) -> None:
         X, y = case.data
         classes, labels = np.unique(y, return_inverse=True)
         self.case = case
         width = case.reference.design.matrix.width
-        self.task = Task(
-            case.loss, case.C, len(classes), width, case.intercept_scaling, case.l1_ratio, len(y)
-        )
-        self.encoded_bytes = 4 * (2 * X.nnz + 3 * len(y) if hasattr(X, "nnz") else len(y) * (X.shape[1] + 1))
-        self._labels = labels.astype(np.int8)
+        self.task = Task(case.loss, case.C, len(classes), width, case.l1_ratio, len(y), case.scale)
+        self._labels = labels.astype(np.int8 if len(classes) < 128 else np.int16)
         self._data = folder / "data.pickle"
         with self._data.open("wb") as file:
             pickle.dump((X, self._labels), file, protocol=5)
@@ -76,7 +83,7 @@ class Race:
     def search(self, peer: Contestant, limit: float) -> Result:
         """The cheapest setting on the peer's ladder that reaches the gap within `limit` seconds."""
         tried: list[Result] = []
-        note, ladder, failed, rung = "not at any setting", _finer(peer.ladder), -1, 0
+        note, ladder, failed, rung = LEVELS_OFF, _finer(peer.ladder), -1, 0
         passed, stride = len(ladder), _STRIDE
         while failed < rung < passed:
             try:
@@ -86,6 +93,8 @@ class Race:
                             result := self._with_gap(worker.fit(ladder[rung], limit), peer, ladder[rung])
                         )
                         failed, passed = (failed, rung) if result.reached else (rung, passed)
+                        if passed == len(ladder) and _has_levelled_off(tried):
+                            failed = passed
                         # Near the limit, a whole stride would overshoot it.
                         stride = 1 if (result.seconds or 0) > 0.6 * limit else stride
                         rung = _next_rung(ladder, peer.ladder, failed, passed, stride)
@@ -93,24 +102,27 @@ class Race:
                 note, passed = f"not within {limit:.3g} s", rung
                 rung = (
                     (failed + passed) // 2
-                    if tried and (tried[-1].gap or 0) < 100 * self.case.target
+                    if tried
+                    and (tried[-1].gap or 0) < 10 * self.case.target
+                    and (tried[-1].seconds or 0) < 0.6 * limit
                     else passed
                 )
             except WorkerError as error:
                 note, passed = f"failed: {error}", rung
-        if reached := [result for result in tried if result.reached]:
-            return reached[-1]
-        return replace(min(tried, key=lambda result: result.gap or 0, default=Result(peer.name)), note=note)
+        near = [result.seconds or 0 for result in tried if (result.gap or 0) <= 2 * self.case.target]
+        closest = min(tried, key=lambda result: result.gap or 0, default=Result(peer.name))
+        found = next((result for result in reversed(tried) if result.reached), replace(closest, note=note))
+        return replace(found, near_seconds=min(near, default=None))
 
     def time(self, contestant: Contestant, setting: float | None, repeats: int, limit: float) -> Result:
-        """The best of `repeats` runs, or of as many as start within a third of `limit`.
+        """The best of `repeats` runs, or of as many as start within `_LONGEST`.
 
         Memory is the first run's, because later ones reuse what the allocator has kept.
         """
         fits: list[Run] = []
         try:
             with self._worker(contestant) as worker:
-                while (spent := sum(fit.seconds for fit in fits)) < limit / 3 and (
+                while (spent := sum(fit.seconds for fit in fits)) < _LONGEST and (
                     len(fits) < repeats or spent < _SHORTEST
                 ):
                     fits.append(worker.fit(setting, limit))
@@ -119,11 +131,10 @@ class Race:
         except WorkerError as error:
             return Result(contestant.name, note=f"failed: {error}")
         # Only now: after a gap is computed, BLAS's threads spin, and would take a core from the next fit.
-        runs = [self._with_gap(fit, contestant, setting) for fit in fits]
-        best = min(runs, key=lambda run: (not run.reached, run.seconds))
-        misses = sum(not run.reached for run in runs)
-        note = f"missed the gap in {misses} of {len(runs)} runs" if misses else ""
-        return replace(best, peak_bytes=runs[0].peak_bytes, note=note)
+        for fit in sorted(fits, key=lambda fit: fit.seconds):
+            if (best := self._with_gap(fit, contestant, setting)).reached:
+                break
+        return replace(best, peak_bytes=fits[0].peak_bytes)
 
     def compile_seconds(self, contestant: Contestant) -> float:
         """A new process's first fit with an empty numba cache, less the same with that cache filled."""
@@ -140,5 +151,4 @@ class Race:
 
     def _key(self, peer: Contestant) -> str:
         problem = self.case.reference.design.digest, self._labels, self.task, self.case.target
-        l1_ratio = [self.task.l1_ratio] if self.task.l1_ratio else []
-        return "setting-" + cache.digest(*problem, *l1_ratio, peer.name, peer.options)
+        return "setting-" + cache.digest(*problem, peer.name, peer.options)

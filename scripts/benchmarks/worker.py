@@ -37,7 +37,8 @@ class Worker:
     """Loads the pickled (X, y) at `data` and warms up on a sample, which takes `first_fit_seconds`."""
 
     def __init__(self, contestant: Contestant, task: Task, data: Path, environment: dict[str, str]) -> None:
-        context = multiprocessing.get_context("spawn")
+        # A server that has imported the libraries starts workers sooner, but they read the environment once.
+        context = multiprocessing.get_context("spawn" if environment else "forkserver")
         self._pipe, other = context.Pipe()
         arguments = (
             other,
@@ -108,6 +109,7 @@ def _serve(
         with data.open("rb") as file:
             X, y = pickle.load(file)
         rows = np.arange(0, len(y), max(2, len(y) // (_WARM_UP_ROWS if X.shape[1] < 500 else 2000)))
+        rows = np.union1d(rows, np.unique(y, return_index=True)[1])
         start = time.perf_counter()
         fit(X.take(rows, axis=0) if hasattr(X, "take") else X[rows], y[rows], task, cheapest)
         pipe.send(time.perf_counter() - start)

@@ -27,6 +27,7 @@ SHAPES = [
     (70, 1100, 0, False, 1, False),
     (70, 150, 1, False, 3, False),
     (33, 2, 1, False, 130, False),
+    (9001, 35, 2, True, 35, True),
 ]
 
 

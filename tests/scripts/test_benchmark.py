@@ -29,7 +29,7 @@ def test_the_peers_layouts_hold_one_matrix():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_peers_solve_the_references_problem():
     case = Case(small_clicks, "logistic", 0.1, 1e-4)
-    model = scikit_learn.fit(*case.data, Task("logistic", 0.1, 2, 20, 1.0), 20, "newton-cholesky", "float64")
+    model = scikit_learn.fit(*case.data, Task("logistic", 0.1, 2, 20), 20, "newton-cholesky", "float64")
     assert abs(case.gap(model)) < 1e-8
 
 
@@ -73,4 +73,4 @@ def test_a_small_run_reaches_its_end(arguments, last_line, capsys):
 
 def test_flags_with_no_command_are_those_of_the_linear_benchmark(monkeypatch):
     monkeypatch.setattr("benchmarks.commands.linear.run", lambda options: options.repeats)
-    assert benchmark.main(["--only", "torchlin", "--repeats", "7"]) == 7
+    assert benchmark.main(["--peers", "lbfgs", "--repeats", "7"]) == 7

@@ -12,10 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.solvers.test_auto import assert_optimal
 from torchlin.solvers import auto
-from torchlin.solvers.dual_cd import DualCoordinateDescent
+from torchlin.solvers.dual_cd import OneVsRestDescent, SoftmaxDescent
 from torchlin.solvers.lbfgs import LBFGS
 from torchlin.solvers.newton_cholesky import NewtonCholesky
 from torchlin.solvers.parts import sketch
+from torchlin.solvers.parts.costs import Costs
 from torchlin.solvers.prox_newton import ProximalNewton
 
 
@@ -29,31 +30,42 @@ def taken(monkeypatch):
     return made
 
 
+def force(monkeypatch, kind):
+    """Begin with this method, and hand over to the general one."""
+    monkeypatch.setattr(
+        auto, "_cheapest", lambda *given: kind if kind in given[-1] and len(given[-1]) > 1 else None
+    )
+
+
 def rows(shape, seed):
+    """A shape may end in a number of classes."""
+    shape, classes = shape.split()[0], int((shape + " 2").split()[1])
     generator, count = np.random.default_rng(seed), {"long": 10_000, "numbers": 1100}.get(shape, 1500)
     if shape == "sparse":
-        X = sparse.random_array((count, 700), density=0.03, rng=seed, format="csr")
-        scores = X @ generator.normal(0, 2, 700)
+        X = sparse.random_array((count, 700 // (classes - 1)), density=0.03, rng=seed, format="csr")
+        scores = X @ generator.normal(0, 2, X.shape[1])
     elif shape == "numbers":
-        X = np.hstack([generator.normal(size=(count, 10)), generator.random((count, 1020)) < 0.01])
+        X = np.hstack([generator.normal(size=(count, 10)), generator.random((count, 190)) < 0.01])
+        X = X[:, : 200 // (classes - 1)]
         scores = X[:, :4].sum(1)
     else:
-        sizes = (3, 40, 9) if shape == "long" else (3, 40, 900, 901)
+        sizes = (3, 40, 9) if shape == "long" else (3, 40, 900, 901) if classes == 2 else (3, 40)
         X = pd.DataFrame({f"c{size}": (size ** generator.random(count)).astype(int) for size in sizes})
         scores, X = np.sin(X).sum(axis=1).to_numpy(), X.astype(str).astype("category")
         if shape == "long":
             X["x"] = scores + generator.normal(size=count)
-    y = generator.logistic(size=count) < scores - np.quantile(scores, 0.8)
+    edges = np.quantile(scores, np.linspace(0.8, 0.1, classes - 1))
+    y = np.digitize(scores - generator.logistic(size=count), np.sort(edges))
     return X, y, generator.lognormal(size=count) if seed % 2 else None
 
 
 CASES = [
     *[
-        (DualCoordinateDescent, shape, loss, 0)
+        (OneVsRestDescent, shape, loss, 0)
         for shape in ("levels", "sparse")
         for loss in ("logistic", "hinge", "squared_hinge")
     ],
-    (DualCoordinateDescent, "long", "hinge", 0),
+    (OneVsRestDescent, "long", "hinge", 0),
     *[(ProximalNewton, shape, "logistic", 1) for shape in ("levels", "sparse")],
     (ProximalNewton, "levels", "squared_hinge", 1),
     (ProximalNewton, "levels", "logistic", 0.5),
@@ -62,13 +74,24 @@ CASES = [
         for loss in ("logistic", "squared_hinge")
         for ratio in (0, 0.5, 1)
     ],
+    (OneVsRestDescent, "sparse 10", "squared_hinge", 0),
+    (OneVsRestDescent, "numbers 4", "hinge", 0),
+    (SoftmaxDescent, "levels 4", "logistic", 0),
+    (SoftmaxDescent, "sparse 10", "logistic", 0),
+    (LBFGS, "numbers 10", "squared_hinge", 0.5),
+    (LBFGS, "sparse", "logistic", 1),
+    (LBFGS, "levels 4", "logistic", 1),
+    (LBFGS, "numbers 10", "logistic", 0),
     *[(LBFGS, "numbers", loss, 0) for loss in ("squared_hinge", "logistic")],
 ]
 
 
 @pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES)
 @pytest.mark.parametrize("seed", range(2))
-def test_a_method_reaches_the_optimum_alone(taken, kind, shape, loss, l1_ratio, seed):
+def test_a_method_reaches_the_optimum_alone(taken, monkeypatch, kind, shape, loss, l1_ratio, seed):
+    force(monkeypatch, kind)
+    monkeypatch.setattr(Costs, "general", np.inf)
+    monkeypatch.setattr(Costs, "lbfgs", np.inf)
     X, y, weights = rows(shape, seed)
     assert_optimal(X, y, loss, 0.2, weights, l1_ratio=l1_ratio, backend="numba")
     assert taken[0].method == kind.name
@@ -77,8 +100,8 @@ def test_a_method_reaches_the_optimum_alone(taken, kind, shape, loss, l1_ratio, 
 @pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES)
 def test_the_general_method_finishes_what_a_method_gives_up(taken, monkeypatch, kind, shape, loss, l1_ratio):
     monkeypatch.setattr(kind, "_pays", lambda *_: False)
-    monkeypatch.setattr("torchlin.solvers.lbfgs._LOOSEST", np.inf)
-    monkeypatch.setattr(NewtonCholesky, "iterations_in_an_epoch", 1)
+    force(monkeypatch, kind)
+    monkeypatch.setattr(kind, "iterations_in_an_epoch", 1)
     X, y, weights = rows(shape, 1)
     assert_optimal(X, y, loss, 3.0, weights, l1_ratio=l1_ratio, backend="numba")
     assert taken[0].methods[:2] == [kind.name, "newton-cg"]
@@ -87,7 +110,8 @@ def test_the_general_method_finishes_what_a_method_gives_up(taken, monkeypatch, 
 @pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), [*CASES[::3], CASES[-1]])
 @pytest.mark.usefixtures("no_figures")
 def test_a_method_is_resumed_bit_for_bit(monkeypatch, tmp_path, kind, shape, loss, l1_ratio):
-    monkeypatch.setattr(NewtonCholesky, "iterations_in_an_epoch", 1)
+    force(monkeypatch, kind)
+    monkeypatch.setattr(kind, "iterations_in_an_epoch", 1)
     X, y, _ = rows(shape, 0)
     model = estimator(loss, 1.0, l1_ratio=l1_ratio, backend="numba")
     wanted = model.fit(X, y).coef_
@@ -99,7 +123,8 @@ def test_a_method_is_resumed_bit_for_bit(monkeypatch, tmp_path, kind, shape, los
 
 
 @pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), [*CASES[::4], CASES[-1]])
-def test_watching_draws_every_curve_and_changes_nothing(tmp_path, kind, shape, loss, l1_ratio):
+def test_watching_draws_every_curve_and_changes_nothing(monkeypatch, tmp_path, kind, shape, loss, l1_ratio):
+    force(monkeypatch, kind)
     X, y, _ = rows(shape, 0)
     model = estimator(loss, 1.0, l1_ratio=l1_ratio, backend="numba")
     wanted = model.fit(X, y).coef_
@@ -110,19 +135,23 @@ def test_watching_draws_every_curve_and_changes_nothing(tmp_path, kind, shape, l
 
 
 @pytest.mark.parametrize("seed", range(18))
-def test_duals_that_do_not_cancel_prove_nothing(seed):
-    """Short rows, a rare class and a strong penalty leave the intercept far from home."""
+def test_duals_that_do_not_cancel_prove_nothing(monkeypatch, seed):
+    """Short rows, a rare class and a strong penalty leave the intercept far from its optimum."""
     generator, loss = np.random.default_rng(seed), ["logistic", "hinge", "squared_hinge"][seed % 3]
     X = sparse.random_array((400, 3000), density=0.002, rng=seed, format="csr")
     if loss == "hinge" and seed % 2:
         X = generator.normal(0, 0.003, (400, 8))
     y, C = np.arange(400) < generator.integers(4, 60), 10 ** generator.uniform(-3, 0.5)
+    if seed % 4 == 3:
+        X, y = X[:, :300], y + (np.arange(400) > 200) * 2
+    force(monkeypatch, SoftmaxDescent if loss == "logistic" and y.max() > 1 else OneVsRestDescent)
     assert_optimal(X, y, loss, C, scale=None, backend="numba")
 
 
 def test_a_checkpoint_holds_no_copy_of_the_rows(monkeypatch):
     X, y, _ = rows("sparse", 0)
     states = []
+    force(monkeypatch, ProximalNewton)
     monkeypatch.setattr(ProximalNewton, "_pays", lambda self: states.append(self.state_dict()) or True)
     estimator("logistic", 1.0, l1_ratio=1, backend="numba").fit(X, y)
     assert len(pickle.dumps(states[0])) < 4 * X.nnz
@@ -135,13 +164,12 @@ def test_many_correlated_numbers_get_a_full_block_once_it_pays(monkeypatch, clas
         sketch.Sketcher, "_dense_features", lambda *given: blocks.append(choose(*given)) or blocks[-1]
     )
     monkeypatch.setattr(sketch, "MOST_NUMBERS", 100)
-    monkeypatch.setattr("torchlin.solvers.lbfgs.MOST_NUMBERS", 100)
-    monkeypatch.setattr(auto, "SPECIALISED", (LBFGS,))
+    monkeypatch.setattr(auto, "SPECIALISED", ())
     factors = generator.normal(size=(3000, 300)) / np.arange(1, 301)
     X = factors @ generator.normal(size=(300, 300))
     y = (factors @ generator.normal(0, 3, (300, classes)) + generator.gumbel(size=(3000, classes))).argmax(1)
     assert_optimal(X, y, "logistic", 1e-5)
     assert all(len(block) < 300 for block in blocks)
-    for C in (1.0, 10.0):  # For two classes, the first begins with L-BFGS.
+    for C in (1.0, 10.0):
         assert_optimal(X, y, "logistic", C)
         assert len(blocks.pop()) == 301

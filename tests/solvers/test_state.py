@@ -7,7 +7,7 @@ import pytest
 import torch
 from benchmarks.ours import estimator
 
-from tests.solvers.test_specialised import CASES, rows
+from tests.solvers.test_specialised import CASES, force, rows
 from tests.solvers.test_stopping import unscaled_twins
 from torchlin import RBFSVM
 from torchlin.solvers import Solver, solver_for, svrg_newton
@@ -57,6 +57,7 @@ class StopFit(Exception):
 
 @pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), [*CASES[::3], CASES[-1]])
 def test_the_specialised_methods(assert_resumable, monkeypatch, kind, shape, loss, l1_ratio):
+    force(monkeypatch, kind)
     monkeypatch.setattr(kind, "iterations_in_an_epoch", 1)
     model = estimator(loss, 1.0, l1_ratio=l1_ratio, backend="numba")
     assert assert_resumable(lambda: model.fit(*rows(shape, 1))).startswith(kind.name)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchlin.batch import Batch
-from torchlin.objective.losses import HINGE, Loss
+from torchlin.objective.losses import HINGE, SQUARED_HINGE, Loss
 from torchlin.objective.updates import adagrad_rate, clip_factor, shrink
 
 
@@ -58,7 +58,7 @@ class Backend(ABC):
     """Loops over rows. An instance may keep scratch memory, so each fit makes its own."""
 
     name: str
-    #: Whether it has `ascend` and `squared_lengths`. They go row by row, which only compiled code can afford.
+    #: Whether solvers may run compiled loops on the rows themselves, one row or column at a time.
     has_coordinates = False
 
     @abstractmethod
@@ -97,35 +97,29 @@ class Backend(ABC):
     def gram(self, batch: Batch, weights: Tensor, subset: Tensor, features: int) -> Tensor:
         """`X[:, subset].T @ diag(weights) @ X[:, subset]` in float64. `subset` ascends."""
 
+    def losses(
+        self, batch: Batch, w: Tensor, loss: Loss, smoothing: Smoothing = SHARP, out: Tensor | None = None
+    ) -> Tensor:
+        """As `gradient`, for `Sums.loss` and `out` alone."""
+        return self.gradient(batch, w, loss, smoothing, out=out)[1].loss
+
     def transposed(self, batch: Batch, values: Tensor, zeros: Tensor) -> Tensor:
         """`X.T @ (weights * values)`, shaped as `zeros`. A hinge this blunt has no derivatives of its own."""
         return self.gradient(batch, zeros, HINGE, Smoothing(1e-30), baseline=-values)[0]
+
+    def column_squares(self, batch: Batch, features: int, dtype: torch.dtype) -> Tensor:
+        """The (features, 1) weighted sums of the squares of `X`."""
+        # Inside the margin, the squared hinge has a curvature of 2 in every row.
+        inside = batch.numbers.new_ones((len(batch), 1), dtype=dtype)
+        return self.hessian_diagonal(batch, features, SQUARED_HINGE, 1.0, inside).div_(2)
 
     def numbers(self, batch: Batch) -> Tensor:
         """The numeric columns of `X`."""
         return batch.numbers
 
-    def squared_lengths(self, batch: Batch, features: int) -> Tensor:
-        """(rows,), without the intercept."""
-        raise NotImplementedError
-
-    def ascend(
-        self,
-        batch: Batch,
-        w: Tensor,
-        loss: Loss,
-        arrays: tuple[Tensor, ...],
-        intercept_square: float,
-        visits: int,
-        seed: int,
-    ) -> int:
-        """Give rows their `loss.next_dual` in random order, about `visits` times, and return how many times.
-
-        `arrays` has each row's sign, weight over `l2`, squared length and dual variable; a permutation to
-        work in; and a vector for the mean of the later values of `w`. `w` has one output and follows the dual
-        variables; its intercept moves as a feature whose square is `intercept_square`.
-        """
-        raise NotImplementedError
+    def scalings(self, width: int) -> tuple[Tensor, Tensor]:
+        """The (numbers,) shifts and factors that make those columns of the batch's own."""
+        return torch.zeros(width, dtype=torch.float64), torch.ones(width, dtype=torch.float64)
 
     def descend(
         self,

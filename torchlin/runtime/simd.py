@@ -6,7 +6,7 @@ few operations such a loop is one instruction. Arrays are C-ordered float32, ind
 
 import math
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 
 import numpy as np
 from llvmlite import binding, ir
@@ -21,6 +21,9 @@ from numba.types import float32, int64, void
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 
+# The smallest that any system has, in bytes.
+_PAGE = 4096
+
 _INT = ir.IntType(32)
 _FLOAT = ir.FloatType()
 _VECTOR = ir.VectorType(_FLOAT, LANES)
@@ -31,6 +34,12 @@ def aligned(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def padded(shape: tuple[int, ...]) -> np.ndarray:
+    """Aligned float32 zeros, followed by room for the rest of a vector that begins in the last of them."""
+    size = math.prod(shape)
+    return aligned((size + LANES,), np.float32)[:size].reshape(shape)
 
 
 class _Lanes(types.Type):
@@ -73,13 +82,6 @@ def _call(builder: IRBuilder, name: str, result: ir.Type, *operands: Value, **op
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands, **options)
 
 
-def _masked(builder: IRBuilder, array: Value, index: Value, count: Value) -> tuple[Value, Value, Value]:
-    """The address, alignment and mask of a masked load or store."""
-    address = builder.bitcast(builder.gep(array, [index]), _VECTOR.as_pointer())
-    positions = ir.Constant(ir.VectorType(_INT, LANES), list(range(LANES)))
-    return address, _INT(4), builder.icmp_signed("<", positions, _repeat(builder, builder.trunc(count, _INT)))
-
-
 def _repeat(builder: IRBuilder, value: Value, lanes: int = LANES) -> Value:
     empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
     first = builder.insert_element(empty, value, _INT(0))
@@ -88,16 +90,36 @@ def _repeat(builder: IRBuilder, value: Value, lanes: int = LANES) -> Value:
 
 @instruction(lambda array, *_: _lanes(array, int64, int64))
 def load(builder: IRBuilder, array: Value, index: Value, count: Value) -> Value:
-    """Up to `count` values from `index` on; the other lanes are zero, and their memory is not read."""
-    place = _masked(builder, array, index, count)
-    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _VECTOR, *place, _VECTOR(None))
+    """Up to `count` values from `index` on, but at least one; the other lanes are zero.
+
+    Without AVX-512 a masked load may take ten times as long as a whole one. That cannot fault unless it
+    reaches into another page.
+    """
+    address = builder.bitcast(builder.gep(array, [index]), _VECTOR.as_pointer())
+    positions = ir.Constant(ir.VectorType(_INT, LANES), list(range(LANES)))
+    mask = builder.icmp_signed("<", positions, _repeat(builder, builder.trunc(count, _INT)))
+    masked = partial(
+        _call, builder, f"llvm.masked.load.v{LANES}f32.p0", _VECTOR, address, _INT(4), mask, _VECTOR(None)
+    )
+    if LANES == 16:
+        return masked()
+    offset = builder.and_(builder.ptrtoint(address, count.type), count.type(_PAGE - 1))
+    within = builder.icmp_unsigned("<=", offset, count.type(_PAGE - 4 * LANES))
+    result = cgutils.alloca_once(builder, _VECTOR)
+    with builder.if_else(
+        builder.or_(builder.icmp_signed(">=", count, count.type(LANES)), within), likely=True
+    ) as (safe, unsafe):
+        with safe:
+            builder.store(builder.select(mask, builder.load(address, align=4), _VECTOR(None)), result)
+        with unsafe:
+            builder.store(masked(), result)
+    return builder.load(result)
 
 
-@instruction(lambda array, *_: void(array, int64, int64, _lanes))
-def store(builder: IRBuilder, array: Value, index: Value, count: Value, vector: Value) -> None:
-    """Write up to `count` lanes from `index` on."""
-    place = _masked(builder, array, index, count)
-    _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), vector, *place)
+@instruction(lambda array, *_: void(array, int64, _lanes))
+def store(builder: IRBuilder, array: Value, index: Value, vector: Value) -> None:
+    """Write all lanes from `index` on. Some processors take twenty times as long to write only a few."""
+    builder.store(vector, builder.bitcast(builder.gep(array, [index]), _VECTOR.as_pointer()), align=4)
 
 
 @instruction(lambda _: _lanes(float32))
@@ -122,6 +144,26 @@ def total(builder: IRBuilder, vector: Value) -> Value:
     """The sum of the lanes."""
     name = f"llvm.vector.reduce.fadd.v{LANES}f32"
     return _call(builder, name, _FLOAT, _FLOAT(-0.0), vector, fastmath=("reassoc",))
+
+
+@instruction(lambda array, *_: void(array, int64, *[_lanes] * 4))
+def store_totals(
+    builder: IRBuilder, array: Value, index: Value, a: Value, b: Value, c: Value, d: Value
+) -> None:
+    """Write the sums of four vectors' lanes from `index` on, in half the time of four calls of `total`."""
+
+    def added(left: Value, right: Value, *picks: list[int]) -> Value:
+        masks = (ir.Constant(ir.VectorType(_INT, len(pick)), pick) for pick in picks)
+        return builder.fadd(*(builder.shuffle_vector(left, right, mask) for mask in masks))
+
+    def four(vector: Value) -> Value:
+        while (half := vector.type.count // 2) >= 4:
+            vector = added(vector, vector, list(range(half)), list(range(half, 2 * half)))
+        return vector
+
+    pairs = (added(four(x), four(y), [0, 4, 1, 5], [2, 6, 3, 7]) for x, y in ((a, b), (c, d)))
+    sums = added(*pairs, [0, 1, 4, 5], [2, 3, 6, 7])
+    builder.store(sums, builder.bitcast(builder.gep(array, [index]), sums.type.as_pointer()), align=4)
 
 
 #: The values that `exp2` takes at once. One vector alone would wait for each step of the polynomial.

@@ -1,12 +1,16 @@
-"""`solver="auto"`: the fastest method that suits the problem, and a sturdier one if that gives up."""
+"""`solver="auto"`: the method that is expected to be fastest, and a sturdier one if that gives up."""
+
+import math
+from collections.abc import Sequence
 
 from torch import Tensor
 
 from torchlin.solvers.base import Report, Settings, Solver
-from torchlin.solvers.dual_cd import DualCoordinateDescent
+from torchlin.solvers.dual_cd import OneVsRestDescent, SoftmaxDescent
 from torchlin.solvers.interior_point import InteriorPoint
 from torchlin.solvers.lbfgs import LBFGS
 from torchlin.solvers.newton_cholesky import NewtonCholesky
+from torchlin.solvers.parts.costs import Costs
 from torchlin.solvers.parts.kernel_sketch import KernelSketcher
 from torchlin.solvers.parts.sketch import Sketcher
 from torchlin.solvers.problem import Problem
@@ -15,25 +19,35 @@ from torchlin.solvers.specialised import SpecialisedSolver
 from torchlin.solvers.state import State
 from torchlin.solvers.svrg_newton import SVRGNewton
 
-#: The first that suits is taken.
 SPECIALISED: tuple[type[SpecialisedSolver], ...] = (
     NewtonCholesky,
-    DualCoordinateDescent,
+    OneVsRestDescent,
+    SoftmaxDescent,
     ProximalNewton,
     LBFGS,
 )
 
 
+def _cheapest(
+    problem: Problem, settings: Settings, among: Sequence[type[SpecialisedSolver]]
+) -> type[SpecialisedSolver] | None:
+    """None stands for the general method."""
+    if not problem.is_plain or problem.data.numbers.is_cuda or settings.batch_size is not None:
+        return None
+    costs = Costs(problem, settings.accurate)
+    estimates = {method: method.cost(problem, costs) for method in among}
+    best = min(estimates, key=estimates.__getitem__, default=None)
+    return best if best and estimates[best] < costs.general else None
+
+
 def _first_method(problem: Problem, settings: Settings) -> Solver:
-    if problem.outputs == 1 and problem.is_plain and settings.batch_size is None:
-        for method in SPECIALISED:
-            if method.suits(problem, settings):
-                return method(problem, settings)
+    if method := _cheapest(problem, settings, SPECIALISED):
+        return method(problem, settings)
     return SVRGNewton(problem, settings, KernelSketcher if problem.components else Sketcher)
 
 
 class AutoSolver(Solver):
-    """A specialised method hands over to `SVRGNewton`, and that to `InteriorPoint`."""
+    """A method that gives up hands over to a later one of `LBFGS`, `SVRGNewton` and `InteriorPoint`."""
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
@@ -46,8 +60,12 @@ class AutoSolver(Solver):
         self.converged, self.stop_reason = method.converged, method.stop_reason
         self._ran(*method.methods)
 
-    def _add_successor(self) -> SVRGNewton | InteriorPoint:
-        kind = InteriorPoint if isinstance(self._chain[-1], SVRGNewton) else SVRGNewton
+    def _add_successor(self) -> LBFGS | SVRGNewton | InteriorPoint:
+        last = self._chain[-1]
+        # Where Newton steps have failed, so would L-BFGS.
+        among = [] if isinstance(last, LBFGS | NewtonCholesky) else [LBFGS]
+        cheapest = LBFGS if _cheapest(self.problem, self.settings, among) else SVRGNewton
+        kind = InteriorPoint if isinstance(last, SVRGNewton) else cheapest
         self._chain.append(successor := kind(self.problem, self.settings))
         return successor
 
@@ -75,7 +93,7 @@ class AutoSolver(Solver):
         if isinstance(self._chain[-1], InteriorPoint):  # It cannot start from an earlier optimum.
             self._chain.pop()
         method = self._chain[-1]
-        if isinstance(method, SpecialisedSolver) and not method.suits(problem, self.settings):
+        if isinstance(method, SpecialisedSolver) and method.cost(problem, method.costs) == math.inf:
             self._add_successor().take_over(method)
         else:
             method.warm_start(problem)

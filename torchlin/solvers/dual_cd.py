@@ -1,115 +1,298 @@
-"""Dual coordinate descent, for wide and sparse rows.
+"""Dual coordinate descent, for rows that share few features or that a strong penalty keeps apart.
 
-Such rows share few features, so each can be settled almost alone. The weights are always the sum of the rows
-times their dual variables, over the penalty's curvature. The free intercept asks that the classes' dual
-variables cancel, which an augmented Lagrangian sees to.
+Each such row can be settled almost alone. The weights are always the sum of the rows times their dual
+variables, over the penalty's curvature. The free intercept asks that each output's dual variables cancel,
+which an augmented Lagrangian sees to.
 """
 
 import math
+from abc import abstractmethod
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchlin.kernels.cpu import ascend
+from torchlin.kernels.cpu.backend import as_rows
+from torchlin.kernels.cpu.stages import derivatives_stage
+from torchlin.kernels.cpu.sweep import scratch_for
+from torchlin.runtime.chunks import chunks_of
+from torchlin.runtime.jit import thread_count
+from torchlin.runtime.simd import padded
 from torchlin.solvers.base import Report, Settings
+from torchlin.solvers.lbfgs import LBFGS
+from torchlin.solvers.parts.accuracy import allowed_excess
+from torchlin.solvers.parts.costs import Costs
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.specialised import Progress, SpecialisedSolver
+from torchlin.solvers.state import State
 
-# Under the hinge few rows stay active, which pays on any table that has no more numbers than this and stays
-# in cache.
-_HINGE_NUMBERS, _HINGE_CELLS = 16, 4_000_000
-# The intercept's squared feature, as a share of the mean row's square. From 0.03 to 1 it matters little.
-_INTERCEPT_SQUARE = 0.1
+# The intercept's squared feature, as a share of the mean row's square. From 0.03 to 0.3 it matters little.
+
+
+_INTERCEPT_SQUARE = 0.05
 # It is at least this times the mean loss's penalty, or the dual variables would take many epochs to cancel.
 _LEAST_SQUARE = 100
-# For a nonsmooth loss and a smooth one: the passes in an epoch.
-_PASSES = {True: 5, False: 3}
-# The epochs that are as dear as the general method: on wide rows, for such losses, and on narrow ones.
-_PATIENCE, _NARROW_PATIENCE = {True: 120, False: 18}, 7
+_SWEEPS = 3
+_BLOCK_ENTRIES = 1 << 17
 
 
 class DualCoordinateDescent(SpecialisedSolver):
+    """It works on centred numbers, which changes only the intercept.
+
+    Its (features, outputs) weights and (rows, outputs) dual variables are views of what the kernels take.
+    """
+
     name = "dual-coordinate-descent"
-    saved = (*SpecialisedSolver.saved, "_w", "_duals", "_order", "_gaps")
+    saved = (*SpecialisedSolver.saved, "_gaps", "_spent")
+    _w: Tensor
+    _duals: Tensor
 
     @staticmethod
-    def suits(problem: Problem, settings: Settings) -> bool:
-        rows, penalty = problem.data, problem.penalty
-        wide = problem.wide and not problem.intercept  # Numbers tie all rows together.
-        small = problem.loss.nonsmooth and problem.intercept <= _HINGE_NUMBERS and rows.cells <= _HINGE_CELLS
+    def cost(problem: Problem, costs: Costs) -> float:
+        penalty = problem.penalty
         ridge = penalty.strongly_convex and penalty.uniform and not penalty.nonsmooth
-        return problem.backend.has_coordinates and ridge and (wide or small)
+        return costs.dual_descent if problem.backend.has_coordinates and ridge else math.inf
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
-        self._w, rows = self.w.clone(), problem.data
-        assert rows.targets is not None
-        self._signs = rows.targets.float().mul_(2).sub_(1)
-        self._weights = torch.ones_like(self._signs) if rows.weights is None else rows.weights
-        self._duals = torch.zeros_like(self._signs)
-        self._squares = problem.backend.squared_lengths(rows, problem.features)
-        self._order = torch.arange(len(rows), dtype=torch.int32)
-        mean = self._summed(torch.full_like(self._signs, 1 / problem.total_weight))
-        self._mean_square = float(mean.square().sum()) - 1
+        data, width = problem.data, problem.intercept
+        assert data.targets is not None
+        self._weights = torch.ones(len(data), dtype=torch.float32) if data.weights is None else data.weights
+        mean = self._summed(torch.full((len(data), 1), 1 / problem.total_weight, dtype=torch.float32))
+        self._means = mean[:width].T
+        shifts, factors = problem.backend.scalings(width)
+        scalings = padded((width,)), padded((width,))
+        scalings[0][:], scalings[1][:] = factors.numpy(), (-shifts * factors - mean[:width, 0]).numpy()
+        by_row = data.targets.numpy(), self._weights.numpy(), np.empty(len(data), np.float32)
+        self._design = ascend.Design(as_rows(data), *scalings, *by_row, np.float32(0))
+        self._parts = thread_count(data.cells * problem.outputs)
+        self._scratch = ascend.scratch_for_ascent(self._parts, self._design.rows)
+        ascend.measure_squares(self._parts, (self._design, self._scratch[0]))
+        self._mean_square = (
+            float(torch.from_numpy(self._design.squares) @ self._weights) / problem.total_weight
+        )
+        self._take_penalty()
+
+    def _take_penalty(self) -> None:
+        problem, l2 = self.problem, self.problem.penalty.l2
+        square = max(_INTERCEPT_SQUARE * self._mean_square, _LEAST_SQUARE * l2 / problem.total_weight)
+        self._design = self._design._replace(
+            reaches=(self._weights / l2).numpy(), intercept_square=np.float32(square)
+        )
+        #: After each epoch: the least gap so far over what it must reach, and the cost so far.
         self._gaps: list[float] = []
+        self._spent: list[float] = [0.0]
 
     def warm_start(self, problem: Problem) -> None:
         """The weights stay as they are, so the dual variables shrink with the penalty."""
         self._duals *= problem.penalty.l2 / self.problem.penalty.l2
         super().warm_start(problem)
-        self._gaps = []
+        self._take_penalty()
+
+    def state_dict(self) -> State:
+        return {**super().state_dict(), "centred": self._w.contiguous(), "duals": self._duals}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._w.copy_(state["centred"])
+        self._duals.copy_(state["duals"])
+
+    @abstractmethod
+    def _sweep(self, seed: int) -> tuple[Tensor, Tensor, int]:
+        """Weights to offer, the loss of each independent problem there, and the visits that were made."""
+
+    @abstractmethod
+    def _dual_objective(self, duals: Tensor, rows: slice) -> Tensor:
+        """(rows, problems): the terms of these rows."""
+
+    @abstractmethod
+    def _cancelling(self) -> Tensor:
+        """The dual variables, with each class's scaled down until they cancel."""
+
+    def _settle(self, gaps: Tensor, enough: float) -> None:
+        """Note each problem's gap, and how small it need be."""
 
     def _iterate(self) -> Progress:
-        problem, loss, w, l2 = self.problem, self.problem.loss, self._w, self.problem.penalty.l2
-        intercept_square = max(
-            _INTERCEPT_SQUARE * self._mean_square, _LEAST_SQUARE * l2 / problem.total_weight
-        )
-        mean = torch.zeros_like(w)
-        arrays = (self._signs, self._weights / l2, self._squares, self._duals, self._order, mean[:, 0])
-        visits, seed = _PASSES[loss.nonsmooth] * len(self._order), int(self.generator.integers(2**62))
-        visited = problem.backend.ascend(problem.data, w, loss, arrays, intercept_square, visits, seed)
-        # The last weights jitter under the hinge, and their mean far less. Otherwise the last are better.
-        found = mean if loss.nonsmooth else w.clone()
-        margins = problem.backend.scores(problem.data, found)[:, 0].mul_(self._signs)
-        objective = self._sum(loss.value(margins)) + l2 * self._square(found) / 2
-        intercept, excess = float(w[problem.intercept]), self._sum(self._duals * self._signs)
+        problem, l2 = self.problem, self.problem.penalty.l2
+        found, losses, visits = self._sweep(int(self.generator.integers(2**62)))
+        objectives = losses + l2 * self._square(found) / 2
         # This takes the intercept to be in its place. The true bound costs a pass, and is left for the end.
-        lower = self._sum(loss.dual_objective(self._duals)) - l2 * self._square(w) / 2 - intercept * excess
-        if objective <= (1 + self.tol) * lower:
-            lower = self._lower(excess)
-        self._gaps.append(min([1 - lower / objective, *self._gaps[-1:]]))
-        w[problem.intercept] += intercept_square * excess / l2
-        return Progress(found, Report.unclipped(visited), objective, lower)
+        misplaced = self._by_problem(self._w[problem.intercept] * self._excess())
+        lowers = self._dual_sum(self._duals) - l2 * self._square(self._w) / 2 - misplaced
+        objective = float(objectives.sum())
+        allowed, enough = allowed_excess(problem, self.tol, self.settings.accurate), self.tol * objective
+        if objective - lowers.sum() <= enough:
+            duals = self._cancelling()
+            lowers = self._dual_sum(duals) - self._square(self._summed(duals)) / (2 * l2)
+        gaps, lower = objectives - lowers, float(lowers.sum())
+        if allowed < enough and objective <= (1 + self.tol) * lower:
+            gaps = self._excesses(found)
+        enough = min(enough, allowed)
+        self._settle(gaps, enough / len(gaps))
+        self._gaps.append(min([float(gaps.sum()) / max(enough, 1e-300), *self._gaps[-1:]]))
+        self._spent.append(self._spent[-1] + visits * self.costs.dual_visit + self.costs.one_pass)
+        return Progress(
+            found, Report.unclipped(visits // len(gaps)), objective, lower, bool(gaps.sum() <= allowed)
+        )
+
+    def _excesses(self, w: Tensor) -> Tensor:
+        """Each problem's gap from the gradient, which keeps digits that a difference of objectives loses."""
+        problem, at = self.problem, self.problem.intercept
+        gradient = problem.backend.gradient(problem.data, w, problem.loss)[0].add_(
+            w, alpha=problem.penalty.l2
+        )
+        slopes = gradient[at] - problem.penalty.l2 * w[at]
+        gradient[:at].addmm_(self._means.T, slopes[None], alpha=-1)
+        # The intercept is as cheap to move as a feature that every row holds at full length, or cheaper.
+        return (self._square(gradient) + self._by_problem(slopes.square()) * self._mean_square) / (
+            2 * problem.penalty.l2
+        )
 
     def _pays(self) -> bool:
-        """Whether the gap, falling as it has over the later half of the epochs, will soon be within `tol`."""
-        done, tol = len(self._gaps), self.tol
-        patience = _PATIENCE[self.problem.loss.nonsmooth] if self.problem.wide else _NARROW_PATIENCE
-        if not tol < self._gaps[-1] < math.inf or not tol or done > 2 * patience:
+        """Whether the gap, falling as it has over the later half of the epochs, will close soon enough."""
+        gaps, spent = self._gaps, self._spent[1:]
+        rival = min(self.costs.general, LBFGS.cost(self.problem, self.costs))
+        if not 1 < gaps[-1] < math.inf or spent[-1] > 3 * rival + 8 * spent[0]:
             return False
-        rate = math.log(self._gaps[(done - 1) // 2] / self._gaps[-1]) / max(done // 2, 1)
-        return done < 4 or rate * patience > math.log(self._gaps[-1] / tol)
+        half = (len(gaps) - 1) // 2
+        fall = math.log(gaps[half] / gaps[-1])
+        return len(gaps) < 4 or math.log(gaps[-1]) * (spent[-1] - spent[half]) < fall * rival
 
     def handover(self) -> tuple[Tensor, int]:
-        return (-self._signs * self._duals)[:, None], 0
+        return -self._duals, 0
 
-    def _sum(self, values: Tensor) -> float:
-        return float(values.mul_(self._weights).numpy().sum(dtype=np.float64))
+    def _uncentred(self, w: Tensor) -> Tensor:
+        w = w.clone(memory_format=torch.contiguous_format)
+        w[self.problem.intercept] -= (self._means @ w[: self.problem.intercept])[0]
+        return w
 
-    def _square(self, w: Tensor) -> float:
+    def _by_problem(self, by_output: Tensor) -> Tensor:
+        return by_output.sum(0, keepdim=True) if self.problem.loss.coupled else by_output
+
+    def _blocks(self, count: int) -> list[slice]:
+        """So short that sums within them may be in float32, and temporaries stay in cache."""
+        return chunks_of(count, max(_BLOCK_ENTRIES // self.problem.outputs, 256))
+
+    def _excess(self) -> Tensor:
+        """(outputs,): by how much the dual variables fail to cancel."""
+        blocks = self._blocks(len(self._duals))
+        return torch.stack([self._weights[rows] @ self._duals[rows] for rows in blocks]).double().sum(0)
+
+    def _dual_sum(self, duals: Tensor) -> Tensor:
+        terms = (
+            self._dual_objective(duals[rows], rows).mul_(self._weights[rows, None]).sum(0)
+            for rows in self._blocks(len(duals))
+        )
+        return torch.stack(list(terms)).double().sum(0)
+
+    def _square(self, w: Tensor) -> Tensor:
         """Without the intercept."""
-        squares = np.square(w.numpy(), dtype=np.float64)
-        squares[self.problem.intercept] = 0
-        return float(squares.sum())
+        at = self.problem.intercept
+        parts = (
+            part[block].square().sum(0) for part in (w[:at], w[at + 1 :]) for block in self._blocks(len(part))
+        )
+        return self._by_problem(torch.stack(list(parts)).double().sum(0))
 
     def _summed(self, factors: Tensor) -> Tensor:
         """The sum of the rows, times their weights and these."""
-        return self.problem.backend.transposed(self.problem.data, factors[:, None], self.problem.zeros())
+        zeros = torch.zeros((self.problem.features, factors.shape[1]), dtype=torch.float32)
+        return self.problem.backend.transposed(self.problem.data, factors.contiguous(), zeros)
 
-    def _lower(self, excess: float) -> float:
-        """The dual objective. It is a bound only if the classes cancel, so the stronger is scaled down."""
-        whole = self._sum(self._duals.clone())
-        share = (whole - abs(excess)) / max(whole + abs(excess), 1e-300)
-        duals = torch.where(self._signs * excess > 0, self._duals * share, self._duals)
-        square = self._square(self._summed(duals * self._signs))
-        return self._sum(self.problem.loss.dual_objective(duals)) - square / (2 * self.problem.penalty.l2)
+
+class OneVsRestDescent(DualCoordinateDescent):
+    """Each output is solved alone, on a working set of rows, and threads share out the outputs."""
+
+    saved = (*DualCoordinateDescent.saved, "_scores", "_mean", "_open")
+
+    @staticmethod
+    def cost(problem: Problem, costs: Costs) -> float:
+        return math.inf if problem.loss.coupled else DualCoordinateDescent.cost(problem, costs)
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        shape = problem.outputs, len(problem.data)
+        self._w, self._duals = (
+            self.w.T.clone(memory_format=torch.contiguous_format).T,
+            torch.from_numpy(np.zeros(shape, np.float32)).T,
+        )
+        self._scores = np.repeat(self.w[problem.intercept, :, None].numpy(), shape[1], axis=1)
+        # The last weights jitter under the hinge, and their mean far less. Otherwise the last are better.
+        self._mean = np.zeros((problem.outputs, problem.features * problem.loss.nonsmooth), np.float32)
+
+    def _take_penalty(self) -> None:
+        super()._take_penalty()
+        self._open = np.arange(self.problem.outputs)
+
+    def _sweep(self, seed: int) -> tuple[Tensor, Tensor, int]:
+        problem, (outputs, count) = self.problem, self._scores.shape
+        budget = ascend.Budget(_SWEEPS, self.costs.visits_worth_a_check, max(4 * count // outputs, 256), seed)
+        visits, losses = np.zeros(outputs, np.int64), np.empty(outputs)
+        arrays = (self._scores, self._duals.T.numpy(), self._w.T.numpy(), self._mean, visits)
+        job = (self._design, budget, self._open, *arrays, self._scratch)
+        ascend.ascent_for(problem.loss)(min(self._parts, len(self._open)) or 1, job)
+        found = self._uncentred(torch.from_numpy(self._mean).T if problem.loss.nonsmooth else self._w)
+        torch.from_numpy(self._scores).copy_(problem.backend.scores(problem.data, found).T)
+        ascend.losses_for(problem.loss)(min(self._parts, outputs), (self._design, self._scores, losses))
+        return found, torch.from_numpy(losses * problem.penalty.l2), int(visits.sum())
+
+    def _settle(self, gaps: Tensor, enough: float) -> None:
+        self._open = np.flatnonzero(gaps.numpy() > enough / 2)
+
+    def _dual_objective(self, duals: Tensor, rows: slice) -> Tensor:
+        return self.problem.loss.dual_objective(duals.abs())
+
+    def _cancelling(self) -> Tensor:
+        excess, duals = self._excess(), self._duals.clone()
+        blocks = self._blocks(len(duals))
+        whole = torch.stack([self._weights[rows] @ duals[rows].abs() for rows in blocks]).double().sum(0)
+        cut, side = (
+            (2 * excess.abs() / (whole + excess.abs()).clamp_(min=1e-300)).float(),
+            excess.sign().float(),
+        )
+        for rows in blocks:
+            duals[rows].addcmul_((duals[rows] * side).clamp_(min=0), side * cut, value=-1)
+        return duals
+
+
+class SoftmaxDescent(DualCoordinateDescent):
+    """A row's dual variables move together."""
+
+    @staticmethod
+    def cost(problem: Problem, costs: Costs) -> float:
+        return DualCoordinateDescent.cost(problem, costs) if problem.loss.coupled else math.inf
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self._w = torch.from_numpy(padded(tuple(self.w.shape))).copy_(self.w)
+        self._duals = torch.from_numpy(np.zeros((len(problem.data), problem.outputs), np.float32))
+        self._classes = torch.from_numpy(self._design.targets).long()
+
+    def _sweep(self, seed: int) -> tuple[Tensor, Tensor, int]:
+        problem, design = self.problem, self._design
+        scratch = scratch_for(1, problem.intercept, problem.outputs)[0][0], self._scratch
+        stage, arrays = derivatives_stage(problem.loss), (self._duals.numpy(), self._w.numpy())
+        for sweep in range(_SWEEPS):
+            self._w[problem.intercept] += float(design.intercept_square) / problem.penalty.l2 * self._excess()
+            ascend.ascend_softmax(design, stage, *arrays, scratch, seed + sweep)
+        found = self._uncentred(self._w)
+        losses = problem.backend.losses(problem.data, found, problem.loss)
+        return found, self._by_problem(losses), _SWEEPS * len(problem.data)
+
+    def _dual_objective(self, duals: Tensor, rows: slice) -> Tensor:
+        """The entropy."""
+        own = duals.gather(1, self._classes[rows, None]).clamp_(0, 1)
+        others = duals.neg().clamp_(min=1e-30)
+        return -(others.log().mul_(others).sum(1, keepdim=True) + torch.special.xlog1py(1 - own, -own))
+
+    def _cancelling(self) -> Tensor:
+        """The factors are the stationary distribution of the flow from each class to the others."""
+        outputs = self.problem.outputs
+        flows = torch.zeros((outputs, outputs), dtype=torch.float64)
+        for rows in self._blocks(len(self._duals)):
+            flows.index_add_(0, self._classes[rows], (self._duals[rows] * self._weights[rows, None]).double())
+        # A trace of the identity picks the factors nearest to 1, if some classes exchange nothing.
+        flows.diagonal().sub_(flows.sum(1))
+        trace = 1e-9 * flows.diagonal() + 1e-200
+        factors = torch.linalg.solve_ex(flows.T + trace.diag(), trace).result.clamp_(min=0)
+        return self._duals * (factors / factors.max()).float()[self._classes, None]

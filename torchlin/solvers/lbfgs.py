@@ -1,103 +1,226 @@
-"""L-BFGS, for tables with so many numbers that the general method sees only their Hessian's diagonal.
+"""L-BFGS, for Hessians that are too dear to factor: many numbers, or many classes. Under L1 it is OWL-QN.
 
-A Newton-CG step there spends a pass on each product, and forgets them all when it ends. This spends one on
-each step, and keeps what it showed.
+A Newton-CG step spends a pass on each product, and forgets them all when it ends. This spends one on each
+step, and keeps what it showed. One-vs-rest problems go side by side, each with its own history and steps.
 """
 
-import numpy as np
+import math
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
-from torchlin.solvers.base import Settings
-from torchlin.solvers.parts.backtracking import NOISE, backtrack
-from torchlin.solvers.parts.duality_gap import left_to_gain
-from torchlin.solvers.parts.scales import clipping_units
-from torchlin.solvers.parts.sketch import MOST_NUMBERS, passes_before_full_block
+from torchlin.runtime.cuda import HOST, empty
+from torchlin.solvers.base import Settings, Solver
+from torchlin.solvers.parts.accuracy import allowed_excess
+from torchlin.solvers.parts.backtracking import NOISE
+from torchlin.solvers.parts.centring import with_least_penalty
+from torchlin.solvers.parts.costs import Costs
+from torchlin.solvers.parts.duality_gap import left_in_box
+from torchlin.solvers.parts.outliers import OutlierGuard, RobustScales
+from torchlin.solvers.parts.scales import Scales, clipping_units
+from torchlin.solvers.parts.stopping import MARGIN
+from torchlin.solvers.parts.whitening import Whitening
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.specialised import Progress, SpecialisedSolver
+from torchlin.solvers.state import State
 
-# The diagonal is measured on this many rows.
-_SAMPLE_ROWS = 2000
-# The bound overstates the gap by about a number's curvature over the penalty. Past this it is met too late.
-_LOOSEST = 1000
-_HISTORY, _PATIENCE = 50, 200
+# The duality gap overstates the true one by about a weight's curvature over its penalty. So it need only be
+# within this many times `tol`, once the objective has all but stopped falling.
+_OVERSTATED = 100
+# The step toward the optimum is taken to be at most this many times too short.
+_SHORT = 3
+# Under L1, steps only creep along the shifts that change no score. They are made after so many.
+_SHIFT_EVERY = 8
+_SAMPLE_ROWS, _PATIENCE = 2000, 20
 
 
 class LBFGS(SpecialisedSolver):
     name, iterations_in_an_epoch = "lbfgs", 4
-    saved = (*SpecialisedSolver.saved, "_point", "_loss", "_loss_gradient", "_pairs")
+    saved = (
+        *SpecialisedSolver.saved,
+        *("_point", "_losses", "_loss_gradient", "_pairs", "_lengths", "_trail", "_measured"),
+    )
 
     @staticmethod
-    def suits(problem: Problem, settings: Settings) -> bool:
-        rows, loss, penalty = problem.data, problem.loss, problem.penalty
-        if penalty.nonsmooth or loss.nonsmooth or rows.numbers.is_cuda:
-            return False
-        # With fewer rows than numbers they are separable, which takes many steps.
-        dense = len(rows) > problem.intercept > max(MOST_NUMBERS, problem.levels)
-        curvature = problem.total_weight * float(loss.curvature(torch.tensor(0.5), 1.0))
-        return dense and curvature < _LOOSEST * penalty.l2 * penalty.least_factor
+    def cost(problem: Problem, costs: Costs) -> float:
+        able = problem.penalty.coercive and problem.dtype == torch.float32
+        return costs.lbfgs if able and not problem.loss.nonsmooth else math.inf
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
-        rows, self._penalty = problem.data[:_SAMPLE_ROWS], problem.penalty.in_numpy()
-        derivatives = rows.numbers.new_full((len(rows), 1), 0.5)
-        squares = problem.backend.hessian_diagonal(rows, problem.features, problem.loss, 1.0, derivatives)
-        self._diagonal = squares.double().numpy()[:, 0] * (len(problem.data) / len(rows))
-        self._units = clipping_units(self._diagonal, problem.intercept)
-        #: Each step, and the change in the gradient that it made.
-        self._pairs: list[tuple[np.ndarray, np.ndarray]] = []
-        self._evaluate(self.w.double().numpy()[:, 0])
+        self._whitening = Whitening.at_start(problem)
+        self._units = torch.from_numpy(
+            clipping_units(self._whitening.diagonal[:, :1].numpy(), problem.intercept)
+        )
+        self._derivatives = empty((len(problem.data), problem.outputs), problem.dtype, HOST)
+        #: Each step, the change in the gradient that it made, and one over their product.
+        self._pairs: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._point, (self._loss_gradient, self._losses) = self.w, self._evaluate(self.w)
+        self._take_penalty()
+        self._measure()
+
+    def _take_penalty(self) -> None:
+        penalty = self.problem.penalty
+        self._ridge, self._thresholds = penalty.curvature.float(), penalty.thresholds.float()
+        self._lengths = torch.ones(len(self._losses), dtype=torch.float32)
+        #: The objective after each iteration, and how many there had been when curvature was last measured.
+        self._trail, self._measured = [float(self._values(self._point, self._losses).sum())], 0
+
+    def take_over(self, earlier: Solver) -> None:
+        self.w, self.objective = earlier.w, earlier.objective
+        self._point, (self._loss_gradient, self._losses) = self.w, self._evaluate(self.w)
+        self._take_penalty()
+        self._whitening = self._whitening.at(self._derivatives.clamp_(-0.5, 0.5))
 
     def warm_start(self, problem: Problem) -> None:
         super().warm_start(problem)
-        before, self._penalty = self._penalty.curvature, problem.penalty.in_numpy()
-        added = self._penalty.curvature - before
-        self._pairs = [(step, change + added * step) for step, change in self._pairs]
-        self._pairs = [(step, change) for step, change in self._pairs if step @ change > 0]
+        before, self._whitening = self._ridge, self._whitening.under(problem)
+        self._take_penalty()
+        added = self._ridge - before
+        self._pairs = [self._pair(step, change.addcmul_(step, added)) for step, change, _ in self._pairs]
 
-    def _stacked(self, w: np.ndarray) -> Tensor:
-        return torch.from_numpy(w).to(self.w)[:, None]
+    def state_dict(self) -> State:
+        return {**super().state_dict(), "whitening": self._whitening.state_dict()}
 
-    def _evaluate(self, w: np.ndarray) -> float:
-        problem, stacked = self.problem, self._stacked(w)
-        gradient, sums = problem.backend.gradient(problem.data, stacked, problem.loss)
-        self._point, self._loss_gradient = stacked.double().numpy()[:, 0], gradient.double().numpy()[:, 0]
-        self._loss = float(sums.loss)
-        return self._value()
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._whitening = Whitening(self.problem, **state["whitening"])
 
-    def _value(self) -> float:
-        return self._loss + float(self._penalty.terms(self._point).sum())
+    def _dot(self, a: Tensor, b: Tensor) -> Tensor:
+        """For each independent problem."""
+        joint = self.problem.loss.coupled or self.problem.outputs == 1
+        return torch.dot(a.view(-1), b.view(-1))[None] if joint else (a * b).sum(0)
 
-    def _gradient(self) -> np.ndarray:
-        return self._loss_gradient + self._penalty.gradient(self._point)
+    def _evaluate(self, w: Tensor) -> tuple[Tensor, Tensor]:
+        problem = self.problem
+        gradient, sums = problem.backend.gradient(problem.data, w, problem.loss, out=self._derivatives)
+        return gradient, torch.from_numpy(problem.by_problem(sums.loss))
 
-    def _direction(self, gradient: np.ndarray) -> np.ndarray:
-        """The two-loop recursion, from the inverse of the Hessian's diagonal."""
-        direction, shares, inverse = -gradient, [], 1 / (self._diagonal + self._penalty.curvature + 1e-300)
-        for step, change in reversed(self._pairs):
-            shares.append(step @ direction / (step @ change))
-            direction -= shares[-1] * change
-        direction *= inverse
-        for step, change in self._pairs[-1:]:
-            direction *= step @ change / (change @ (change * inverse))
-        for (step, change), share in zip(self._pairs, reversed(shares), strict=True):
-            direction += (share - change @ direction / (step @ change)) * step
-        return direction
+    def _values(self, w: Tensor, losses: Tensor) -> Tensor:
+        slopes = w * (self._ridge / 2)
+        if self.problem.penalty.nonsmooth:
+            slopes.addcmul_(w.sign(), self._thresholds)
+        return losses + torch.from_numpy(self.problem.by_problem(slopes.mul_(w).sum(0)))
+
+    def _pair(self, step: Tensor, change: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One that shows no curvature has no effect."""
+        product = self._dot(step, change)
+        return step, change.nan_to_num_(0, 0, 0), torch.where(product > 1e-30, 1 / product, 0)
+
+    def _steepest(self) -> Tensor:
+        """The gradient; under L1, the subgradient that is nearest to zero."""
+        w, gradient = self._point, torch.addcmul(self._loss_gradient, self._point, self._ridge)
+        if not self.problem.penalty.nonsmooth:
+            return gradient
+        at_zero = gradient.neg().clamp_(-self._thresholds, self._thresholds)
+        return gradient.add_(torch.where(w == 0, at_zero, w.sign().mul_(self._thresholds)))
+
+    def _direction(self, gradient: Tensor, is_free: Tensor | None) -> Tensor:
+        """The two-loop recursion."""
+        direction, shares = -gradient, []
+        for step, change, inverse in reversed(self._pairs):
+            shares.append(self._dot(step, direction) * inverse)
+            direction.addcmul_(change, shares[-1], value=-1)
+        direction = self._whitening.solve(direction, is_free)
+        for _, change, inverse in self._pairs[-1:]:
+            excess = self._dot(change, self._whitening.solve(change, is_free)) * inverse
+            direction.mul_(torch.where(excess > 0, 1 / excess, 1))
+        for (step, change, inverse), share in zip(self._pairs, reversed(shares), strict=True):
+            direction.addcmul_(step, share - self._dot(change, direction) * inverse)
+        return direction if is_free is None else direction.mul_(is_free)
+
+    def _measure(self) -> None:
+        """Renew the preconditioner as the iterations double. Its dear part waits until they cost as much."""
+        done = len(self._trail) - 1
+        if done and done < 2 * self._measured + 4:
+            return
+        self._measured = done
+        # A badly scored row has little curvature, but will have more on its way.
+        derivatives = self._derivatives.clamp_(-0.5, 0.5)
+        if done:
+            self._whitening = self._whitening.at(derivatives)
+        if self.costs.correlations < (done + 4) * self.costs.lbfgs_iteration:
+            self._whitening = self._whitening.with_correlations(derivatives, self.generator)
 
     def _iterate(self) -> Progress:
-        start, gradient = self._point, self._gradient()
-        factor, report = self._clip(self._loss_gradient * self._units, len(self.problem.data))
-        step = self._direction(gradient) * factor
-        backtrack(
-            lambda length: self._evaluate(start + length * step), self._value() * (1 + NOISE), gradient @ step
+        problem, start, gradient = self.problem, self._point, self._steepest()
+        lasso, before = problem.penalty.nonsmooth, self._values(start, self._losses)
+        factor, report = self._clip((self._loss_gradient * self._units).numpy(), len(problem.data))
+        is_free = (start != 0).logical_or_(gradient != 0).float() if lasso else None
+        direction = self._direction(gradient, is_free)
+        point = torch.addcmul(start, direction, self._lengths * factor).nan_to_num_()
+        if lasso:  # No penalised weight may leave its orthant.
+            sides = start.sign().sub_(gradient.sign(), alpha=0.5).mul_(self._thresholds.sign())
+            point.masked_fill_(sides.mul_(point) < 0, 0)
+        step, (loss_gradient, losses) = point - start, self._evaluate(point)
+        change = (loss_gradient - self._loss_gradient).addcmul_(step, self._ridge)
+        self._pairs = [
+            *self._pairs[1 - self.costs.history :],
+            self._pair(step, change.mul_(step != 0) if lasso else change),
+        ]
+        # A step that fails still shows curvature. The next is shorter, and there is no other line search.
+        rises, slopes = self._values(point, losses) - before, self._dot(gradient, step)
+        fell = rises <= NOISE * before
+        shorter = (slopes / (2 * (slopes - rises))).nan_to_num_(0).mul_(2).clamp_(0.05, 0.5).float()
+        self._lengths = torch.where(fell, (4 * self._lengths).clamp_(max=1), self._lengths * shorter)
+        if not fell.all():
+            point, losses = point.where(fell, start), losses.where(fell, self._losses)
+            loss_gradient = loss_gradient.where(fell, self._loss_gradient)
+        values = before + rises.where(fell, 0)
+        if lasso and len(self._trail) % _SHIFT_EVERY == 0:
+            point = with_least_penalty(problem, point)
+            values = self._values(point, losses)
+        self._point, self._loss_gradient, self._losses = point, loss_gradient, losses
+        self._trail.append(objective := float(values.sum()))
+        self._stuck = bool(self._lengths.min() < 1e-6)
+        progress = self._judged(
+            Progress(point, report, objective), direction, -float(slopes.clamp(max=0).sum()) / 2
         )
-        pair = (self._point - start, self._gradient() - gradient)
-        self._stuck, self._pairs = not pair[0] @ pair[1] > 0, [*self._pairs, pair][-_HISTORY:]
-        left = left_to_gain(self._point, self._loss_gradient, self.problem.intercept, self._penalty)
-        return Progress(self._stacked(self._point), report, self._value(), self._value() - left)
+        if fell.float().mean() > 0.5 and objective > (1 + 10 * self.tol) * progress.lower:
+            self._measure()
+        return progress
+
+    @cached_property
+    def _usual(self) -> tuple[RobustScales, OutlierGuard]:
+        problem, sample = self.problem, self.problem.data[:_SAMPLE_ROWS]
+        scales = Scales.of(problem, sample)
+        usual = RobustScales.of(problem, sample, scales)
+        return usual, OutlierGuard(problem, scales, usual)
+
+    def _duality_gap(self) -> float:
+        """Without L1. See `duality_gap`, which takes ten times as long."""
+        at, gradient = self.problem.intercept, self._steepest()
+        of_intercept = float(gradient[at].abs() @ (self._point[at].abs() + 1))
+        gradient[at] = 0
+        return float(gradient.square_().div_(self._ridge.clamp(min=1e-30)).sum()) / 2 + of_intercept
+
+    def _judged(self, progress: Progress, direction: Tensor, predicted: float) -> Progress:
+        """With a lower bound: from the duality gap, or from the objective's fall if a looser gap agrees."""
+        problem, trail, objective = self.problem, self._trail, progress.objective
+        window, enough = max(len(trail) // 5, 2), self.tol * objective / (1 + self.tol)
+        lately = max(trail[max(-1 - window, -len(trail))] - objective, MARGIN * predicted)
+        left = math.inf if problem.penalty.nonsmooth or predicted > 30 * enough else self._duality_gap()
+        if min(left, lately) > enough:
+            return progress._replace(lower=objective - min(left, lately))
+        allowed = allowed_excess(problem, self.tol, self.settings.accurate)
+        errors = (
+            (direction / self._whitening.roots).nan_to_num_(0, 0, 0).abs_().max() if left > allowed else 0
+        )
+        accurate = float(_SHORT * errors) ** 2 / 2 <= allowed
+        if left <= enough:
+            return progress._replace(lower=objective - left, accurate=accurate)
+        usual, guard = self._usual
+        if left > _OVERSTATED * enough:
+            left = left_in_box(problem, usual, self._point, self._loss_gradient)
+        hidden = MARGIN * guard.hidden(self._steepest(), objective) if guard else 0
+        lower = objective - min(left, max(lately, left / _OVERSTATED, hidden))
+        return progress._replace(lower=lower, accurate=accurate, proved=False)
 
     def _pays(self) -> bool:
-        return self.iterations < min(_PATIENCE, passes_before_full_block(self.problem))
+        trail, costs = self._trail, self.costs
+        idle = len(trail) > _PATIENCE and trail[-_PATIENCE] - trail[-1] < NOISE * trail[-1]
+        return not idle and (self.iterations - 2 * _PATIENCE) * costs.lbfgs_iteration < 2 * costs.general
 
     def handover(self) -> tuple[None, int]:
         return None, self.iterations

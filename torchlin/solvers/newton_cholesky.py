@@ -1,12 +1,14 @@
 """Newton's method with a Cholesky factor of the whole Hessian, for tables with few features."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from torchlin.objective.losses import LOGISTIC
 from torchlin.solvers.base import Report, Settings
-from torchlin.solvers.parts.accuracy import LONG_TABLE, allowed_excess
+from torchlin.solvers.parts.accuracy import allowed_excess
+from torchlin.solvers.parts.costs import Costs
 from torchlin.solvers.parts.duality_gap import left_to_gain
 from torchlin.solvers.parts.outliers import OutlierGuard, RobustScales
 from torchlin.solvers.parts.quadratic_model import QuadraticModel
@@ -15,7 +17,7 @@ from torchlin.solvers.problem import Problem
 from torchlin.solvers.specialised import Progress, SpecialisedSolver
 from torchlin.solvers.state import State
 
-_MOST_FEATURES, _MOST_WORK, _PATIENCE = 600, 3e8, 26
+_PATIENCE = 26
 # Above this many rows, the first steps take only a share of them.
 _FEW_ROWS, _SHARE, _ROUGH_STEPS = 8192, 8, 3
 # A last step that is not checked may predict only this share of the tolerance.
@@ -47,15 +49,14 @@ class NewtonCholesky(SpecialisedSolver):
     )
 
     @staticmethod
-    def suits(problem: Problem, settings: Settings) -> bool:
-        rows, penalty = problem.data, problem.penalty
+    def cost(problem: Problem, costs: Costs) -> float:
+        penalty = problem.penalty
+        able = penalty.coercive and (problem.backend.has_coordinates or not penalty.nonsmooth)
+        smooth = problem.outputs == 1 and not problem.loss.nonsmooth
         return (
-            penalty.coercive
-            and (problem.backend.has_coordinates or not penalty.nonsmooth)
-            and not (problem.loss.nonsmooth or rows.numbers.is_cuda)
-            and problem.features <= _MOST_FEATURES
-            and rows.cells**2 / len(rows) <= _MOST_WORK
-            and (len(rows) <= LONG_TABLE or not settings.accurate)
+            costs.newton_cholesky
+            if able and smooth and problem.has_room_for(problem.features**2)
+            else math.inf
         )
 
     def __init__(self, problem: Problem, settings: Settings) -> None:

@@ -20,6 +20,8 @@ from torchlin.solvers.smo.machine import KernelMachine
 
 #: The dense matrices of all outputs together hold at most this many entries (256 MB).
 MOST_ENTRIES = 2**25
+#: The cost of one in a float64 matrix product, in the unit of `Problem.pass_cost`.
+MULTIPLY_ADD = 0.15
 
 
 def column_dots(a: Tensor, b: Tensor) -> Tensor:
@@ -139,10 +141,17 @@ class Problem:
         """The work of a pass over these rows."""
         return len(rows) * self.cells_per_row or rows.cells
 
+    def pass_cost(self, rows: Batch | None = None) -> float:
+        """About the nanoseconds that a pass takes on two cores. Only ratios of such costs are used."""
+        rows, outputs = self.data if rows is None else rows, self.outputs
+        numbers = len(rows) * self.intercept * self.has_coefficients
+        by_number, by_level = 0.25 if outputs == 1 else 0.4 + outputs / 16, 2 + outputs / 4
+        by_cell = numbers * by_number + max(self.cells(rows) - numbers, 0) * by_level
+        return 2e5 + len(rows) * (4 + 3 * outputs) + by_cell + self.features * outputs
+
     def in_passes(self, work: float, rows: Batch | None = None) -> float:
         """How many passes over the rows take as long as so many multiply-adds of dense arithmetic."""
-        # A pass spends about five multiply-adds' time on a cell, and any call from Python a million.
-        return work / (5 * self.cells(self.data if rows is None else rows) * (1 + self.outputs / 4) + 1e6)
+        return work * MULTIPLY_ADD / self.pass_cost(rows)
 
     @property
     def unknown(self) -> int:
@@ -205,7 +214,7 @@ class Problem:
         return scores_with_blanks(self.backend, rows, w, self.levels)
 
     def objective(self, w: Tensor) -> float:
-        total = self.backend.gradient(self.data, w, self.loss)[1].loss.sum() + self.penalty.terms(w).sum()
+        total = self.backend.losses(self.data, w, self.loss).sum() + self.penalty.terms(w).sum()
         return self.number(total + self.prior.value(w).sum() if self.prior else total)
 
     def dot(self, a: Tensor, b: Tensor) -> np.ndarray:

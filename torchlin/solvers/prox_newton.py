@@ -1,5 +1,7 @@
 """Proximal Newton, for L1 on sparse rows. Each step is by coordinate descent, which keeps the zeros exact."""
 
+import math
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -8,6 +10,7 @@ from torch import Tensor
 from torchlin.kernels.cpu.columnwise import settle_columns
 from torchlin.solvers.base import Report, Settings
 from torchlin.solvers.parts.backtracking import backtrack
+from torchlin.solvers.parts.costs import Costs
 from torchlin.solvers.parts.duality_gap import left_to_gain
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.specialised import Progress, SpecialisedSolver
@@ -43,11 +46,12 @@ class ProximalNewton(SpecialisedSolver):
     saved = (*SpecialisedSolver.saved, "_point", "_margins", "_duals", "_derivatives", "_gradient")
 
     @staticmethod
-    def suits(problem: Problem, settings: Settings) -> bool:
+    def cost(problem: Problem, costs: Costs) -> float:
         sparse_rows = problem.intercept <= _MOST_NUMBERS and problem.wide
         able = problem.backend.has_coordinates and problem.data.cells <= _MOST_CELLS
         lasso = problem.penalty.nonsmooth and problem.penalty.coercive
-        return able and sparse_rows and lasso and not problem.loss.nonsmooth
+        smooth = problem.outputs == 1 and not problem.loss.nonsmooth
+        return costs.proximal_newton if able and sparse_rows and lasso and smooth else math.inf
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)

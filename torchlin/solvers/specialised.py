@@ -1,4 +1,4 @@
-"""What the methods share that beat the general one on some two-class problems, and may give up."""
+"""What the methods share that beat the general one on some problems, and may give up."""
 
 import math
 from abc import abstractmethod
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchlin.objective.updates import clip_factor
 from torchlin.solvers.base import Report, Settings, Solver
+from torchlin.solvers.parts.costs import Costs
 from torchlin.solvers.parts.stopping import fell_below
 from torchlin.solvers.problem import Problem
 
@@ -41,12 +42,14 @@ class SpecialisedSolver(Solver):
 
     @staticmethod
     @abstractmethod
-    def suits(problem: Problem, settings: Settings) -> bool: ...
+    def cost(problem: Problem, costs: Costs) -> float:
+        """One of `costs`; or infinity, if it cannot solve the problem."""
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
         self.w, self.objective = problem.best_constant()
         self.iterations, self._stuck = 0, False
+        self.costs = Costs(problem, settings.accurate)
 
     @abstractmethod
     def _iterate(self) -> Progress:
@@ -57,13 +60,14 @@ class SpecialisedSolver(Solver):
         """Whether to go on."""
 
     def handover(self) -> tuple[Tensor | None, int]:
-        """For the general method: the (rows, 1) derivatives to centre the hinge's smoothing on, if it has
-        them, and the passes that a fuller preconditioner would have spared."""
+        """For the general method: any (rows, outputs) derivatives to centre the hinge's smoothing on; and the
+        passes that a fuller preconditioner would have spared."""
         return None, 0
 
     def warm_start(self, problem: Problem) -> None:
         super().warm_start(problem)
         self.objective, self.iterations, self._stuck = math.inf, 0, False
+        self.costs = Costs(problem, self.settings.accurate)
 
     def begin_epoch(self) -> int:
         return 1

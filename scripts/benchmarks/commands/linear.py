@@ -5,126 +5,118 @@ Unset anything that pins BLAS to older kernels: env -u OPENBLAS_CORETYPE -u OPEN
 """
 
 import argparse
-import json
+import itertools
+import multiprocessing
 import sys
 import tempfile
-from dataclasses import asdict
+import warnings
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from benchmarks import markdown, summary
-from benchmarks.cases import CASES
+from benchmarks import summary, workloads
+from benchmarks.cases import CASES, Case
 from benchmarks.contestant import Contestant
-from benchmarks.peers import PEERS
-from benchmarks.race import Race, Result
+from benchmarks.peers import LIBRARIES, PEERS
+from benchmarks.race import LEVELS_OFF, Race, Result
+from benchmarks.summary import Standing
 
 TORCHLIN = Contestant("torchlin", "ours", [0], lambda task: True)  # It ignores its setting.
-HEADINGS = "Case", "Contestant", "Setting", "Seconds", "Speed against fastest peer", "Gap", "Peak MB", "Notes"
+# torchlin is timed to the end, however badly it loses.
+_OUR_LIMIT = 600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--cases", nargs="+", choices=CASES, default=list(CASES))
+    add("--cases", nargs="*", choices=CASES, default=list(CASES), help="the named cases")
     add(
-        "--only",
-        nargs="+",
-        default=[""],
-        help="parts of names; 'fastest' is each case's best peer, 'peers' all",
+        "--drawn",
+        type=int,
+        default=0,
+        help=f"draw workloads until so many take a peer over {summary.QUICK} s",
     )
+    add("--seed", type=int, default=0, help="that of the first drawn workload")
+    add("--peers", nargs="+", default=[""], help="parts of names")
     add("--repeats", type=int, default=3)
-    add("--limit", type=float, default=60, help="seconds that one fit may take")
-    add("--patience", type=float, default=2, help="give up on a peer at this multiple of the best one's time")
-    add("--search", action="store_true", help="search again, for peers that missed the gap too")
-    add("--compile-time", action="store_true", help="time torchlin's compilation, even with --only")
-    add("--out", type=Path, help="write the rows here as JSON")
-    add("--chart", type=Path, help="draw the speed-ups here")
-
-
-def chosen(contestant: Contestant, only: list[str]) -> bool:
-    named = any(part.lower() in contestant.name.lower() for part in only)
-    return named or ("peers" in only and contestant is not TORCHLIN)
-
-
-def time_peers(race: Race, options: argparse.Namespace) -> list[Result]:
-    peers = {peer.name: peer for peer in PEERS if peer.enters(race.task)}
-    known = {name: result for name, peer in peers.items() if (result := race.remembered(peer))}
-
-    def ranking() -> list[tuple[float, str]]:
-        return sorted((result.seconds or 0, name) for name, result in known.items() if result.reached)
-
-    none_known = "fastest" in options.only and not ranking()
-    leaders = [name for _, name in ranking()[:2] if "fastest" in options.only]
-    for name, peer in peers.items():
-        if (chosen(peer, options.only) or none_known or name in leaders) and (
-            options.search or name not in known
-        ):
-            limit = min([options.limit, *(max(0.3, options.patience * seconds) for seconds, _ in ranking())])
-            known[name] = race.search(peer, limit)
-            print(f"searched {known[name]}", file=sys.stderr)
-            if known[name].gap is not None or not known[name].note.startswith("failed"):
-                race.remember(peer, known[name])
-
-    fastest = [name for _, name in ranking()[:1] if "fastest" in options.only]
-    results = []
-    for name, peer in peers.items():
-        if chosen(peer, options.only) or name in fastest:
-            result = known[name]
-            if result.reached and options.repeats:
-                result = race.time(peer, result.setting, options.repeats, options.limit)
-                if result.reached:
-                    race.remember(peer, result)
-            results.append(result)
-    return results
-
-
-def run_case(race: Race, options: argparse.Namespace) -> list[dict[str, Any]]:
-    rows = [asdict(result) for result in time_peers(race, options)]
-    rows.sort(key=lambda row: (not row["reached"], row["seconds"] if row["reached"] else row["gap"] or 1e300))
-    best = rows[0]["seconds"] if rows and rows[0]["reached"] else None
-    if chosen(TORCHLIN, options.only):
-        rows.insert(0, ours := asdict(race.time(TORCHLIN, None, max(1, options.repeats), options.limit)))
-        if ours["seconds"]:
-            ours["peak_over_encoded"] = ours["peak_bytes"] / race.encoded_bytes
-            if options.compile_time or options.only == [""]:
-                ours["compile_seconds"] = race.compile_seconds(TORCHLIN)
-    return [row | {"speed": best / row["seconds"] if best and row["reached"] else None} for row in rows]
-
-
-def print_row(row: dict[str, Any]) -> None:
-    def cell(key: str, template: str, unit: float = 1) -> str:
-        return "" if row.get(key) is None else template.format(row[key] / unit)
-
-    notes = (
-        row["note"],
-        cell("peak_over_encoded", "peak is {:.2f}x the encoded data"),
-        cell("compile_seconds", "compiles in {:.1f} s"),
+    add("--limit", type=float, default=60, help="seconds that a peer's fit may take")
+    add("--drawn-limit", type=float, default=10, help="the same on a drawn workload")
+    add(
+        "--patience",
+        type=float,
+        default=1.2,
+        help="give up on a peer at this multiple of the best one's time",
     )
-    timing = (
-        cell("setting", "{:g}"),
-        cell("seconds", "{:.3g}"),
-        cell("speed", "{:.2f}x"),
-        cell("gap", "{:.1e}"),
-    )
-    peak = cell("peak_bytes", "{:.0f}", 1e6)
-    markdown.row(row["case"], row["contestant"], *timing, peak, "; ".join(filter(None, notes)))
+    add("--search", action="store_true", help="search again for settings that are cached")
+    add("--compile-time", action="store_true", help="time torchlin's compilation too")
+    add("--chart", type=Path, help="draw the leads here")
+
+
+def _is_installed(peer: Contestant) -> bool:
+    return find_spec(LIBRARIES[peer.module]) is not None
+
+
+def time_peers(race: Race, limit: float, options: argparse.Namespace) -> list[Result]:
+    """Each peer at its cheapest setting, the fastest first. That one is timed again now."""
+    entered = {
+        peer.name: peer
+        for peer in filter(_is_installed, PEERS)
+        if peer.enters(race.task) and any(part.lower() in peer.name.lower() for part in options.peers)
+    }
+    results: dict[str, Result] = {}
+    for name, peer in entered.items():
+        if peer.instead_of and results.get(peer.instead_of, Result("")).note != LEVELS_OFF:
+            continue
+        if options.search or not (result := race.remembered(peer)):
+            times = [
+                options.patience * (other.seconds or 0) + 0.1 for other in results.values() if other.reached
+            ]
+            result = race.search(peer, min([limit, *times]))
+            print(f"  {result}", file=sys.stderr)
+            if result.gap is not None or not result.note.startswith("failed"):
+                race.remember(peer, result)
+        results[name] = result
+    ranked = sorted(results.values(), key=lambda result: (not result.reached, result.seconds or 0))
+    if ranked and (best := ranked[0]).reached:
+        again = race.time(entered[best.contestant], best.setting, options.repeats, limit)
+        ranked[0] = replace(again, near_seconds=best.near_seconds) if again.reached else best
+    return ranked
+
+
+def run_case(name: str, family: str | None, case: Case, options: argparse.Namespace) -> Standing:
+    limit = options.drawn_limit if family else options.limit
+    with tempfile.TemporaryDirectory() as folder:
+        race = Race(case, Path(folder))
+        peers = time_peers(race, limit, options)
+        standing = Standing(
+            name, family, race.time(TORCHLIN, None, options.repeats, _OUR_LIMIT), peers, limit
+        )
+        print(f"{name}: {standing.lead:.2f}x, {standing.ours}", file=sys.stderr)
+        if options.compile_time:
+            print(f"  It compiles in {race.compile_seconds(TORCHLIN):.1f} s.", file=sys.stderr)
+    return standing
 
 
 def run(options: argparse.Namespace) -> None:
-    rows = []
-    markdown.header(*HEADINGS)
+    warnings.simplefilter("ignore", FutureWarning)
+    multiprocessing.set_forkserver_preload(
+        ["lightning", "numba", "pandas", "sklearn.linear_model", "sklearn.svm"]
+    )
+    if missing := {LIBRARIES[peer.module] for peer in PEERS if not _is_installed(peer)}:
+        print(f"Not installed, and so left out: {', '.join(sorted(missing))}.\n")
+    standings = []
     for name in options.cases:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                race = Race(CASES[name], Path(folder))
-            except FileNotFoundError as error:
-                print(f"Skipped {name}: {error}", file=sys.stderr)
-                continue
-            for row in run_case(race, options):
-                rows.append({"case": name, "target": race.case.target} | row)
-                print_row(rows[-1])
-        if options.out:
-            options.out.write_text(json.dumps(rows, indent=1) + "\n")
-    print()
-    summary.print_table(rows)
+        try:
+            standings.append(run_case(name, None, CASES[name], options))
+        except FileNotFoundError as error:
+            print(f"Skipped {name}: {error}", file=sys.stderr)
+    for seed in itertools.count(options.seed):
+        if sum(standing.counts for standing in standings) >= options.drawn:
+            break
+        name, case = workloads.drawn(seed)
+        standings.append(run_case(name, name.split()[0], case, options))
+    summary.print_table(standings)
+    if options.drawn:
+        print()
+        summary.print_means(standings)
     if options.chart:
-        summary.chart(rows, options.chart)
+        summary.chart(standings, options.chart)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from benchmarks.contestant import Fitted
+from benchmarks.contestant import Fitted, Task
 from benchmarks.design import Table, is_number, level_names
 
 
@@ -36,10 +36,13 @@ class _Sparse:
 class Encoded:
     """Standardised `numbers` and category `codes`, from an array or a frame with no missing numbers."""
 
-    def __init__(self, X: pd.DataFrame | np.ndarray, dtype: str = "float32") -> None:
+    def __init__(
+        self, X: pd.DataFrame | np.ndarray, dtype: str = "float32", scale: str | None = "standard"
+    ) -> None:
         frame = pd.DataFrame(X, copy=False)
-        self._numeric = [name for name, column in frame.items() if is_number(column)]
-        self._levels = {name: frame[name].cat.categories for name in frame if name not in self._numeric}
+        others = () if isinstance(X, np.ndarray) else [name for name in frame if not is_number(frame[name])]
+        self._levels = {name: frame[name].cat.categories for name in others}
+        self._numeric = [name for name in frame if name not in self._levels]
         raw = X if isinstance(X, np.ndarray) else frame[self._numeric].to_numpy(dtype)
         self._flags = np.all(np.isin(raw[:100], (0, 1)), axis=0).ravel()
         for j in np.flatnonzero(self._flags):
@@ -48,10 +51,12 @@ class Encoded:
         for j in np.flatnonzero((raw[:100] == raw[0]).all(axis=0) & ~self._flags):
             if (raw[:, j] == raw[0, j]).all():  # The rounding of its mean would pass for a spread.
                 self._centre[j] = raw[0, j]
-        self.numbers = raw - self._centre
-        deviation = np.sqrt(np.einsum("ij,ij->j", self.numbers, self.numbers) / len(raw))
-        self._spread = np.where(self._flags | (deviation == 0), 1, deviation)
-        self.numbers /= self._spread
+        # Centring changes no score, and spares every peer iterations.
+        self.numbers, self._spread = raw - self._centre, np.ones_like(self._centre)
+        if scale:
+            deviation = np.sqrt(np.einsum("ij,ij->j", self.numbers, self.numbers) / len(raw))
+            self._spread = np.where(self._flags | (deviation == 0), 1, deviation)
+            self.numbers /= self._spread
 
         # A missing value is each column's last level.
         self.sizes = [len(levels) + 1 for levels in self._levels.values()]
@@ -101,5 +106,5 @@ class Encoded:
         return [*map(str, self._numeric), *(name for names in levels for name in names)]
 
 
-def encode(X: Table, dtype: str = "float32") -> Encoded | _Sparse:
-    return _Sparse(X, dtype) if sparse.issparse(X) else Encoded(X, dtype)
+def encode(X: Table, task: Task, dtype: str = "float32") -> Encoded | _Sparse:
+    return _Sparse(X, dtype) if sparse.issparse(X) else Encoded(X, dtype, task.scale)

@@ -10,7 +10,7 @@ from benchmarks.peers.encoding import Encoded, encode
 
 
 def fit(X: Table, y: np.ndarray, task: Task, iterations: int) -> Fitted:
-    encoded = encode(X)
+    encoded = encode(X, task)
     matrix = tabmat.DenseMatrix(encoded.numbers) if isinstance(encoded, Encoded) else encoded.csr().tocsc()
     if isinstance(encoded, Encoded) and encoded.sizes:
         categories = (

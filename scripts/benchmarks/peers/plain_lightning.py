@@ -42,7 +42,7 @@ class Linear(lightning.LightningModule):
 def fit(X: Table, y: np.ndarray, task: Task, epochs: int) -> Fitted:
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     torch.manual_seed(0)
-    encoded = Encoded(X)
+    encoded = Encoded(X, scale=task.scale)
     rows = TensorDataset(*map(torch.from_numpy, (encoded.numbers, encoded.places(), y.astype(np.int64))))
     # Indexing a batch at once spares the DataLoader its collation, row by row.
     loader = DataLoader(rows, batch_size=None, sampler=BatchSampler(RandomSampler(rows), 4096, False))

@@ -21,6 +21,7 @@ from torchlin.objective.expected_loss import SHARPNESS
 from torchlin.objective.mixture import MOST_DENSE, Mixture, spread_over
 from torchlin.objective.prior import on_host
 from torchlin.runtime.cuda import HOST
+from torchlin.runtime.threads import product
 from torchlin.solvers import Problem
 from torchlin.solvers.parts.sketch import draw
 
@@ -89,18 +90,19 @@ def _sums(groups: np.ndarray, count: int, terms: np.ndarray, shares: np.ndarray)
     return sparse.csc_array((shares, groups, np.arange(len(groups) + 1)), (count, len(groups))) @ terms
 
 
-def _derivatives(problem: Problem, rows: Batch, w: Tensor) -> Tensor:
+def _curvatures(problem: Problem, rows: Batch, w: Tensor) -> Tensor:
+    """Each row's, summed over the outputs."""
     derivatives = rows.numbers.new_empty((len(rows), problem.outputs))
-    problem.backend.gradient(rows, w, problem.loss, Smoothing(SHARPNESS), out=derivatives)
-    return derivatives
+    problem.backend.losses(rows, w, problem.loss, Smoothing(SHARPNESS), derivatives)
+    return problem.loss.curvature(derivatives.abs_(), SHARPNESS).sum(1)
 
 
 def _draw(
-    problem: Problem, rows: Batch, derivatives: Tensor, count: int, factors: np.ndarray, columns: np.ndarray
+    problem: Problem, rows: Batch, curvatures: Tensor, count: int, factors: np.ndarray, columns: np.ndarray
 ) -> _Sample:
     """About `count` rows of all ranks: half by their curvature, and half evenly from the classes."""
     assert rows.targets is not None
-    curvatures, ranks = problem.loss.curvature(derivatives.abs_(), SHARPNESS).sum(1), problem.world.size
+    ranks = problem.world.size
     weights = torch.ones_like(curvatures) if rows.weights is None else rows.weights
     scale = len(problem.data) / len(rows)
     if len(rows) * ranks > count:
@@ -169,7 +171,7 @@ def _covariances(
             rows, in_pool = rows[chosen], in_pool[chosen]
         by_row, features = (torch.from_numpy(values).to(device) for values in (in_pool, dense))
         gram = problem.backend.gram(rows, by_row, features, problem.features).cpu().numpy()
-        gram -= means[members].T * groups.curvatures[members] @ means[members]
+        gram -= product(means[members].T * groups.curvatures[members], means[members])
         np.divide(gram, groups.curvatures[members].sum(), out=covariances[pool])
     return covariances
 
@@ -185,7 +187,7 @@ def _without_lone_rows(
     numbers, levels = dense[dense < problem.intercept], dense[dense > problem.intercept]
     shares = (pools == np.arange(count)[:, None]) * mixture.weights
     shares /= np.maximum(shares.sum(1, keepdims=True), 1e-300)
-    centres, squares = (shares @ moment[:, : len(numbers)] for moment in moments)
+    centres, squares = (product(shares, moment[:, : len(numbers)]) for moment in moments)
     owners, values = sample.labels if count > 1 else np.zeros_like(sample.labels), sample.numbers
     values = (
         values if len(numbers) == values.shape[1] else values[:, np.searchsorted(sample.columns, numbers)]
@@ -211,14 +213,14 @@ def mixture_after_fit(problem: Problem, w: Tensor, factors: np.ndarray) -> Mixtu
     """At little cost: one covariance, and means for the dense block alone. The weights include `factors`."""
     data, world, intercept = problem.data, problem.world, problem.intercept
     rows = data[: len(data) // max(1, len(data) // _SAMPLE_ROWS, data.numbers.numel() // _SAMPLE_NUMBERS)]
-    derivatives = _derivatives(problem, rows, w)
-    by_output = problem.backend.hessian_diagonal(rows, problem.features, problem.loss, SHARPNESS, derivatives)
-    diagonal = by_output.sum(1)
+    curvatures = _curvatures(problem, rows, w)
+    weighted = replace(rows, weights=curvatures if rows.weights is None else curvatures * rows.weights)
+    diagonal = problem.backend.column_squares(weighted, problem.features, curvatures.dtype)[:, 0]
     rest = (diagonal / diagonal[intercept].clamp(min=1e-30)).float().cpu().numpy()
     columns = world.broadcast_object(
         _dense_features(rest[:intercept] + 1e-30, np.arange(intercept), intercept)
     )[:-1]
-    sample = _draw(problem, rows, derivatives, _DRAWS, factors, columns)
+    sample = _draw(problem, rows, curvatures, _DRAWS, factors, columns)
     features, held = np.unique(np.concatenate(world.all_gather(sample.features)), return_counts=True)
     common = np.append(columns, features[(held >= FEWEST) & (features != problem.unknown)])
     dense = world.broadcast_object(_dense_features(rest[common] + 1e-30, common, intercept))
@@ -248,7 +250,7 @@ def _mixture_after_update(problem: Problem, w: Tensor, factors: np.ndarray) -> M
         earlier = replace(earlier, score_variances=at.score_variances, curvatures=curvatures)
     count = _UPDATE_DRAWS + _DRAWS_PER_LEVEL * problem.levels
     count = min(count, max(_MOST_CELLS * len(data) // max(problem.cells(data), 1), _DRAWS))
-    sample = _draw(problem, data, _derivatives(problem, data, w), count, factors, np.arange(intercept))
+    sample = _draw(problem, data, _curvatures(problem, data, w), count, factors, np.arange(intercept))
     groups = _grouped(problem, sample, w, earlier)
     places, shape = (groups.owners[sample.owners], sample.features), (len(groups.labels), problem.features)
     terms = groups.shares[sample.owners] * sample.values

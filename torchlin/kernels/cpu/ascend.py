@@ -1,75 +1,297 @@
-"""Dual coordinate steps: one row at a time, each as far as its own loss allows."""
+"""Dual coordinate steps: one row at a time, each as far as its own loss allows.
 
-from collections.abc import Callable
+Dual variables are signed here: each is minus the loss's derivative that it stands for. The weights are the
+sum of the rows times those and their `reaches`, and the intercept is the weight of one more feature.
+"""
+
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from torchlin.batch import UNKNOWN
-from torchlin.kernels.cpu.primitives import compiled, shuffle
-from torchlin.kernels.cpu.tiles import Rows, sum_of_entries, sum_of_levels
+from torchlin.kernels.cpu.primitives import compiled, f32, shuffle
+from torchlin.kernels.cpu.stages import SIGNS, TERMS, VALUES, run_stage
+from torchlin.kernels.cpu.tiles import (
+    Rows,
+    add_scaled,
+    scatter_levels,
+    score_levels,
+    sum_of_entries,
+    sum_of_levels,
+)
 from torchlin.objective.losses import LOGISTIC, Loss
-from torchlin.runtime.jit import kernel, rebound
-from torchlin.runtime.simd import add_to, item, prefetch
+from torchlin.runtime.jit import Threaded, helper, inlined, kernel, rebound, share
+from torchlin.runtime.simd import LANES, add_to, item, load, multiply_add, prefetch, splat, store, total
 
-# Bound to one loss's formula by `ascent_for`.
-next_dual = LOGISTIC.next_dual
+# Bound to one loss's formulas by `ascent_for` and `losses_for`.
+value, next_dual, curvature = LOGISTIC.value, LOGISTIC.next_dual, LOGISTIC.curvature
+
+# More rows than this are out of cache, so neighbours are visited together: up to so many.
+_CACHED_ROWS, _LONGEST_RUN = 8192, 16
+# Violations are ranked in so many steps of a sixteenth of the margin.
+_RANKS = 32
+# A row that rests at a bound is left out of a working set, and dropped from one, this far from the margin.
+_FAR, _NEAR = 0.1, 0.01
+# Sweeps end when one gains this share of their total.
+_ENOUGH = 1e-4
 
 
-def _ascend(
-    rows: Rows, arrays: tuple, w: np.ndarray, intercept_square: float, visits: int, state: int
-) -> int:
-    signs, reaches, squares, duals, order, mean = arrays
-    counted, total = 0, 0.0
-    numbers, width, codes, offsets, ragged_codes, ragged_values, _ = rows
-    columns, table, active, done = codes.shape[1], w[width + 1 :], len(order), 0
-    while done < visits and active:
-        state, kept = shuffle(order, active, state), 0
-        for i in range(active):
-            row, ahead = order[i], order[min(i + 8, active - 1)]
-            prefetch(numbers, ahead * width)
-            prefetch(codes, ahead * columns)
-            prefetch(duals, ahead)
-            first, last = 0, 0
-            if len(offsets):
-                first, last = offsets[row], offsets[row + 1]
-                prefetch(offsets, ahead)
-                near = order[min(i + 3, active - 1)]
-                for entry in range(offsets[near], offsets[near + 1], 16):
-                    prefetch(ragged_codes, entry)
-                    prefetch(ragged_values, entry)
-            score = item(w, width) + sum_of_levels(table, codes, row * columns, (row + 1) * columns)
-            score += sum_of_entries(table, ragged_codes, ragged_values, first, last)
-            for j in range(width):
-                score += item(numbers, row * width + j) * item(w, j)
-            margin, old = signs[row] * score, duals[row]
-            new = np.float32(
-                next_dual(margin, old, reaches[row] * (squares[row] + np.float32(intercept_square)))
-            )
-            # A row that rests at a bound, clear of the margin, is left out until the next call.
-            if new != old or abs(margin - 1) < 0.01:
-                order[i], order[kept] = order[kept], row
-                kept += 1
-            if new == old:
-                continue
-            duals[row], step = new, (new - old) * reaches[row] * signs[row]
-            for j in range(width):
-                add_to(w, j, step * item(numbers, row * width + j))
-            add_to(w, width, step * np.float32(intercept_square))
-            for j in range(row * columns, (row + 1) * columns):
-                add_to(table, item(codes, j), step)
-            for entry in range(first, last):
-                add_to(table, item(ragged_codes, entry), step * item(ragged_values, entry))
-            table[UNKNOWN] = 0
-        done, active = done + active, kept
-        if 8 * (done - counted) >= len(w) or done >= visits or not active:
-            counted, weight = done, (done - counted) * float(done) ** 2
-            total += weight
-            for j in range(len(w)):
-                mean[j] += np.float32(weight / total) * (w[j] - mean[j])
-    return done
+class Design(NamedTuple):
+    """The rows, whose numbers stand for `number * factor + offset`. Those two are `padded`."""
+
+    rows: Rows
+    factors: np.ndarray
+    offsets: np.ndarray
+    targets: np.ndarray
+    #: For each row: its weight over the penalty's, and its squared length without the intercept.
+    reaches: np.ndarray
+    squares: np.ndarray
+    #: The square of the intercept's feature.
+    intercept_square: np.float32
+
+
+class Budget(NamedTuple):
+    #: Of sweeps over the working set, but at least so many visits.
+    sweeps: int
+    visits: int
+    #: A working set may take in this many rows, or twice those that it keeps.
+    new_rows: int
+    seed: int
+
+
+@inlined
+def _take_numbers(design: Design, row: int, coming: int, w: np.ndarray, out: np.ndarray) -> np.float32:
+    """Put the row's scaled numbers in `out`, and return their product with `w`. Fetch the `coming` row's."""
+    numbers, width, sums, j = design.rows.numbers, design.rows.width, splat(0), 0
+    while j < width:
+        prefetch(numbers, coming * width + j)
+        count = width - j
+        lanes = load(design.offsets, j, LANES)
+        lanes = multiply_add(load(numbers, row * width + j, count), load(design.factors, j, LANES), lanes)
+        store(out, j, lanes)
+        sums, j = multiply_add(lanes, load(w, j, count), sums), j + LANES
+    return total(sums)
+
+
+@helper
+def _dot(a: np.ndarray, b: np.ndarray, count: int) -> np.float32:
+    result = f32(0)
+    for j in range(count):
+        result += a[j] * b[j]
+    return result
+
+
+@helper
+def _add(target: np.ndarray, factor: np.float32, source: np.ndarray, count: int) -> None:
+    for j in range(count):
+        target[j] += factor * source[j]
+
+
+@inlined
+def _entries_of(rows: Rows, row: int) -> tuple[int, int]:
+    return (item(rows.offsets, row), item(rows.offsets, row + 1)) if len(rows.offsets) else (0, 0)
+
+
+@inlined
+def _prefetch_row(design: Design, row: int) -> None:
+    rows, (first, last) = design.rows, _entries_of(design.rows, row)
+    for j in range(0, min(rows.width, 64), 16):
+        prefetch(rows.numbers, row * rows.width + j)
+    for j in range(0, rows.codes.shape[1], 16):
+        prefetch(rows.codes, row * rows.codes.shape[1] + j)
+    for entry in range(first, min(last, first + 64), 16):
+        prefetch(rows.ragged_codes, entry)
+        prefetch(rows.ragged_values, entry)
+    prefetch(design.targets, row)
+    prefetch(design.reaches, row)
+    prefetch(design.squares, row)
+
+
+@Threaded
+def measure_squares(part: int, parts: int, job: tuple) -> None:
+    """Fill `Design.squares`."""
+    design, scratch = job
+    rows, numbers = design.rows, scratch[part]
+    start, stop = share(part, parts, len(rows.codes))
+    for row in range(start, stop):
+        square, (first, last) = _take_numbers(design, row, row + 1, numbers, numbers), _entries_of(rows, row)
+        for code in rows.codes[row]:
+            square += f32(code != UNKNOWN)
+        values = rows.ragged_values[first:]
+        design.squares[row] = square + _dot(values, values, last - first)
+
+
+@helper
+def _shuffled(rows: np.ndarray, count: int, runs: np.ndarray, order: np.ndarray, state: int) -> int:
+    """Put the first `count` rows into `order`, in runs of neighbours. Return the generator's next state."""
+    length, done = min(1 + count // _CACHED_ROWS, _LONGEST_RUN), 0
+    n_runs = (count + length - 1) // length
+    for run in range(n_runs):
+        runs[run] = run * length
+    state = shuffle(runs, n_runs, state)
+    for start in runs[:n_runs]:
+        for place in range(start, min(start + length, count)):
+            order[done], done = rows[place], done + 1
+    return state
+
+
+@helper
+def _working_set(ranks: np.ndarray, counts: np.ndarray, new_rows: int, out: np.ndarray) -> int:
+    """The rows of rank `_RANKS`, and the highest of the others that have one, ascending. Return how many."""
+    counts[:] = 0
+    for rank in ranks:
+        counts[rank] += 1
+    room, least, count = max(new_rows, 2 * counts[_RANKS]), _RANKS - 1, 0
+    while least > 1 and counts[least] < room:
+        room, least = room - counts[least], least - 1
+    for row in range(len(ranks)):
+        out[count] = row
+        room -= ranks[row] == least
+        count += (ranks[row] > least) | ((ranks[row] == least) & (room >= 0))
+    return count
+
+
+def _ascend(part: int, parts: int, job: tuple) -> None:
+    """For each of some outputs: choose a working set from its scores, and sweep it.
+
+    The arrays have a line for each output. `means`, if it has room, gets the mean of the later weights.
+    """
+    design, budget, outputs, all_scores, all_duals, all_w, means, visits, (numbers, lists, marks) = job
+    rows, targets, reaches, squares = design.rows, design.targets, design.reaches, design.squares
+    width, columns, x, ranks = rows.width, rows.codes.shape[1], numbers[part], marks[part]
+    active, runs, order = lists[part, 0], lists[part, 1], lists[part, 2]
+    for output in outputs[part::parts]:
+        scores, duals, w, mean = all_scores[output], all_duals[output], all_w[output], means[output]
+        table, label, excess = w[width + 1 :], output + (len(all_w) == 1), 0.0
+        for row in range(len(targets)):
+            margin, old = scores[row] if targets[row] == label else -scores[row], abs(duals[row])
+            reach = reaches[row] * (squares[row] + design.intercept_square)
+            violation = abs(next_dual(margin, old, reach) - old) * reach
+            rank = min(2 + np.int32(min(violation, f32(2)) * f32(16)), _RANKS - 1)
+            rank = rank if violation > 0 else np.int32(abs(margin - f32(1)) < _FAR)
+            ranks[row] = _RANKS if curvature(old, f32(1)) > 0 else rank
+            excess += duals[row] * reaches[row]
+        count = _working_set(ranks, runs[: _RANKS + 1], budget.new_rows, active)
+        most, state = max(budget.sweeps * count, budget.visits), budget.seed + output
+        done, counted, weights, gained = 0, 0, 0.0, 0.0
+        while True:
+            w[width] += design.intercept_square * excess  # The multiplier's update.
+            state, gain = _shuffled(active, count, runs, order, state), 0.0
+            for i in range(count):
+                row, ahead = item(order, i), item(order, min(i + 6, count - 1))
+                _prefetch_row(design, ahead)
+                prefetch(duals, ahead)
+                first, last = _entries_of(rows, row)
+                score = item(w, width) + sum_of_levels(table, rows.codes, row * columns, (row + 1) * columns)
+                score += sum_of_entries(table, rows.ragged_codes, rows.ragged_values, first, last)
+                if width:
+                    score += _take_numbers(design, row, item(order, min(i + 1, count - 1)), w, x)
+                sign, old = f32(1) if item(targets, row) == label else f32(-1), abs(item(duals, row))
+                reach = item(reaches, row) * (item(squares, row) + design.intercept_square)
+                new = f32(next_dual(sign * score, old, reach))
+                if new == old:
+                    if abs(sign * score - 1) > _NEAR and not curvature(old, f32(1)) > 0:
+                        ranks[row] = 0
+                    continue
+                duals[row], step = sign * new, (new - old) * item(reaches, row) * sign
+                excess, gain = excess + step, gain + abs(step * (new - old)) * reach
+                _add(w, step, x, width)
+                add_to(w, width, step * design.intercept_square)
+                for j in range(row * columns, (row + 1) * columns):
+                    add_to(table, item(rows.codes, j), step)
+                for entry in range(first, last):
+                    add_to(table, item(rows.ragged_codes, entry), step * item(rows.ragged_values, entry))
+                table[UNKNOWN] = 0
+            done, gained, before, count = done + count, gained + gain, count, 0
+            for row in active[:before]:
+                active[count] = row
+                count += ranks[row] > 0
+            ended = done >= most or gain <= _ENOUGH * gained
+            if ended or 8 * (done - counted) >= len(w):
+                counted, weight = done, (done - counted + 1) * float(done + 1) ** 2
+                weights += weight
+                for j in range(len(mean)):
+                    mean[j] += f32(weight / weights) * (w[j] - mean[j])
+            if ended:
+                break
+        visits[output] = done
+
+
+def _sum_losses(part: int, parts: int, job: tuple) -> None:
+    """Each output's, times the `reaches`, from a line of scores for each."""
+    design, all_scores, out = job
+    start, stop = share(part, parts, len(out))
+    for output in range(start, stop):
+        scores, label, result = all_scores[output], output + (len(out) == 1), 0.0
+        for row in range(len(scores)):
+            margin = scores[row] if design.targets[row] == label else -scores[row]
+            result += f32(value(margin)) * design.reaches[row]
+        out[output] = result
 
 
 @cache
-def ascent_for(loss: Loss) -> Callable[..., int]:
-    return kernel(rebound(_ascend, loss.name, next_dual=compiled(loss.next_dual)))
+def ascent_for(loss: Loss) -> Threaded:
+    formulas = {name: compiled(getattr(loss, name)) for name in ("next_dual", "curvature")}
+    return Threaded(rebound(_ascend, loss.name, **formulas))
+
+
+@cache
+def losses_for(loss: Loss) -> Threaded:
+    return Threaded(rebound(_sum_losses, loss.name, value=compiled(loss.value)))
+
+
+def scratch_for_ascent(parts: int, rows: Rows) -> tuple[np.ndarray, ...]:
+    count = len(rows.codes)
+    numbers, lists = (
+        np.empty((parts, rows.width + 16), f32),
+        np.empty((parts, 3, count + _RANKS + 1), np.int32),
+    )
+    return numbers, lists, np.empty((parts, count), np.int8)
+
+
+@kernel
+def ascend_softmax(
+    design: Design, stage: int, duals: np.ndarray, w: np.ndarray, scratch: tuple, state: int
+) -> None:
+    """Sweep all rows. `duals` is (rows, outputs), and `w` is laid out as usual and `padded`.
+
+    Less its row's class, a dual variable is a probability. Each class's moves toward the model's by a Newton
+    step that cannot overshoot, and the model's are rescaled so that the sum stays 1.
+    """
+    planes, (numbers, lists, _) = scratch
+    rows, outputs, x = design.rows, w.shape[1], numbers[0]
+    width, count, every, order = rows.width, len(duals), lists[0, 0], lists[0, 2]
+    values, held, shares = planes[VALUES], planes[TERMS], planes[TERMS + 1]
+    for row in range(count):
+        every[row] = row
+    _shuffled(every, count, lists[0, 1], order, state)
+    for i in range(count):
+        row, own = order[i], design.targets[order[i]]
+        _prefetch_row(design, order[min(i + 3, count - 1)])
+        old, reach = duals[row], design.reaches[row] * (design.squares[row] + design.intercept_square)
+        _take_numbers(design, row, row, x, x)
+        values[:outputs] = 0
+        score_levels(rows, row, 1, w, f32(1), values)
+        for j in range(width):
+            add_scaled(values, 0, x[j], w, j * outputs, outputs)
+        planes[SIGNS, 0] = own
+        run_stage(stage, planes, planes.shape[1], 1, outputs, f32(1), f32(1))
+        for k in range(outputs):
+            held[k] = -old[k]
+        values[own], held[own] = max(values[own] + f32(1), f32(0)), max(held[own] + f32(1), f32(0))
+        for k in range(outputs):
+            shares[k] = f32(1) / (f32(1) + reach * (values[k] if values[k] > held[k] else held[k]))
+        factor = _dot(shares, held, outputs) / _dot(shares, values, outputs)
+        for k in range(outputs):
+            values[k] = shares[k] * (held[k] - factor * values[k])
+        values[own] = 0
+        values[own] = -values[:outputs].sum()
+        for k in range(outputs):
+            old[k] += values[k]
+            values[k] *= design.reaches[row]
+        for j in range(width):
+            add_scaled(w, j * outputs, x[j], values, 0, outputs)
+        add_scaled(w, width * outputs, design.intercept_square, values, 0, outputs)
+        scatter_levels(rows, row, 1, values, w[width + 1 :])
+        w[width + 1 + UNKNOWN] = 0

@@ -1,20 +1,23 @@
 """The bridge from tensors to the compiled loops."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchlin.batch import UNKNOWN, Batch
 from torchlin.kernels.base import SHARP, Backend, Rule, Smoothing, Sums
-from torchlin.kernels.cpu.ascend import ascent_for
 from torchlin.kernels.cpu.descend import descend, scratch_for_descent
 from torchlin.kernels.cpu.gram import table_gram
 from torchlin.kernels.cpu.stages import derivatives_stage, hessian_stage
 from torchlin.kernels.cpu.sweep import Plan, score, scratch_for, sweep
-from torchlin.kernels.cpu.tiles import Rows, tile_rows
+from torchlin.kernels.cpu.tiles import Rows
 from torchlin.objective.losses import Loss
 from torchlin.runtime.chunks import chunks_of
+from torchlin.runtime.cuda import HOST, empty
 from torchlin.runtime.jit import thread_count
+from torchlin.runtime.simd import LANES, padded
 
 # From this many cells a batch is worth several threads and the cost of a call from Python.
 _LARGE_BATCH = 500_000
@@ -23,6 +26,8 @@ _GRAM_CELLS, _BAND = 1 << 17, 144
 # A column whose codes span more than this is prefetched, in batches of at least this many codes.
 _CACHED_LEVELS = 2048
 _PREFETCH_CELLS = 100_000
+# A matrix library multiplies the numbers in blocks with so many scores, and at least so many rows.
+_BLOCK_SCORES, _FEWEST_BLOCK_ROWS = 1 << 18, 1024
 
 _NO_COLUMNS = np.empty(0, np.int64)
 _NO_FLOATS = np.empty(0, np.float32)
@@ -33,7 +38,7 @@ def _floats(tensor: Tensor | None) -> np.ndarray:
     return _NO_FLOATS if tensor is None else tensor.view(-1).numpy()
 
 
-def _rows(batch: Batch) -> Rows:
+def as_rows(batch: Batch) -> Rows:
     ragged = _NO_RAGGED
     if batch.ragged:
         offsets, codes, values = (part.numpy() for part in batch.ragged)
@@ -47,6 +52,7 @@ def _rows(batch: Batch) -> Rows:
 def _plan(
     batch: Batch,
     stage: int,
+    coupled: bool,
     smoothing: Smoothing,
     terms: int = 0,
     squared: bool = False,
@@ -54,10 +60,42 @@ def _plan(
     kept: Tensor | None = None,
 ) -> Plan:
     assert batch.targets is not None
-    settings = (stage, float(smoothing.sharpness), float(smoothing.score_scale), terms, int(squared))
-    return Plan(
-        *settings, batch.targets.numpy(), *map(_floats, (batch.weights, smoothing.centers, baseline, kept))
+    settings = (
+        float(smoothing.sharpness),
+        float(smoothing.score_scale),
+        terms,
+        int(squared),
+        int(coupled),
+        1,
     )
+    arrays = map(_floats, (batch.weights, smoothing.centers, baseline, kept, None))
+    return Plan(stage, *settings, batch.targets.numpy(), *arrays)
+
+
+def _suits_blas(batch: Batch, outputs: int) -> bool:
+    """Whether the numbers' products are large enough for a matrix library's packing to pay."""
+    return outputs > LANES and batch.numbers.shape[1] > 2 * LANES and len(batch) > 4 * LANES
+
+
+def _in_blocks(rows: Rows, plan: Plan, outputs: int) -> Iterator[tuple[slice, Rows, Plan]]:
+    """Without their numbers, and so few that their scores stay in cache between the products."""
+    size = max(_BLOCK_SCORES // (outputs + rows.width // 4), _FEWEST_BLOCK_ROWS)
+    size = -(-len(rows.codes) // -(-len(rows.codes) // size))
+    products = np.empty(size * outputs, np.float32)
+    for block in chunks_of(len(rows.codes), size):
+        codes, scores = rows.codes[block], slice(block.start * outputs, None)
+        yield (
+            block,
+            rows._replace(numbers=_NO_FLOATS, codes=codes, offsets=rows.offsets[block.start :]),
+            plan._replace(
+                targets=plan.targets[block],
+                weights=plan.weights[block],
+                given=plan.given[scores],
+                baseline=plan.baseline[scores],
+                kept=plan.kept[scores],
+                products=products[: len(codes) * outputs],
+            ),
+        )
 
 
 def _work(batch: Batch, outputs: int) -> int:
@@ -73,10 +111,13 @@ class NumbaBackend(Backend):
         self._buffers = np.empty((0, 0, 0), np.float32)
 
     def scores(self, batch: Batch, w: Tensor) -> Tensor:
-        out = np.empty((len(batch), w.shape[1]), np.float32)
-        tile = tile_rows(batch.numbers.shape[1], w.shape[1])
-        score(thread_count(_work(batch, w.shape[1])), (_rows(batch), w.numpy(), tile, out.reshape(-1)))
-        return torch.from_numpy(out)
+        rows, outputs = as_rows(batch), w.shape[1]
+        out, parts = empty((len(batch), outputs), torch.float32, HOST), thread_count(_work(batch, outputs))
+        if _suits_blas(batch, outputs):
+            torch.mm(batch.numbers, w[: rows.width], out=out)
+            rows = rows._replace(numbers=_NO_FLOATS)
+        score(parts, (rows, w.numpy(), scratch_for(parts, rows.width, outputs)[0], _floats(out)))
+        return out
 
     def gradient(
         self,
@@ -88,44 +129,64 @@ class NumbaBackend(Backend):
         baseline: Tensor | None = None,
         out: Tensor | None = None,
     ) -> tuple[Tensor, Sums]:
+        terms = 3 if loss.nonsmooth else 1
         plan = _plan(
-            batch, derivatives_stage(loss), smoothing, 3 if loss.nonsmooth else 1, baseline=baseline, kept=out
+            batch, derivatives_stage(loss), loss.coupled, smoothing, terms, baseline=baseline, kept=out
         )
-        total, sums = self._sweep(_rows(batch), plan, w, _work(batch, w.shape[1]))
+        total, sums = self._sweep(batch, plan, w)
         return total, Sums(*map(torch.from_numpy, sums.sum(0)))
+
+    def losses(
+        self, batch: Batch, w: Tensor, loss: Loss, smoothing: Smoothing = SHARP, out: Tensor | None = None
+    ) -> Tensor:
+        plan = _plan(batch, derivatives_stage(loss), loss.coupled, smoothing, 1, kept=out)
+        return torch.from_numpy(self._sweep(batch, plan._replace(scatters=0), w)[1][:, 0].sum(0))
+
+    def transposed(self, batch: Batch, values: Tensor, zeros: Tensor) -> Tensor:
+        return self._sweep(batch, _plan(batch, 0, False, Smoothing(centers=values.contiguous())), zeros)[0]
 
     def hessian_product(
         self, batch: Batch, v: Tensor, loss: Loss, sharpness: float, derivatives: Tensor
     ) -> Tensor:
-        plan = _plan(batch, hessian_stage(loss), Smoothing(sharpness, derivatives))
-        return self._sweep(_rows(batch), plan, v, _work(batch, v.shape[1]))[0]
+        plan = _plan(batch, hessian_stage(loss), loss.coupled, Smoothing(sharpness, derivatives))
+        return self._sweep(batch, plan, v)[0]
 
     def hessian_diagonal(
         self, batch: Batch, features: int, loss: Loss, sharpness: float, derivatives: Tensor
     ) -> Tensor:
-        plan = _plan(
-            batch, hessian_stage(loss, diagonal=True), Smoothing(sharpness, derivatives), squared=True
-        )
-        rows, outputs = _rows(batch), derivatives.shape[1]
-        rows = rows._replace(ragged_values=np.square(rows.ragged_values))
-        return self._sweep(
-            rows, plan, torch.empty(features, outputs, dtype=torch.float32), _work(batch, outputs)
-        )[0]
+        stage = hessian_stage(loss, diagonal=True)
+        plan = _plan(batch, stage, False, Smoothing(sharpness, derivatives), squared=True)
+        return self._sweep(batch, plan, torch.empty(features, derivatives.shape[1], dtype=torch.float32))[0]
 
-    def _sweep(self, rows: Rows, plan: Plan, w: Tensor, work: int) -> tuple[Tensor, np.ndarray]:
+    def _sweep(self, batch: Batch, plan: Plan, w: Tensor) -> tuple[Tensor, np.ndarray]:
+        rows, (features, outputs), work = as_rows(batch), w.shape, _work(batch, w.shape[1])
+        if plan.squared:
+            rows = rows._replace(ragged_values=np.square(rows.ragged_values))
         # Each thread costs one more buffer to clear and add up.
         parts = min(thread_count(work), max(1, work // w.numel()))
-        if len(self._buffers) < parts - 1 or self._buffers.shape[1:] != w.shape:
-            self._buffers = np.empty((parts - 1, *w.shape), np.float32)
+        shape = (features + -(-LANES // outputs), outputs)
+        if len(self._buffers) < parts - 1 or self._buffers.shape[1:] != shape:
+            self._buffers = np.empty((parts - 1, *shape), np.float32)
+        buffers = torch.from_numpy(self._buffers[: (parts - 1) * plan.scatters]).zero_()
         # The padding keeps the threads' sums out of each other's cache lines.
-        total, sums = torch.empty_like(w), np.zeros((parts, 3, w.shape[1] + 8))
-        result = total.numpy()
-        sweep(
-            parts,
-            (rows, plan, w.numpy(), result, self._buffers, scratch_for(parts, rows.width, w.shape[1]), sums),
-        )
-        for buffer in self._buffers[: parts - 1]:
-            total += torch.from_numpy(buffer)
+        result, sums = padded((features, outputs)), np.zeros((parts, 3, outputs + 8))
+        total = torch.from_numpy(result)
+        shared = (w.numpy(), result, self._buffers, scratch_for(parts, rows.width, outputs), sums)
+        if _suits_blas(batch, outputs):
+            for block, some, their_plan in _in_blocks(rows, plan, outputs):
+                numbers, products = (
+                    batch.numbers[block],
+                    torch.from_numpy(their_plan.products).view(-1, outputs),
+                )
+                if plan.stage and not plan.squared:
+                    torch.mm(numbers, w[: rows.width], out=products)
+                sweep(parts, (some, their_plan, *shared))
+                if plan.scatters:
+                    total[: rows.width].addmm_((numbers.square() if plan.squared else numbers).T, products)
+        else:
+            sweep(parts, (rows, plan, *shared))
+        for buffer in buffers:
+            total += buffer[:features]
         result[rows.width + 1 + UNKNOWN] = 0
         return total, sums[..., :-8]
 
@@ -157,40 +218,13 @@ class NumbaBackend(Backend):
             for band in chunks_of(dense, _BAND):
                 corner[band, : band.stop].addmm_(left[band], right[:, : band.stop])
             if size > dense:
-                table_gram(parts, (_rows(block), row_weights, lead, slots, *found, below))
+                table_gram(parts, (as_rows(block), row_weights, lead, slots, *found, below))
         for band in chunks_of(dense, _BAND)[1:]:
             gram[: band.start, band] = gram[band, : band.start].T
         half = below.sum(0)
         gram[dense:] += half
         gram[:, dense:] += half.T
         return torch.from_numpy(gram)
-
-    def squared_lengths(self, batch: Batch, features: int) -> Tensor:
-        ones = torch.ones((features, 1), dtype=torch.float32)
-        ones[batch.numbers.shape[1] :][: 2 + UNKNOWN] = 0
-        ragged = batch.ragged and batch.ragged._replace(values=batch.ragged.values.square())
-        return self.scores(Batch(batch.numbers.square(), batch.codes, ragged), ones)[:, 0]
-
-    def ascend(
-        self,
-        batch: Batch,
-        w: Tensor,
-        loss: Loss,
-        arrays: tuple[Tensor, ...],
-        intercept_square: float,
-        visits: int,
-        seed: int,
-    ) -> int:
-        return int(
-            ascent_for(loss)(
-                _rows(batch),
-                tuple(array.numpy() for array in arrays),
-                _floats(w),
-                intercept_square,
-                visits,
-                seed,
-            )
-        )
 
     def descend(
         self,
@@ -210,10 +244,10 @@ class NumbaBackend(Backend):
         )
         sums = np.empty((0, 0), np.float32) if squares is None else squares.numpy()
         norms = np.empty(len(rates))
-        plan = _plan(batch, derivatives_stage(loss), SHARP)
+        plan = _plan(batch, derivatives_stage(loss), loss.coupled, SHARP)
         scratch = scratch_for_descent(batch.numbers.shape[1], *w.shape)
         descend(
-            _rows(batch),
+            as_rows(batch),
             plan,
             w.numpy(),
             settings,

@@ -10,6 +10,7 @@ from torchlin.kernels.cpu.sweep import Plan, scratch_for, sweep_rows
 from torchlin.kernels.cpu.tiles import Rows
 from torchlin.objective import updates
 from torchlin.runtime.jit import helper, kernel
+from torchlin.runtime.simd import padded
 
 _adagrad_rate = compiled(updates.adagrad_rate)
 _clip_factor = compiled(updates.clip_factor)
@@ -40,7 +41,7 @@ def _fold(w: np.ndarray, scale: float, intercept: int) -> float:
 
 
 def scratch_for_descent(width: int, features: int, outputs: int) -> tuple[np.ndarray, ...]:
-    gradient, sums = np.zeros((features, outputs), np.float32), np.zeros((0, outputs))
+    gradient, sums = padded((features, outputs)), np.zeros((0, outputs))
     return *scratch_for(1, width, outputs), gradient, np.arange(features), np.full(features, -1), sums
 
 

@@ -28,7 +28,7 @@ def clip(value: Value, low: Value, high: Value) -> Value:
 
 @inlined
 def exp(value: Value) -> Value:
-    """For values up to 0. Below -60 it gives 0, which keeps slow subnormal numbers out of the sums."""
+    """For values up to 80. Below -60 it gives 0, which keeps slow subnormal numbers out of the sums."""
     x = f32(value)
     twos = np.floor(x * f32(1.442695041) + f32(0.5))
     # ln 2 in two parts, the first short enough for the product to be exact.

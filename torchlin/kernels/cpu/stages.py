@@ -15,12 +15,14 @@ from numba import carray, types
 from numba.core.ccallback import CFunc
 
 from torchlin.kernels.cpu.primitives import compiled, exp, f32, log, log1p, where
+from torchlin.kernels.cpu.tiles import row_sums, spread
 from torchlin.objective.losses import LOGISTIC, Loss
-from torchlin.runtime.jit import callback, rebound
-from torchlin.runtime.simd import instruction
+from torchlin.runtime.jit import callback, inlined, rebound
+from torchlin.runtime.simd import add_to, instruction, item
 
 #: Scores on the way in, and each row's factor for the second product on the way out.
 VALUES = 0
+#: +1 where a row is of an output's class and -1 elsewhere; under softmax, each row's class.
 SIGNS = 1
 #: The stored derivatives that the stage needs, if any.
 GIVEN = 2
@@ -28,6 +30,9 @@ GIVEN = 2
 TERMS = 3
 SPARE = 6
 PLANES = 7
+
+# A class may lead the true one by this much before scores need shifting, for `exp` to stay in range.
+_HIGH = 20.0
 
 # Block, plane length, rows, outputs, sharpness, score_scale.
 _SIGNATURE = types.void(types.CPointer(types.float32), *[types.int64] * 3, *[types.float32] * 2)
@@ -58,39 +63,54 @@ def _derivatives(
             drifts[i] = moved * moved / (f32(2) * sharpness)
 
 
+@inlined
+def _less_own_class(
+    values: np.ndarray, classes: np.ndarray, size: int, outputs: int, planes: np.ndarray
+) -> None:
+    """Take from each row's values that of its class. Two planes of terms are scratch."""
+    by_row, repeated = planes[TERMS + 1], planes[TERMS + 2]
+    for i in range(size):
+        by_row[i] = item(values, i * outputs + int(classes[i]))
+    spread(by_row, size, outputs, repeated)
+    for at in range(size * outputs):
+        values[at] -= repeated[at]
+
+
 def _softmax_derivatives(
     block: int, length: int, size: int, outputs: int, sharpness: float, score_scale: float
 ) -> None:
+    # Loops over the whole tile vectorise however few the classes are, and loops within a row do not.
     planes = carray(block, (PLANES, length))
-    values, signs, losses = planes[VALUES], planes[SIGNS], planes[TERMS]
+    values, classes, losses = planes[VALUES], planes[SIGNS], planes[TERMS]
     others, inverse, behind = planes[TERMS + 1], planes[TERMS + 2], planes[SPARE]
-    count = np.uint64(outputs)
-    for i in range(np.uint64(size)):
-        top, mine = values[i * count], f32(0)
-        for at in range(i * count, i * count + count):
-            top = where(values[at] > top, values[at], top)
-            mine = where(signs[at] > 0, values[at], mine)
-        for at in range(i * count, i * count + count):
-            values[at] -= top
-        behind[i] = top - mine
+    _less_own_class(values, classes, size, outputs, planes)
+    high, count = np.int32(0), np.uint64(outputs)
     for at in range(size * outputs):
-        values[at] = where(signs[at] > 0, f32(0), exp(values[at]))
-        losses[at] = 0
-    for i in range(np.uint64(size)):
-        rest = f32(0)
+        high |= np.int32(values[at] > f32(_HIGH))
+    for i in range(size):
+        behind[i] = 0
+    for i in range(np.uint64(size if high else 0)):
         for at in range(i * count, i * count + count):
-            rest += values[at]
-        others[i] = rest
+            behind[i] = where(values[at] > behind[i], values[at], behind[i])
+        for at in range(i * count, i * count + count):
+            values[at] -= behind[i]
+    for at in range(size * outputs):
+        values[at] = exp(values[at])
+    for i in range(size):
+        values[np.uint64(i * outputs + int(classes[i]))] = 0
+    row_sums(values, size, outputs, others)
     for i in range(size):
         whole = others[i] + exp(-behind[i])
         inverse[i] = f32(1) / whole
         behind[i] += where((behind[i] == 0) & (others[i] < 1), log1p(others[i]), log(whole))
-    for i in range(np.uint64(size)):
-        losses[i * count] = behind[i]
-        rest, share = others[i], inverse[i]
+    spread(inverse, size, outputs, losses)
+    for at in range(size * outputs):
+        values[at] *= losses[at]
+        losses[at] = 0
+    for i in range(size):
+        losses[np.uint64(i * outputs)] = behind[i]
         # The true class's derivative is minus the others' sum, as `p - 1` loses digits.
-        for at in range(i * count, i * count + count):
-            values[at] = where(signs[at] > 0, -rest, values[at]) * share
+        values[np.uint64(i * outputs + int(classes[i]))] = -others[i] * inverse[i]
 
 
 def _hessian(block: int, length: int, size: int, outputs: int, sharpness: float, score_scale: float) -> None:
@@ -104,16 +124,17 @@ def _softmax_hessian(
     block: int, length: int, size: int, outputs: int, sharpness: float, score_scale: float
 ) -> None:
     planes = carray(block, (PLANES, length))
-    values, signs, derivatives = planes[VALUES], planes[SIGNS], planes[GIVEN]
-    count = np.uint64(outputs)
-    for i in range(np.uint64(size)):
-        mine, mean = f32(0), f32(0)
-        for at in range(i * count, i * count + count):
-            mine = where(signs[at] > 0, values[at], mine)
-        for at in range(i * count, i * count + count):
-            mean += derivatives[at] * (values[at] - mine)
-        for at in range(i * count, i * count + count):
-            values[at] = (derivatives[at] + f32(signs[at] > 0)) * (values[at] - mine - mean)
+    values, classes, derivatives = planes[VALUES], planes[SIGNS], planes[GIVEN]
+    means, spare = planes[TERMS], planes[SPARE]
+    _less_own_class(values, classes, size, outputs, planes)
+    for at in range(size * outputs):
+        spare[at] = derivatives[at] * values[at]
+    row_sums(spare, size, outputs, means)
+    spread(means, size, outputs, spare)
+    for at in range(size * outputs):
+        values[at] = derivatives[at] * (values[at] - spare[at])
+    for i in range(size):
+        add_to(values, i * outputs + int(classes[i]), -means[i])
 
 
 @cache

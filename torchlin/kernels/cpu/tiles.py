@@ -1,7 +1,8 @@
 """The two products over a tile of rows: `X @ w` and `X.T @ values`.
 
 A tile's values are a flat (rows, outputs) array. One output is vectorised along the columns, and
-several along the outputs.
+several along the outputs. The last vector of a row is written whole, with zeros added past the row's end. So
+whatever is written to must be `padded`, and belong to one thread.
 """
 
 from typing import NamedTuple
@@ -9,17 +10,29 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.runtime.jit import helper, inlined
-from torchlin.runtime.simd import LANES, add, add_to, item, load, multiply_add, prefetch, splat, store, total
+from torchlin.runtime.simd import (
+    LANES,
+    add,
+    add_to,
+    item,
+    load,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    store_totals,
+    total,
+)
 
-# How far ahead to prefetch: in cells of the rows, and in rows for the weights that they point to.
+# How far ahead to prefetch: in cells of the rows, and in rows or entries for the weights that they point to.
 _AHEAD = 1024
-_ROWS_AHEAD = 16
+_ROWS_AHEAD, _ENTRIES_AHEAD = 16, 12
 
 
 class Rows(NamedTuple):
     """A `Batch` as arrays. Codes are unsigned, which spares a test for negative indices."""
 
-    numbers: np.ndarray  # Flat.
+    numbers: np.ndarray  # Flat; or empty, if their products are made elsewhere.
     width: int
     codes: np.ndarray
     offsets: np.ndarray  # Empty where there is no ragged part.
@@ -34,6 +47,41 @@ def tile_rows(width: int, outputs: int) -> int:
     return min(max(6144 // (width + 6 * outputs), 16), 256) // 16 * 16
 
 
+@inlined
+def _add_lanes(array: np.ndarray, at: int, factor: float, lanes: object) -> None:
+    store(array, at, multiply_add(splat(factor), lanes, load(array, at, LANES)))
+
+
+@inlined
+def add_scaled(target: np.ndarray, to: int, factor: float, source: np.ndarray, at: int, count: int) -> None:
+    """`target[to : to + count] += factor * source[at : at + count]`."""
+    k = 0
+    while k + LANES <= count:
+        _add_lanes(target, to + k, factor, load(source, at + k, LANES))
+        k += LANES
+    if k < count:
+        _add_lanes(target, to + k, factor, load(source, at + k, count - k))
+
+
+@helper
+def spread(by_row: np.ndarray, size: int, outputs: int, out: np.ndarray) -> None:
+    """Repeat each row's value for all its outputs."""
+    for i in range(size):
+        lanes, at = splat(item(by_row, i)), i * outputs
+        while at < (i + 1) * outputs:
+            store(out, at, lanes)
+            at += LANES
+
+
+@helper
+def row_sums(values: np.ndarray, size: int, outputs: int, out: np.ndarray) -> None:
+    for i in range(size):
+        sums, k = splat(0), 0
+        while k + LANES < outputs:
+            sums, k = add(sums, load(values, i * outputs + k, LANES)), k + LANES
+        out[i] = total(add(sums, load(values, i * outputs + k, outputs - k)))
+
+
 @helper
 def _multiply(
     a: np.ndarray,
@@ -45,45 +93,31 @@ def _multiply(
     m: int,
     n: int,
     depth: int,
-    adding: bool,
+    scale: float,
 ) -> None:
-    """`c = A @ b`, or `c += A @ b`, where `c` is (m, n) and `A[i, k] = a[at + i * down + k * across]`."""
+    """`c += scale * A @ b`, where `c` is (m, n) and `A[i, k] = a[at + i * down + k * across]`."""
+    last = m - 1
     for j in range(0, n, LANES):
-        count = n - j
-        kept = count if adding else 0
-        for i in range(0, m, 8):
-            # Eight independent sums hide the latency of the multiply-add. Past the last row they
-            # repeat it, and store the same value again.
-            last = m - 1
-            i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-            i4, i5, i6, i7 = min(i + 4, last), min(i + 5, last), min(i + 6, last), min(i + 7, last)
-            c0, c1 = load(c, i * n + j, kept), load(c, i1 * n + j, kept)
-            c2, c3 = load(c, i2 * n + j, kept), load(c, i3 * n + j, kept)
-            c4, c5 = load(c, i4 * n + j, kept), load(c, i5 * n + j, kept)
-            c6, c7 = load(c, i6 * n + j, kept), load(c, i7 * n + j, kept)
+        count = min(n - j, LANES)
+        for i in range(0, m, 6):
+            # Six independent sums hide the latency of the multiply-add. Past the last row they repeat it.
+            a0, a1, a2 = at + i * down, at + min(i + 1, last) * down, at + min(i + 2, last) * down
+            a3, a4 = at + min(i + 3, last) * down, at + min(i + 4, last) * down
+            a5 = at + min(i + 5, last) * down
+            c0 = c1 = c2 = c3 = c4 = c5 = splat(0)
+            for line in range(0, 6 * depth if down == 1 and j == 0 else 0, 16):  # The next tile.
+                prefetch(a, at + (m + i) * depth + line)
             for k in range(depth):
-                if not adding:
-                    prefetch(a, at + (i + 16) * down + 8 * k)
-                row, place = load(b, k * n + j, count), at + k * across
-                c0 = multiply_add(splat(item(a, place + i * down)), row, c0)
-                c1 = multiply_add(splat(item(a, place + i1 * down)), row, c1)
-                c2 = multiply_add(splat(item(a, place + i2 * down)), row, c2)
-                c3 = multiply_add(splat(item(a, place + i3 * down)), row, c3)
-                c4 = multiply_add(splat(item(a, place + i4 * down)), row, c4)
-                c5 = multiply_add(splat(item(a, place + i5 * down)), row, c5)
-                c6 = multiply_add(splat(item(a, place + i6 * down)), row, c6)
-                c7 = multiply_add(splat(item(a, place + i7 * down)), row, c7)
-            for index, sums in (
-                (i, c0),
-                (i1, c1),
-                (i2, c2),
-                (i3, c3),
-                (i4, c4),
-                (i5, c5),
-                (i6, c6),
-                (i7, c7),
-            ):
-                store(c, index * n + j, count, sums)
+                row, place = load(b, k * n + j, count), k * across
+                c0 = multiply_add(splat(item(a, a0 + place)), row, c0)
+                c1 = multiply_add(splat(item(a, a1 + place)), row, c1)
+                c2 = multiply_add(splat(item(a, a2 + place)), row, c2)
+                c3 = multiply_add(splat(item(a, a3 + place)), row, c3)
+                c4 = multiply_add(splat(item(a, a4 + place)), row, c4)
+                c5 = multiply_add(splat(item(a, a5 + place)), row, c5)
+            for index, sums in enumerate((c0, c1, c2, c3, c4, c5)):
+                if i + index < m:
+                    _add_lanes(c, (i + index) * n + j, scale, sums)
 
 
 @inlined
@@ -122,43 +156,140 @@ def _prefetch_levels(table: np.ndarray, rows: Rows, row: int, outputs: int) -> N
         prefetch(table, item(rows.codes, at + item(rows.wide, j)) * outputs)
 
 
+@inlined
+def _prefetch_entries(table: np.ndarray, rows: Rows, entry: int, outputs: int) -> None:
+    at = item(rows.ragged_codes, min(entry + _ENTRIES_AHEAD, len(rows.ragged_codes) - 1)) * outputs
+    prefetch(table, at)
+    prefetch(table, at + outputs - 1)
+
+
+@inlined
+def _four_products(numbers: np.ndarray, at: int, rows: int, width: int, w: np.ndarray) -> tuple:
+    """Of `w` with the rows that begin at `at`. If there are fewer than four, the last is repeated."""
+    b, c, d = at + min(1, rows - 1) * width, at + min(2, rows - 1) * width, at + min(3, rows - 1) * width
+    of_a = of_b = of_c = of_d = splat(0)
+    j, ahead = 0, at + 4 * width + _AHEAD
+    while j + LANES <= width:
+        for line in range(0, 4 * LANES, 16):
+            prefetch(numbers, ahead + 4 * j + line)
+        weights = load(w, j, LANES)
+        of_a = multiply_add(load(numbers, at + j, LANES), weights, of_a)
+        of_b = multiply_add(load(numbers, b + j, LANES), weights, of_b)
+        of_c = multiply_add(load(numbers, c + j, LANES), weights, of_c)
+        of_d = multiply_add(load(numbers, d + j, LANES), weights, of_d)
+        j += LANES
+    if j < width:
+        for line in range(0, 4 * LANES, 16):
+            prefetch(numbers, ahead + 4 * j + line)
+        weights = load(w, j, width - j)
+        of_a = multiply_add(load(numbers, at + j, width - j), weights, of_a)
+        of_b = multiply_add(load(numbers, b + j, width - j), weights, of_b)
+        of_c = multiply_add(load(numbers, c + j, width - j), weights, of_c)
+        of_d = multiply_add(load(numbers, d + j, width - j), weights, of_d)
+    return of_a, of_b, of_c, of_d
+
+
+@inlined
+def _score_one_output(
+    rows: Rows, start: int, size: int, w: np.ndarray, scale: float, out: np.ndarray
+) -> None:
+    numbers, width, codes, offsets, ragged_codes, ragged_values, _ = rows
+    columns, table, intercept = codes.shape[1], w[width + 1 :], item(w, width)
+    for i in range(0, size, 4):
+        store_totals(out, i, *_four_products(numbers, (start + i) * width, size - i, width, w))
+    for i in range(size if columns else 0):
+        row = start + i
+        _prefetch_levels(table, rows, row + _ROWS_AHEAD, 1)
+        for j in range(0, columns, 16):
+            prefetch(codes, row * columns + j + _AHEAD)
+        add_to(out, i, sum_of_levels(table, codes, row * columns, (row + 1) * columns))
+    for i in range(size if len(offsets) else 0):
+        first, last = item(offsets, start + i), item(offsets, start + i + 1)
+        add_to(out, i, sum_of_entries(table, ragged_codes, ragged_values, first, last))
+    for i in range(size):
+        out[i] = out[i] * scale + intercept
+
+
+@helper
+def score_levels(
+    rows: Rows, start: int, size: int, w: np.ndarray, scale: np.float32, out: np.ndarray
+) -> None:
+    """Add the intercept's and the table's part of `score_tile`, for several outputs."""
+    _, width, codes, offsets, ragged_codes, ragged_values, _ = rows
+    columns, outputs, table = codes.shape[1], w.shape[1], w[width + 1 :]
+    for i in range(size):
+        row = start + i
+        _prefetch_levels(table, rows, row + _ROWS_AHEAD, outputs)
+        first, last = (item(offsets, row), item(offsets, row + 1)) if len(offsets) else (0, 0)
+        add_scaled(out, i * outputs, 1.0, w, width * outputs, outputs)
+        if outputs > LANES:
+            for j in range(row * columns, (row + 1) * columns):
+                add_scaled(out, i * outputs, scale, table, item(codes, j) * outputs, outputs)
+            for entry in range(first, last):
+                _prefetch_entries(table, rows, entry, outputs)
+                value = scale * item(ragged_values, entry)
+                add_scaled(out, i * outputs, value, table, item(ragged_codes, entry) * outputs, outputs)
+        elif columns or last > first:
+            sums = splat(0)
+            for j in range(row * columns, (row + 1) * columns):
+                sums = add(sums, load(table, item(codes, j) * outputs, outputs))
+            for entry in range(first, last):
+                _prefetch_entries(table, rows, entry, outputs)
+                weights = load(table, item(ragged_codes, entry) * outputs, outputs)
+                sums = multiply_add(splat(item(ragged_values, entry)), weights, sums)
+            _add_lanes(out, i * outputs, scale, sums)
+
+
 @helper
 def score_tile(rows: Rows, start: int, size: int, w: np.ndarray, scale: np.float32, out: np.ndarray) -> None:
     """`out = X[start : start + size] @ w`, with all weights but the intercept multiplied by `scale`."""
-    numbers, width, codes, offsets, ragged_codes, ragged_values, _ = rows
-    columns, outputs = codes.shape[1], w.shape[1]
-    table = w[width + 1 :]
+    width, outputs = rows.width, w.shape[1]
     if outputs == 1:
-        intercept = item(w, width)
-        for i in range(size):
-            row, sums = start + i, splat(0)
-            for j in range(0, width, LANES):
-                prefetch(numbers, row * width + j + _AHEAD)
-                sums = multiply_add(load(numbers, row * width + j, width - j), load(w, j, width - j), sums)
-            score = total(sums)
-            if columns:
-                _prefetch_levels(table, rows, row + _ROWS_AHEAD, 1)
-                for j in range(0, columns, 16):
-                    prefetch(codes, row * columns + j + _AHEAD)
-                score += sum_of_levels(table, codes, row * columns, (row + 1) * columns)
-            if len(offsets):
-                score += sum_of_entries(table, ragged_codes, ragged_values, offsets[row], offsets[row + 1])
-            out[i] = score * scale + intercept
+        _score_one_output(rows, start, size, w, scale, out)
         return
-    _multiply(numbers, start * width, width, 1, w, out, size, outputs, width, False)
-    for k in range(0, outputs, LANES):
-        count = outputs - k
-        intercepts = load(w, width * outputs + k, count)
+    for i in range(size * outputs):
+        out[i] = 0
+    _multiply(rows.numbers, start * width, width, 1, w, out, size, outputs, width, scale)
+    score_levels(rows, start, size, w, scale, out)
+
+
+@inlined
+def _scatter_one_output(
+    numbers: np.ndarray, at: int, width: int, size: int, values: np.ndarray, out: np.ndarray
+) -> None:
+    j, ahead = 0, at + size * width
+    while j + 4 * LANES <= width:
+        a = b = c = d = splat(0)
         for i in range(size):
-            row, sums = start + i, load(out, i * outputs + k, count)
-            _prefetch_levels(table, rows, row + _ROWS_AHEAD, outputs)
-            for j in range(columns):
-                sums = add(sums, load(table, item(codes, row * columns + j) * outputs + k, count))
-            if len(offsets):
-                for entry in range(offsets[row], offsets[row + 1]):
-                    weights = load(table, item(ragged_codes, entry) * outputs + k, count)
-                    sums = multiply_add(splat(item(ragged_values, entry)), weights, sums)
-            store(out, i * outputs + k, count, multiply_add(sums, splat(scale), intercepts))
+            for line in range(0, 4 * LANES, 16):
+                prefetch(numbers, ahead + line)
+            value, place, ahead = splat(item(values, i)), at + i * width + j, ahead + 4 * LANES
+            a = multiply_add(value, load(numbers, place, LANES), a)
+            b = multiply_add(value, load(numbers, place + LANES, LANES), b)
+            c = multiply_add(value, load(numbers, place + 2 * LANES, LANES), c)
+            d = multiply_add(value, load(numbers, place + 3 * LANES, LANES), d)
+        for index, sums in enumerate((a, b, c, d)):
+            _add_lanes(out, j + index * LANES, 1.0, sums)
+        j += 4 * LANES
+    while j < width:
+        a = b = c = d = splat(0)
+        count, place, i = width - j, at + j, 0
+        while i + 4 <= size:
+            for line in range(0, 4 * LANES, 16):
+                prefetch(numbers, ahead + line)
+            a = multiply_add(splat(item(values, i)), load(numbers, place, count), a)
+            b = multiply_add(splat(item(values, i + 1)), load(numbers, place + width, count), b)
+            c = multiply_add(splat(item(values, i + 2)), load(numbers, place + 2 * width, count), c)
+            d = multiply_add(splat(item(values, i + 3)), load(numbers, place + 3 * width, count), d)
+            place, ahead, i = place + 4 * width, ahead + 4 * min(count, LANES), i + 4
+        while i < size:
+            a, place, i = (
+                multiply_add(splat(item(values, i)), load(numbers, place, count), a),
+                place + width,
+                i + 1,
+            )
+        _add_lanes(out, j, 1.0, add(add(a, b), add(c, d)))
+        j += LANES
 
 
 @helper
@@ -167,36 +298,20 @@ def scatter_numbers(
 ) -> None:
     """The numbers' and the intercept's rows of `out += X.T @ values`; the tile's numbers begin at `at`."""
     outputs = out.shape[1]
-    if outputs > 1:
-        _multiply(numbers, at, 1, width, values, out, width, outputs, size, True)
-        for k in range(0, outputs, LANES):
-            sums = splat(0)
-            for i in range(size):
-                sums = add(sums, load(values, i * outputs + k, outputs - k))
-            store(
-                out, width * outputs + k, outputs - k, add(load(out, width * outputs + k, outputs - k), sums)
-            )
+    if outputs == 1:
+        _scatter_one_output(numbers, at, width, size, values, out)
+        overall = np.float32(0)
+        for i in range(size):
+            overall += values[i]
+        add_to(out, width, overall)
         return
-    ahead = at + size * width
-    for j in range(0, width, LANES):
-        count, sums, place, i = width - j, splat(0), at + j, 0
-        while i + 4 <= size:
-            for line in range(4):
-                prefetch(numbers, ahead + 16 * line)
-            four = multiply_add(splat(item(values, i)), load(numbers, place, count), splat(0))
-            for line in range(1, 4):
-                four = multiply_add(
-                    splat(item(values, i + line)), load(numbers, place + line * width, count), four
-                )
-            sums, place, ahead, i = add(sums, four), place + 4 * width, ahead + 64, i + 4
-        while i < size:
-            sums = multiply_add(splat(item(values, i)), load(numbers, place, count), sums)
-            place, i = place + width, i + 1
-        store(out, j, count, add(load(out, j, count), sums))
-    overall = np.float32(0)
-    for i in range(size):
-        overall += values[i]
-    add_to(out, width, overall)
+    if len(numbers):
+        _multiply(numbers, at, 1, width, values, out, width, outputs, size, np.float32(1))
+    for k in range(0, outputs, LANES):
+        sums = splat(0)
+        for i in range(size):
+            sums = add(sums, load(values, i * outputs + k, outputs - k))
+        _add_lanes(out, width * outputs + k, 1.0, sums)
 
 
 @helper
@@ -209,7 +324,7 @@ def scatter_levels(rows: Rows, start: int, size: int, values: np.ndarray, table:
     for i in range(size):
         row = start + i
         _prefetch_levels(table, rows, row + _ROWS_AHEAD, outputs)
-        first, last = (offsets[row], offsets[row + 1]) if len(offsets) else (0, 0)
+        first, last = (item(offsets, row), item(offsets, row + 1)) if len(offsets) else (0, 0)
         if outputs == 1:
             value = values[i]
             if value != 0:
@@ -217,21 +332,20 @@ def scatter_levels(rows: Rows, start: int, size: int, values: np.ndarray, table:
                     add_to(table, item(codes, j), value)
                 for entry in range(first, last):
                     add_to(table, item(ragged_codes, entry), value * item(ragged_values, entry))
-            continue
-        for k in range(0, outputs, LANES):
-            count = outputs - k
-            lanes = load(values, i * outputs + k, count)
+        elif outputs <= LANES:
+            lanes = load(values, i * outputs, outputs)
             for j in range(row * columns, (row + 1) * columns):
-                at = item(codes, j) * outputs + k
-                store(table, at, count, add(load(table, at, count), lanes))
+                _add_lanes(table, item(codes, j) * outputs, 1.0, lanes)
             for entry in range(first, last):
-                at = item(ragged_codes, entry) * outputs + k
-                store(
-                    table,
-                    at,
-                    count,
-                    multiply_add(splat(item(ragged_values, entry)), lanes, load(table, at, count)),
-                )
+                _prefetch_entries(table, rows, entry, outputs)
+                _add_lanes(table, item(ragged_codes, entry) * outputs, item(ragged_values, entry), lanes)
+        else:
+            for j in range(row * columns, (row + 1) * columns):
+                add_scaled(table, item(codes, j) * outputs, 1.0, values, i * outputs, outputs)
+            for entry in range(first, last):
+                _prefetch_entries(table, rows, entry, outputs)
+                to = item(ragged_codes, entry) * outputs
+                add_scaled(table, to, item(ragged_values, entry), values, i * outputs, outputs)
 
 
 @helper
@@ -249,6 +363,6 @@ def add_column_sums(
         sums = splat(0)
         for i in range(size):
             sums = multiply_add(splat(item(weights, i)), load(values, i * outputs + k, outputs - k), sums)
-        store(spare, k, outputs - k, sums)
+        store(spare, k, sums)
     for k in range(outputs):
         out[k] += spare[k]

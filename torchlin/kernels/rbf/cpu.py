@@ -100,9 +100,9 @@ def _panel(array: np.ndarray, at: int) -> Panel:
 
 @inlined
 def _store_panel(array: np.ndarray, at: int, panel: Panel) -> None:
-    store(array, at, LANES, panel[0])
-    store(array, at + LANES, LANES, panel[1])
-    store(array, at + 2 * LANES, LANES, panel[2])
+    store(array, at, panel[0])
+    store(array, at + LANES, panel[1])
+    store(array, at + 2 * LANES, panel[2])
 
 
 @inlined

@@ -1,7 +1,5 @@
 """A back end over numbers as the caller gave them. The scaling goes into the weights, so no copy is made."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -15,7 +13,7 @@ class Scaled(Backend):
 
     def __init__(self, inner: Backend, shifts: Tensor, factors: Tensor) -> None:
         self.name, self.inner, self._shifts, self._factors = inner.name, inner, shifts, factors
-        self._width = len(shifts)
+        self._width, self.has_coordinates = len(shifts), inner.has_coordinates
 
     def around(self, inner: Backend) -> "Scaled":
         return Scaled(inner, self._shifts, self._factors)
@@ -23,14 +21,18 @@ class Scaled(Backend):
     def numbers(self, batch: Batch) -> Tensor:
         return (batch.numbers - self._shifts.T.float()).mul_(self._factors.T.float())
 
+    def scalings(self, width: int) -> tuple[Tensor, Tensor]:
+        return self._shifts[:, 0], self._factors[:, 0]
+
     def _inward(self, w: Tensor) -> Tensor:
         raw = w.clone()
-        raw[: self._width] *= self._factors
-        raw[self._width] -= (self._shifts * raw[: self._width]).sum(0)
+        raw[: self._width] *= self._factors.to(w)
+        raw[self._width] -= self._shifts[:, 0] @ raw[: self._width].double()
         return raw
 
     def _outward(self, total: Tensor) -> Tensor:
-        total[: self._width] = (total[: self._width] - self._shifts * total[self._width]) * self._factors
+        numbers = total[: self._width].addcmul_(self._shifts.to(total), total[self._width], value=-1)
+        numbers.mul_(self._factors.to(total))
         return total
 
     def scores(self, batch: Batch, w: Tensor) -> Tensor:
@@ -49,6 +51,14 @@ class Scaled(Backend):
         total, sums = self.inner.gradient(batch, self._inward(w), loss, smoothing, baseline=baseline, out=out)
         return self._outward(total), sums
 
+    def losses(
+        self, batch: Batch, w: Tensor, loss: Loss, smoothing: Smoothing = SHARP, out: Tensor | None = None
+    ) -> Tensor:
+        return self.inner.losses(batch, self._inward(w), loss, smoothing, out)
+
+    def transposed(self, batch: Batch, values: Tensor, zeros: Tensor) -> Tensor:
+        return self._outward(self.inner.transposed(batch, values, zeros))
+
     def hessian_product(
         self, batch: Batch, v: Tensor, loss: Loss, sharpness: float, derivatives: Tensor
     ) -> Tensor:
@@ -61,9 +71,9 @@ class Scaled(Backend):
             self.inner.hessian_diagonal(batch, features, loss, sharpness, derivatives),
             self._width,
         )
-        unit = torch.zeros_like(squares)
-        unit[width] = 1
-        sums = self.inner.hessian_product(batch, unit, replace(loss, coupled=False), sharpness, derivatives)
+        sums = self.inner.transposed(
+            batch, loss.curvature(derivatives.abs(), sharpness), torch.zeros_like(squares)
+        )
         centred = squares[:width] - self._shifts * (2 * sums[:width] - self._shifts * sums[width])
         squares[:width] = centred.clamp_(min=0) * self._factors.square()
         return squares

@@ -19,6 +19,16 @@ _DEFAULT_TOL = 1e-4
 _SETTLED = 1e-3
 
 
+def wants_exact_coefficients(problem: Problem) -> bool:
+    """Whether a whole Newton step is cheap, or some weight has no penalty."""
+    rows, outputs = len(problem.data) * problem.world.size, problem.outputs
+    coupled = outputs if problem.loss.coupled else 1
+    filled = problem.cells(problem.data) / len(problem.data)
+    work = outputs * coupled * (rows * filled**2 + coupled * problem.features**3 / 3)
+    cheap = rows <= LONG_TABLE and work <= _CHEAP
+    return not problem.loss.nonsmooth and (problem.may_be_degenerate or cheap)
+
+
 def allowed_excess(problem: Problem, tol: float, accurate: bool = True) -> float:
     """How far above the optimum the objective may end. A looser `tol` than the default loosens this too.
 
@@ -26,11 +36,7 @@ def allowed_excess(problem: Problem, tol: float, accurate: bool = True) -> float
     """
     if problem.loss.nonsmooth or not ((accurate and problem.has_coefficients) or problem.may_be_degenerate):
         return math.inf
-    rows, outputs = len(problem.data) * problem.world.size, problem.outputs
-    coupled = outputs if problem.loss.coupled else 1
-    filled = problem.cells(problem.data) / len(problem.data)
-    work = outputs * coupled * (rows * filled**2 + coupled * problem.features**3 / 3)
-    if problem.may_be_degenerate or (rows <= LONG_TABLE and work <= _CHEAP):
+    if wants_exact_coefficients(problem):
         errors = _EXACT
     else:
         # Where most levels have a few rows each, it is the penalty that sets their weights.

@@ -31,9 +31,14 @@ def duality_gap(
 ) -> Tensor:
     """Of float64 weights, if none is further from the optimum than its own size plus its radius."""
     reach = w.abs().add_(radii)
-    best = penalty.soft_threshold(-loss_gradient) / penalty.curvature.clamp_(min=1e-300)
-    moves = (best - w).clamp_(-reach, reach)
-    gains = penalty.terms(w) - penalty.terms(w + moves) - loss_gradient * moves
+    ridge = penalty.curvature
+    if penalty.nonsmooth:
+        moves = (penalty.soft_threshold(-loss_gradient) / ridge.clamp(min=1e-300) - w).clamp_(-reach, reach)
+        gains = penalty.terms(w) - penalty.terms(w + moves) - loss_gradient * moves
+    else:  # The same, in far fewer operations.
+        gradient = torch.addcmul(loss_gradient, w, ridge).abs_()
+        moves = torch.minimum(gradient / ridge.clamp(min=1e-300), reach)
+        gains = gradient.addcmul_(moves, ridge, value=-0.5).mul_(moves)
     gains[intercept] = loss_gradient[intercept].abs() * (w[intercept].abs() + 1)
     return gains.sum()
 

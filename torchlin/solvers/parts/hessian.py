@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from torchlin.batch import Batch
@@ -33,8 +34,10 @@ class Hessian:
         diagonal = problem.backend.hessian_diagonal(self.rows, problem.features, problem.loss, *at)
         return diagonal.mul_(self.scale)
 
-    def row_curvatures(self, output: int) -> Tensor:
-        curvatures = self.problem.loss.curvature(self.derivatives[:, output].abs(), self.sharpness)
+    def row_curvatures(self) -> Tensor:
+        """(outputs, rows), times their weights."""
+        duals = self.derivatives.T.clone(memory_format=torch.contiguous_format).abs_()
+        curvatures = self.problem.loss.curvature(duals, self.sharpness)
         return curvatures if self.rows.weights is None else curvatures.mul_(self.rows.weights)
 
     def without_flat_rows(self) -> "Hessian":

@@ -41,6 +41,8 @@ def line_search(
             & (np.abs(derivatives) <= -initial * _FLATNESS)
             & (falling | (point.values <= start.values + noise))
         )
+        if smoothed.problem.loss.nonsmooth:  # An output that is solved has a slope of mere rounding errors.
+            done |= finite & (np.abs(point.values - start.values) - initial * lengths <= noise)
         if done.all():
             return point, lengths
         trial = np.stack([lengths, point.values, derivatives])

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from torchlin.batch import Batch
-from torchlin.objective.losses import SQUARED_HINGE
 from torchlin.solvers.problem import Problem
 
 
@@ -39,12 +38,10 @@ class Scales(NamedTuple):
                 0, whole.codes[large].long(), whole.values[large].abs(), "amax"
             )
             peaks = torch.stack(problem.world.all_gather(peaks.cpu())).amax(0).to(peaks.device)
-        # Inside the margin, the squared hinge has a curvature of 2 in every row.
-        inside = sample.numbers.new_ones((len(sample), 1), dtype=problem.dtype)
-        sums = problem.backend.hessian_diagonal(sample, problem.features, SQUARED_HINGE, 1.0, inside)
+        sums = problem.backend.column_squares(sample, problem.features, problem.dtype)
         peaks = peaks.square_()[:, None]
         once = torch.where(peaks > 0, peaks, 1) / len(problem.data)
         return cls(
-            torch.where(sums > 0, sums / (2 * sum(problem.world.all_gather(sample.total_weight))), once),
+            torch.where(sums > 0, sums / sum(problem.world.all_gather(sample.total_weight)), once),
             peaks,
         )

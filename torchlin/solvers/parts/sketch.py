@@ -59,6 +59,24 @@ def passes_before_full_block(problem: Problem) -> float:
     return _WAIT * work / max(problem.cells(rows), 1) / (1 + problem.outputs / 4)
 
 
+def _affordable_size(problem: Problem) -> int:
+    """Factoring costs size**3, which should stay near the cost of a pass."""
+    return max(_LEAST_BLOCK, int((5 * problem.cells(problem.data)) ** (1 / 3)))
+
+
+def block_size(problem: Problem, size: int | None = None, all_numbers: bool = False) -> int:
+    """How many features a block may hold, if so many are affordable beside the numbers."""
+    size = size or _affordable_size(problem)
+    # A part of the numbers helps little, so if they do not all fit, none is taken.
+    fits = all_numbers or problem.intercept <= MOST_NUMBERS
+    size = max(size, problem.intercept + size // 2) if fits else _LEAST_BLOCK
+    return min(size, problem.features, _largest_size(problem))
+
+
+def _largest_size(problem: Problem) -> int:
+    return int((MOST_ENTRIES / problem.outputs) ** 0.5)
+
+
 def draw(weights: Tensor, rates: Tensor | float, start: float) -> tuple[Tensor, Tensor]:
     """Some rows, each with a chance of `weights * rates`, and the weights with which they stand for all."""
     chances = (weights * rates).clamp_(max=1)
@@ -117,21 +135,18 @@ class Sketcher:
         return blocks.is_cuda or (len(blocks) > 1 and blocks.shape[1] <= 256)
 
     def _affordable_size(self, problem: Problem) -> int:
-        """Factoring costs size**3, which should stay near the cost of a pass."""
-        return max(_LEAST_BLOCK, int((5 * problem.cells(problem.data)) ** (1 / 3)))
+        return _affordable_size(problem)
 
     def _dense_features(
         self, problem: Problem, diagonal: Tensor, ridge: Tensor, spent: int, products: int
     ) -> Tensor:
         size = self._affordable_size(problem)
         size = min(size, _MOST_ON_A_GPU) if diagonal.is_cuda else size
-        # A part of the numbers helps little, so if they do not all fit, none is taken.
         all_numbers = problem.intercept <= MOST_NUMBERS or spent >= passes_before_full_block(problem)
-        size = max(size, problem.intercept + size // 2) if all_numbers else _LEAST_BLOCK
+        size = block_size(problem, size, all_numbers)
         # After a solve that took longer than factoring the whole Hessian would, nothing is left out.
         if all_numbers and problem.in_passes(problem.outputs * problem.features**3 / 3) < products:
-            size = problem.features
-        size = min(size, int((MOST_ENTRIES / problem.outputs) ** 0.5))
+            size = min(problem.features, _largest_size(problem))
         worth = (diagonal / ridge).sum(1).clamp_(max=1e18)
         worth[: problem.intercept] += 1e20 if all_numbers else -1e20
         worth[problem.intercept] = torch.inf
@@ -163,14 +178,14 @@ class Sketcher:
             even = draws / (diagonal[problem.intercept] / hessian.scale).clamp(min=1e-20)
             rates = self._sampling_rates(hessian, diagonal, dense, even)
         blocks, typical, work = [], [], 0.0
-        for output in range(problem.outputs):
-            weights = hessian.row_curvatures(output)
+        rates = None if rates is None else rates.T.contiguous()
+        for output, weights in enumerate(hessian.row_curvatures()):
             typical.append(self._typical(problem, weights))
             if rates is None:
                 chosen = weights.nonzero()[:, 0]
                 weights = weights[chosen]
             else:
-                chosen, weights = draw(weights, rates[:, output], self._generator.random())
+                chosen, weights = draw(weights, rates[output], self._generator.random())
             drawn = rows if len(chosen) == len(rows) and rates is None else rows[chosen]
             blocks.append(self._gram(hessian, drawn, weights, dense, typical[-1]))
             count = sum(problem.world.all_gather(len(chosen))) // problem.world.size

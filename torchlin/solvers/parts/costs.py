@@ -1,0 +1,143 @@
+"""How long each method is expected to take, in the unit of `Problem.pass_cost`.
+
+The counts of iterations are rough, since they depend on the labels. They need only rank the methods: one
+that proves slower than its rival's estimate hands over to it.
+"""
+
+import math
+from functools import cached_property
+
+import torch
+
+from torchlin.solvers.parts.accuracy import wants_exact_coefficients
+from torchlin.solvers.parts.sketch import block_size
+from torchlin.solvers.parts.whitening import correlations_work
+from torchlin.solvers.problem import MULTIPLY_ADD, Problem
+
+# An iteration's calls from Python; an operation on one weight; and a multiply-add in a float32 product.
+_CALLS, _OPERATION, _PRODUCT = 1e6, 0.7, 0.05
+_SAMPLE_ROWS = 256
+_SHORTEST_HISTORY, _LONGEST_HISTORY = 5, 20
+
+
+class Costs:
+    """`accurate` is that of `Settings`."""
+
+    def __init__(self, problem: Problem, accurate: bool) -> None:
+        self.problem, self._accurate = problem, accurate
+        self.one_pass, self._rows = problem.pass_cost(), len(problem.data)
+        self._operation = _OPERATION * problem.features * problem.outputs
+        self._entries = problem.data.cells / self._rows - problem.intercept
+
+    @cached_property
+    def _reach(self) -> float:
+        """How far a typical row could move its own margin, were it alone against the penalty."""
+        problem, rows = self.problem, self.problem.data[:_SAMPLE_ROWS]
+        numbers = problem.backend.numbers(rows)
+        square = float((numbers - numbers.mean(0)).square_().sum()) / len(rows) + rows.codes.shape[1]
+        square += float(rows.ragged.values.square().sum()) / len(rows) if rows.ragged else 0
+        # The hinge's curvature is nominal.
+        curvature = float(problem.loss.curvature(torch.tensor(0.5), 1.0))
+        return min(curvature * square * problem.total_weight / self._rows / problem.penalty.strength, 1e12)
+
+    @property
+    def _hardness(self) -> float:
+        """For the primal methods. It is zero if the rows, or else the penalty, hold every weight firmly."""
+        problem = self.problem
+        return (
+            min(10 * problem.features / self._rows, 1) * math.log1p(self._reach)
+            if problem.penalty.strength
+            else 1
+        )
+
+    @cached_property
+    def _digits(self) -> float:
+        """What exact coefficients multiply the iterations by, where each gains as much as the last."""
+        return 1.6 if self._accurate and wants_exact_coefficients(self.problem) else 1
+
+    @property
+    def _gram_row(self) -> float:
+        width = self.problem.intercept + 1
+        return MULTIPLY_ADD * (width**2 / 2 + 10 * self._entries * (self._entries / 2 + width)) + 3 * width
+
+    @property
+    def newton_cholesky(self) -> float:
+        factor = MULTIPLY_ADD * self.problem.features**3 / 3
+        # Along a regularisation path, one Hessian serves many steps.
+        return (
+            6 * (self.one_pass + factor + _CALLS / 2)
+            + (3 if self._accurate else 0.5) * self._rows * self._gram_row
+        )
+
+    @property
+    def proximal_newton(self) -> float:
+        return (8 + 4 * self._hardness) * (
+            8 * self.problem.data.cells + 30 * self._rows + 40 * self._operation + _CALLS
+        )
+
+    @property
+    def correlations(self) -> float:
+        """Of `Whitening.with_correlations`."""
+        return 2 * _PRODUCT * correlations_work(self.problem) + 3 * _CALLS
+
+    @property
+    def history(self) -> int:
+        """The steps that L-BFGS remembers: as many as take no longer than a pass to apply."""
+        affordable = self.one_pass / (4 * self._operation + _CALLS / 10)
+        return int(min(max(affordable, _SHORTEST_HISTORY), _LONGEST_HISTORY))
+
+    @property
+    def lbfgs_iteration(self) -> float:
+        return self.one_pass + (45 + 25 * self.problem.penalty.nonsmooth) * self._operation + _CALLS
+
+    @property
+    def lbfgs(self) -> float:
+        iterations = (10 + 4 * self._hardness) * (2 if self.problem.penalty.nonsmooth else 1) * self._digits
+        return iterations * self.lbfgs_iteration + 4 * self.one_pass + 2 * self.correlations
+
+    @property
+    def dual_visit(self) -> float:
+        """Of one row, for one output or under softmax for all. One-vs-rest problems share the threads."""
+        problem = self.problem
+        visit = 25 + 0.7 * problem.intercept + 4 * self._entries
+        if problem.loss.coupled:
+            return 100 + visit + problem.outputs * (4 + 0.4 * (problem.intercept + self._entries))
+        return visit if problem.outputs == 1 else visit / 2
+
+    @property
+    def visits_worth_a_check(self) -> int:
+        """For each output: as many as cost about twice as much as measuring the gap does."""
+        outputs = self.problem.outputs
+        return int((self.one_pass + 20 * self._rows * outputs + 3 * _CALLS) / self.dual_visit / outputs)
+
+    @property
+    def dual_descent(self) -> float:
+        problem = self.problem
+        # A wide table's rows are nearly orthogonal, so each is soon settled however weak the penalty is.
+        sweeps = (6 + 3 * min(self._reach, 5 + 10 * self._rows / problem.features)) * self._digits
+        # Common levels are not centred, and steps that suit them are too short for the numbers.
+        sweeps *= (
+            2.5 if problem.data.codes.shape[1] and problem.intercept and not problem.loss.nonsmooth else 1
+        )
+        # In each of many one-vs-rest problems, most rows are far from the margin.
+        visits = self._rows * (1 if problem.loss.coupled else min(problem.outputs, 5 + problem.outputs / 20))
+        check = self.one_pass / 2 + 10 * self._rows * problem.outputs + 10 * self._operation + _CALLS
+        return sweeps * (visits * self.dual_visit + check / 3) + 3 * self.one_pass
+
+    @property
+    def general(self) -> float:
+        """SVRG and Newton-CG."""
+        problem, size = self.problem, block_size(self.problem)
+        passes, sketches = 7 + 6 * self._hardness, 3 + self._hardness
+        if problem.nonsmooth:
+            passes, sketches = (
+                passes * (3 if problem.penalty.nonsmooth else 1.4 + self._hardness / 2),
+                2 * sketches,
+            )
+        if size <= problem.intercept:  # Correlations among the numbers are then left to the solves.
+            passes *= 4
+        drawn = min(10 * size, self._rows) * min(self._gram_row, MULTIPLY_ADD * size**2)
+        each = _CALLS + 20 * min(self._rows, 100_000) + drawn + MULTIPLY_ADD * size**3
+        return (
+            passes * (self.one_pass + 90 * self._operation + 6 * _CALLS) + sketches * problem.outputs * each
+        )

@@ -1,0 +1,117 @@
+"""A preconditioner that costs a few passes however many outputs there are.
+
+Each output has its own means and diagonal. All share the correlations among the numbers, of which only the
+main directions are kept.
+"""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlin.solvers.parts.sketch import draw
+from torchlin.solvers.problem import Problem
+from torchlin.solvers.state import State
+
+# The directions that are kept, and the rows that are drawn for each.
+_RANK, _ROWS_EACH = 128, 8
+# A sample's flattest directions are flatter than the table's.
+_FLATTEST = 1e-3
+# No feature is taken to lose more of its curvature than this, by centring or by rows that leave the margin.
+_LEAST_SHARE = 1e-4
+
+
+def correlations_work(problem: Problem) -> float:
+    """In multiply-adds."""
+    rank = min(problem.intercept, _RANK)
+    return 3 * problem.intercept * rank * min(_ROWS_EACH * _RANK, len(problem.data))
+
+
+@dataclass(frozen=True)
+class Whitening:
+    problem: Problem
+    #: (features, outputs) or (features, 1): the curvature-weighted means, with none for the intercept.
+    means: Tensor
+    #: (features, outputs): the centred diagonal of the loss's Hessian, and the whole one's inverse root.
+    diagonal: Tensor
+    roots: Tensor
+    #: (numbers, rank), and what the inverse multiplies them and the rest by.
+    axes: Tensor | None = None
+    gains: Tensor | None = None
+    rest: float = 1.0
+
+    @classmethod
+    def at_start(cls, problem: Problem) -> "Whitening":
+        """Where each output has one curvature in all rows, so that sums for one output serve all."""
+        shares = torch.from_numpy(problem.class_totals / problem.total_weight).float()[-problem.outputs :]
+        curvatures = problem.loss.curvature(torch.minimum(shares, 1 - shares).clamp_(min=1e-10), 1.0)
+        means, diagonal = _moments(problem, problem.data.numbers.new_ones((len(problem.data), 1)))
+        return cls(problem, means, diagonal, diagonal)._with_diagonal(diagonal * curvatures)
+
+    def _with_diagonal(self, diagonal: Tensor) -> "Whitening":
+        roots = diagonal.add(self.problem.penalty.curvature.float()).rsqrt_().nan_to_num_(posinf=0)
+        roots[self.problem.unknown] = 0
+        return replace(self, diagonal=diagonal, roots=roots)
+
+    def under(self, problem: Problem) -> "Whitening":
+        """For the same rows under another penalty."""
+        return replace(self, problem=problem)._with_diagonal(self.diagonal)
+
+    def at(self, derivatives: Tensor) -> "Whitening":
+        """With the means and diagonal of the point that has these."""
+        problem, loss = self.problem, self.problem.loss
+        squares = problem.backend.hessian_diagonal(problem.data, problem.features, loss, 1.0, derivatives)
+        means, diagonal = _moments(problem, loss.curvature(derivatives.abs(), 1.0), squares)
+        return replace(self, means=means)._with_diagonal(torch.maximum(diagonal, self.diagonal / 100))
+
+    def with_correlations(self, derivatives: Tensor, generator: np.random.Generator) -> "Whitening":
+        problem, width = self.problem, self.problem.intercept
+        weights = problem.loss.curvature(derivatives.abs(), 1.0).mean(1)
+        weights = weights if problem.data.weights is None else weights.mul_(problem.data.weights)
+        if width < 2 or not (total := float(weights.sum())) > 0:
+            return self
+        chosen, weights = draw(weights, _ROWS_EACH * _RANK / total, generator.random())
+        rows = problem.backend.numbers(problem.data[chosen])
+        rows = (rows - weights @ rows / weights.sum()).mul_(weights.sqrt()[:, None])
+        ridge, squares = problem.penalty.curvature[:width, 0].float(), rows.square().sum(0)
+        sizes = torch.maximum(squares, self.diagonal[:width].mean(1) / 2).add_(ridge).clamp_(min=1e-30)
+        rows, ridge = rows.mul_(sizes.rsqrt()), 1 - squares / sizes
+        if width <= _RANK:
+            axes = torch.eye(width, dtype=rows.dtype)
+        else:  # One step of subspace iteration, from some of the rows.
+            axes = torch.linalg.qr((rows[:: -(-len(rows) // _RANK)] @ rows.T).mm(rows).T).Q
+        projected = rows @ axes
+        values, vectors = torch.linalg.eigh(projected.T @ projected + (axes.T * ridge) @ axes)
+        left = width - len(values)
+        rest = 1 / max((width - float(values.sum())) / left, _FLATTEST) if left else 1.0
+        return replace(
+            self, axes=axes @ vectors, gains=1 / values.clamp(min=_FLATTEST)[:, None] - rest, rest=rest
+        )
+
+    def state_dict(self) -> State:
+        """The constructor's arguments after `problem`."""
+        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+
+    def solve(self, gradient: Tensor, is_free: Tensor | None = None) -> Tensor:
+        """Among the weights that are 1 in `is_free`."""
+        at, roots = self.problem.intercept, self.roots if is_free is None else self.roots * is_free
+        result = torch.addcmul(gradient, self.means, gradient[at], value=-1).mul_(roots)
+        if self.axes is not None and self.gains is not None:
+            result[:at].addmm_(self.axes, (self.axes.T @ result[:at]).mul_(self.gains), beta=self.rest)
+        result.mul_(roots)
+        result[at] -= (self.means * result).sum(0)
+        if self.problem.loss.coupled and is_free is None:  # Adding the same to every class gains nothing.
+            result -= result.mean(1, keepdim=True)
+        return result
+
+
+def _moments(problem: Problem, curvatures: Tensor, squares: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The means under these (rows, outputs) weights, and the centred diagonal."""
+    rows, backend, at = problem.data, problem.backend, problem.intercept
+    squares = backend.column_squares(rows, problem.features, problem.dtype) if squares is None else squares
+    # A code is its own square.
+    sums = backend.transposed(rows, curvatures, torch.zeros_like(squares)) if at or rows.ragged else squares
+    means = sums / squares[at].clamp(min=1e-30)
+    means[at] = 0
+    return means, torch.maximum(torch.addcmul(squares, sums, means, value=-1), squares * _LEAST_SHARE)
