@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from torchlin.runtime.jit import helper, kernel
+from torchlin.runtime.jit import FEW_CELLS, helper, kernel
 from torchlin.runtime.simd import peek, prefetch_address
 
 #: A column: a NumPy array, or a tensor if the input is on a GPU.
@@ -108,6 +108,8 @@ def count_indices(indices: Values, size: int) -> np.ndarray:
         found, repeats = (part.cpu().numpy() for part in indices.unique(return_counts=True))
         counts[found + 1] = repeats
         return counts
-    column = describe([indices.numpy() if isinstance(indices, Tensor) else indices])[0]
-    _count(column, len(indices), np.empty(_COUNT_TILE, np.int32), counts)
+    indices = indices.numpy() if isinstance(indices, Tensor) else indices
+    if len(indices) <= FEW_CELLS:
+        return np.bincount(indices.astype(np.intp) + 1, minlength=size + 1).astype(np.uint32)
+    _count(describe([indices])[0], len(indices), np.empty(_COUNT_TILE, np.int32), counts)
     return counts

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchlin.data.strided import Values, adjacent, describe, is_nan, read_tile
 from torchlin.runtime.chunks import chunks_of
-from torchlin.runtime.jit import Threaded, helper, share, thread_count
+from torchlin.runtime.jit import FEW_CELLS, Threaded, helper, share, thread_count
 from torchlin.runtime.simd import aligned
 
 # Sums are kept for this many cells side by side, as many rows as fit, so that the loop over them
@@ -101,8 +101,20 @@ def _pivots(columns: Sequence[Values]) -> np.ndarray:
     return np.where(np.isfinite(pivots), pivots, 0.0)
 
 
+@np.errstate(all="ignore")
+def _sums_of_few(values: np.ndarray, pivots: np.ndarray, weights: Tensor | None) -> np.ndarray:
+    absent, by_row = np.isnan(values), 1.0 if weights is None else weights.numpy()
+    offsets = np.where(absent, 0, values - pivots[:, None])
+    sums = [(terms * by_row).sum(1) for terms in (offsets, offsets * offsets, absent)]
+    return np.array(
+        [*sums, np.fmin.reduce(values, 1, initial=np.inf), np.fmax.reduce(values, 1, initial=-np.inf)]
+    )
+
+
 def _sums(columns: Sequence[np.ndarray], pivots: np.ndarray, weights: Tensor | None) -> np.ndarray:
     """(5, columns): the sums of `value - pivot` and its square, the missing weight, the low, the high."""
+    if len(columns) * len(columns[0]) <= FEW_CELLS:
+        return _sums_of_few(np.array(columns, np.float64), pivots, weights)
     if len(columns) > _CELLS:
         groups = chunks_of(len(columns), _CELLS)
         return np.hstack([_sums(columns[group], pivots[group], weights) for group in groups])

@@ -11,7 +11,7 @@ from torchlin.data.strided import adjacent, describe, read, read_tile
 from torchlin.encoding.features import FLOAT32_MAX, Field, NumericFeature
 from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.cuda import BLOCK_CELLS, Uploads
-from torchlin.runtime.jit import Threaded, inlined, share, thread_count
+from torchlin.runtime.jit import FEW_CELLS, Threaded, inlined, share, thread_count
 from torchlin.runtime.simd import aligned, prefetch
 
 _CODE_TILE = 256
@@ -120,6 +120,12 @@ def pack_numbers(features: Sequence[NumericFeature], places: Tensor | None, out:
     repeated_rows = tuple(row[:cells] for row in repeated)
 
     def fill(columns: list[np.ndarray], places: np.ndarray, out: np.ndarray) -> bool:
+        if out.size <= FEW_CELLS:
+            values, (shifts, factors, fills) = np.array(columns, np.float64).T, settings.T
+            with np.errstate(all="ignore"):
+                scaled = np.where(values == values, (values - shifts) * factors, fills)
+                out[places if len(places) else slice(None)] = scaled
+            return bool((np.abs(scaled) <= FLOAT32_MAX).all())
         parts = thread_count(out.size)
         faults = np.zeros(parts, np.int64)
         scratch = aligned((parts, 16 * padded)), aligned((parts, padded), np.float32)
@@ -143,6 +149,11 @@ def pack_codes(fields: Sequence[Field], places: Tensor | None, out: Tensor) -> n
         return torch.stack([column.amin() < 0 for column in columns]).cpu().numpy()
 
     def fill(columns: list[np.ndarray], places: np.ndarray, out: np.ndarray) -> bool:
+        if out.size <= FEW_CELLS:
+            found = np.array(columns, np.int64).T
+            out[places if len(places) else slice(None)] = lookups[found + (starts[:-1] + 1)]
+            missing[(found < 0).any(0)] = True
+            return True
         parts = thread_count(out.size)
         indices = np.empty((parts, _CODE_TILE), np.int32)
         tiles = np.empty((parts, _CODE_TILE, len(fields)), np.int32)

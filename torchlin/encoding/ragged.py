@@ -12,7 +12,7 @@ from torchlin.data.strided import Values
 from torchlin.data.table import Table
 from torchlin.encoding.features import LARGEST_UNSCALED
 from torchlin.errors import InputError
-from torchlin.runtime.jit import Threaded, share, thread_count
+from torchlin.runtime.jit import FEW_CELLS, Threaded, share, thread_count
 
 
 def _sources(places: Tensor) -> Tensor:
@@ -61,6 +61,9 @@ def _from_csr(matrix: sparse.csr_array, places: Tensor | None) -> Ragged:
     starts = matrix.indptr.astype(np.int64)
     offsets = np.append(0, np.diff(starts)[sources].cumsum())
     given = (matrix.indices.astype(np.int32, copy=False), matrix.data.astype(np.float32, copy=False))
+    if offsets[-1] <= FEW_CELLS:
+        in_order = Ragged(*map(torch.tensor, (starts, given[0] + (UNKNOWN + 1), given[1])))
+        return in_order.take(torch.from_numpy(sources))
     made = tuple(np.empty(offsets[-1], part.dtype) for part in given)
     # Read-only arrays are of another type to numba, and a thread's job must keep its types.
     given = tuple(np.require(part, requirements=["C", "W"]) for part in given)

@@ -17,11 +17,9 @@ from torchlin.kernels import Backend, Scaled, Streamed, Summed, choose_backend
 from torchlin.model.devices import Placement
 from torchlin.nn import Linear
 from torchlin.runtime.distributed import current_group
+from torchlin.runtime.jit import FEW_CELLS
 from torchlin.solvers.smo.machine import KernelMachine
 
-# Up to this many cells times classes, a pass costs less than the Python around it. Such tables are
-# solved by torch in float64, which is more exact and has nothing to compile.
-SMALL = 50_000
 # No fit gets by with fewer bytes for each of its weights, or a kernel for each level.
 BYTES_EACH = 24
 
@@ -83,7 +81,8 @@ def linear_features(settings: FitSettings, encoded: Encoded, previous: PreviousF
     data, encoder, placement, world = encoded.train, encoded.encoder, encoded.placement, current_group()
     n_categories = len(compaction.codes) - 1 if compaction else encoder.levels
     require_memory("Training", n_categories, BYTES_EACH * encoded.weights.outputs)
-    small = (data.cells + len(data)) * (len(encoded.weights.classes) - 1) <= SMALL
+    # Such tables are solved by torch in float64, which is also more exact.
+    small = (data.cells + len(data)) * (len(encoded.weights.classes) - 1) <= FEW_CELLS
     backend, dtype = backend_for(settings, placement, small)
     backend = over_all_rows(backend, placement)
     if encoded.zero_copy:

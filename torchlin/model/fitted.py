@@ -24,6 +24,7 @@ from torchlin.encoding.compaction import Compaction
 from torchlin.errors import InputError
 from torchlin.kernels import Backend, Mapped, choose_backend
 from torchlin.kernels.blanks import scores_with_blanks
+from torchlin.kernels.reference import TorchBackend
 from torchlin.model.devices import Placement, first_that_fits, for_scoring
 from torchlin.model.importances import SampleSums
 from torchlin.model.inputs import feature_blocks, feature_table
@@ -33,6 +34,7 @@ from torchlin.model.threshold import Decision
 from torchlin.nn.feature_maps import FeatureMap
 from torchlin.nn.support_vectors import SupportVectors
 from torchlin.runtime.cuda import full_precision
+from torchlin.runtime.jit import FEW_CELLS
 
 # Up to this many kernel values, scoring is done in float64: it then costs little, and a row scored
 # alone gets the digits that it gets among others.
@@ -155,7 +157,9 @@ class Model:
         batch, w = self._with_weights(batch)
         w = w.to(batch.numbers.device, torch.float32)
         if feature_map is None:
-            return scores_with_blanks(backend, batch, w, len(w) - batch.numbers.shape[1] - 2)
+            if not w.is_cuda and (batch.cells + len(batch)) * w.shape[1] <= FEW_CELLS:
+                batch, w, backend = batch.to(w.device, torch.float64), w.double(), TorchBackend()
+            return scores_with_blanks(backend, batch, w, len(w) - batch.numbers.shape[1] - 2).float()
         if max(len(batch), len(feature_map.table)) * feature_map.n_components <= _FEW_VALUES:
             w, backend = w.double(), choose_backend("torch", w.device)
         # A new module around the same buffers, as moving the model's own would disturb other threads.

@@ -30,6 +30,9 @@ _OPTIONS = {"fastmath": _FASTMATH, "error_model": "numpy", "_nrt": False}
 # Below this many cells a second thread costs more to wake than it saves.
 _CELLS_PER_THREAD = 50_000
 
+#: Up to this many cells, array operations are about as quick as a compiled loop, and spare its compilation.
+FEW_CELLS = 50_000
+
 # numba's cache watches only the file that a function is written in, so it would miss an edit to a
 # formula or a helper. Cached functions carry a digest of all such files in their names.
 _SOURCES = (

@@ -7,8 +7,9 @@ compared.
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from torchlin.runtime.jit import inlined, kernel
+from torchlin.runtime.jit import FEW_CELLS, inlined, kernel
 from torchlin.runtime.simd import peek, prefetch
 from torchlin.strings.buffers import TEXT
 
@@ -85,13 +86,18 @@ class Interned:
 
     def __init__(self, blank: bool = False) -> None:
         self._shortest = int(not blank)
+        # Until the work has grown to `FEW_CELLS` texts, Arrow does it, and there is no table.
+        self._few: pa.Array | None = pa.array([], TEXT)
+        self._work = 0
         self._count, self._table = 0, (np.zeros(1, np.int64), np.empty(0, np.uint8), np.zeros(2, np.int64))
 
     def __len__(self) -> int:
-        return self._count
+        return self._count if self._few is None else len(self._few)
 
     @property
     def texts(self) -> pa.Array:
+        if self._few is not None:
+            return self._few
         return pa.Array.from_buffers(TEXT, self._count, [None, *map(pa.py_buffer, self._table[:2])])
 
     def find(self, texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -112,7 +118,25 @@ class Interned:
             self._table = (np.zeros(room + 1, np.int64), self._table[1], np.zeros(4 * room, np.int64))
             self._numbers(known, True)
 
+    def _among_few(self, few: pa.Array, texts: pa.Array | pa.ChunkedArray, adding: bool) -> np.ndarray:
+        texts = texts.cast(TEXT).fill_null("")
+        if adding:
+            new = pc.unique(texts)
+            self._few = few = pc.unique(
+                pa.concat_arrays([few, new.filter(pc.not_equal(new, "")) if self._shortest else new])
+            )
+        return np.array(pc.index_in(texts, few).fill_null(-1), np.int32)
+
     def _numbers(self, texts: pa.Array | pa.ChunkedArray, adding: bool) -> np.ndarray:
+        if (few := self._few) is not None:
+            self._work += len(few) + len(texts)
+            if self._work <= FEW_CELLS:
+                return self._among_few(few, texts, adding)
+            # Built aside, since other threads may be finding texts.
+            built = Interned(blank=True)
+            built._few = None
+            built._numbers(few, True)
+            self._count, self._table, self._few = built._count, built._table, None
         out, keys, done = np.empty(len(texts), np.int32), np.empty(2 * _TILE, np.int64), 0
         for chunk in texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]:
             offsets, data = _parts(chunk)

@@ -5,12 +5,13 @@ from torch import Tensor, nn
 
 from torchlin.batch import Batch
 from torchlin.fitting.encoding import Encoded
-from torchlin.fitting.features import SMALL, Features, backend_for, cells_per_row, over_all_rows
+from torchlin.fitting.features import Features, backend_for, cells_per_row, over_all_rows
 from torchlin.fitting.settings import AUTO_COMPONENTS, FitSettings
 from torchlin.kernels import Mapped
 from torchlin.nn import Linear
 from torchlin.nn.feature_maps import FEATURE_MAPS, FeatureMap
 from torchlin.runtime.distributed import current_group
+from torchlin.runtime.jit import FEW_CELLS
 
 #: Doubling the components lowers the optimum by about 15%, so they repay time better than a closer fit.
 APPROXIMATE_TOL = 1e-2
@@ -42,7 +43,7 @@ def approximate_features(
     factor, n_components = feature_map.factor, feature_map.n_components
     exact, cells = factor is not None and (n_rows <= wanted or len(factor) < wanted), len(data) * n_components
     # An exact kernel is so ill-conditioned that float32 could not reach its optimum at a large C.
-    small = cells <= AUTO_COMPONENTS**2 if exact else cells * (len(encoded.weights.classes) - 1) <= SMALL
+    small = cells <= AUTO_COMPONENTS**2 if exact else cells * (len(encoded.weights.classes) - 1) <= FEW_CELLS
     backend, dtype = backend_for(settings, placement, small)
     if factor is not None and (factor.is_cuda or dtype == torch.float64):
         factor = factor.double()  # On a GPU a solve in float32 would heed the caller's TF32 setting.
