@@ -9,15 +9,13 @@ import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from benchmarks import cache, dual_ascent, kernel_data, ours
+from benchmarks import cache, kernel_data, ours
 from benchmarks.click_file import click_frame
 from benchmarks.datasets import REAL, Dataset, data_path
 from benchmarks.design import LinearModel
 from benchmarks.reference import Reference
 
 _ROWS = 2_000_000
-# Beyond this many columns a direct solve is out of reach.
-_DIRECT_WIDTH = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,8 @@ class Case:
     #: fit.
     provable: bool = True
     scale: str | None = "standard"
+    #: Parts of the names of the only peers that come near, where the others would take an hour to search.
+    peers: tuple[str, ...] = ("",)
 
     @property
     def data(self) -> Dataset:
@@ -55,9 +55,7 @@ class Case:
                 model.fit(*self.data)
                 cache.write(key, self.reference.objective(model, self.loss, self.C, self.l1_ratio))
             return float(cache.read(key))
-        wide = self.reference.design.matrix.width > _DIRECT_WIDTH
-        solver = partial(dual_ascent.solve, tol=tol) if wide else None
-        return self.reference.optimum(self.loss, self.C, self.l1_ratio, solver=solver, tol=tol)
+        return self.reference.optimum(self.loss, self.C, self.l1_ratio, tol=tol)
 
     def gap(self, model: LinearModel) -> float:
         return self.reference.objective(model, self.loss, self.C, self.l1_ratio) / self.optimum - 1
@@ -122,10 +120,11 @@ def _clinc() -> Dataset:
 
 
 _clicks = partial(click_frame, _ROWS)
+_NEWTON = ("newton-cholesky", "lbfgs", "LIBLINEAR primal")
 CASES = {
-    "clicks-logistic": Case(_clicks, "logistic", 0.1, 1e-4),
-    "clicks-hinge": Case(_clicks, "hinge", 0.03, 1e-3),
-    "dense": Case(_dense, "logistic", 1.0, 1e-4),
+    "clicks-logistic": Case(_clicks, "logistic", 0.1, 1e-4, provable=False, peers=("Snap ML dual",)),
+    "clicks-hinge": Case(_clicks, "hinge", 0.03, 1e-3, provable=False, peers=("Snap ML dual",)),
+    "dense": Case(_dense, "logistic", 1.0, 1e-4, provable=False, peers=_NEWTON),
     "adult-logistic": Case(REAL["adult"], "logistic", 1.0, 1e-4),
     "adult-hinge": Case(REAL["adult"], "hinge", 1.0, 1e-3),
     "covertype-logistic": Case(REAL["covertype-binary"], "logistic", 1.0, 1e-4),
@@ -139,7 +138,7 @@ CASES = {
     "a9a-squared-hinge": Case(REAL["a9a"], "squared_hinge", 1.0, 1e-4),
     "clinc150-logistic": Case(_clinc, "logistic", 10.0, 1e-4, provable=False),
     "clinc150-svm": Case(_clinc, "squared_hinge", 1.0, 1e-4, provable=False),
-    "dense-20": Case(partial(_numbers, _ROWS, 20), "logistic", 1.0, 1e-4),
+    "dense-20": Case(partial(_numbers, _ROWS, 20), "logistic", 1.0, 1e-4, provable=False, peers=_NEWTON),
     "20M-by-5": Case(partial(_numbers, 20_000_000, 5), "logistic", 1.0, 1e-4),
     "30k-by-5000": Case(partial(_numbers, 30_000, 5000), "logistic", 0.001, 1e-4, provable=False),
     "million-sparse": Case(_words, "logistic", 1.0, 1e-4, provable=False),

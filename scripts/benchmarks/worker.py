@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks.contestant import Contestant, Fitted, Task
 
-_WARM_UP_ROWS = 20_000
+_WARM_UP_CELLS = 100_000
 _START_LIMIT = 600
 
 
@@ -38,7 +38,9 @@ class Worker:
 
     def __init__(self, contestant: Contestant, task: Task, data: Path, environment: dict[str, str]) -> None:
         # A server that has imported the libraries starts workers sooner, but they read the environment once.
-        context = multiprocessing.get_context("spawn" if environment else "forkserver")
+        context = (
+            multiprocessing.get_context("spawn") if environment else multiprocessing.get_context("forkserver")
+        )
         self._pipe, other = context.Pipe()
         arguments = (
             other,
@@ -108,7 +110,7 @@ def _serve(
         fit = partial(import_module(f"benchmarks.{module}").fit, **options)
         with data.open("rb") as file:
             X, y = pickle.load(file)
-        rows = np.arange(0, len(y), max(2, len(y) // (_WARM_UP_ROWS if X.shape[1] < 500 else 2000)))
+        rows = np.arange(0, len(y), max(2, len(y) * min(X.shape[1], 100) // _WARM_UP_CELLS))
         rows = np.union1d(rows, np.unique(y, return_index=True)[1])
         start = time.perf_counter()
         fit(X.take(rows, axis=0) if hasattr(X, "take") else X[rows], y[rows], task, cheapest)

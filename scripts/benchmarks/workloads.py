@@ -17,7 +17,7 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_CLASSES = 1000, 10_000_000, 1000
 _ROWS_EACH_CLASS = 20
 # Limits that keep a whole run within an hour: on entries times (1 + outputs / 8), where a number counts a
 # quarter; on rows times outputs; and on weights.
-_MOST_WORK, _MOST_SCORES, _MOST_WEIGHTS = 3e7, 1e7, 4e6
+_MOST_WORK, _MOST_SCORES, _MOST_WEIGHTS = 1.2e7, 4e6, 2e6
 
 
 def _between(rng: Generator, low: float, high: float, skew: float = 1.0) -> int:

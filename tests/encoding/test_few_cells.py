@@ -18,7 +18,9 @@ def awkward(seed):
     X = pd.DataFrame(
         {
             "time": 1.7e9 + generator.normal(size=300),
-            "holes": np.where(generator.random(300) < 0.3, np.nan, generator.normal(size=300)).astype("float32"),
+            "holes": np.where(generator.random(300) < 0.3, np.nan, generator.normal(size=300)).astype(
+                "float32"
+            ),
             "count": generator.integers(-100, 100, 300).astype("int8"),
             "flag": generator.random(300) < 0.2,
             "text": generator.choice(np.array(["a", "é", None, "longer than eight bytes"], object), 300),

@@ -148,6 +148,13 @@ def test_loss_and_gradient(backend, case, name, size):
     assert_close(gradient, torch.autograd.grad(expected, point)[0])
 
 
+def test_the_products_alone(backend, case):
+    batch, matrix, w = case
+    values, loss = torch.randn(len(batch), w.shape[1]), loss_named("logistic", w.shape[1])
+    assert_close(backend.transposed(batch, values, w * 0), matrix.T @ (values * weights_of(batch)[:, None]))
+    assert_close(backend.losses(batch, w, loss).sum(), total_loss("logistic", matrix @ w.double(), batch))
+
+
 @pytest.mark.parametrize("name", ["logistic", "squared_hinge"])
 def test_hessian(backend, case, name):
     batch, matrix, w = case

@@ -5,12 +5,15 @@ import warnings
 import benchmark
 import numpy as np
 import pytest
+from benchmarks import workloads
 from benchmarks.cases import Case
 from benchmarks.contestant import Task
 from benchmarks.peers import PEERS, scikit_learn
 from benchmarks.peers.encoding import Encoded
-from benchmarks.race import Race
+from benchmarks.race import Race, Result
+from benchmarks.summary import Standing
 
+import torchlin
 from torchlin.datasets.synthetic import clicks
 
 
@@ -40,6 +43,29 @@ def test_the_search_finds_the_cheapest_setting(tmp_path):
     assert found.setting == peer.ladder[0] or not race.time(peer, found.setting - 1, 1, 60).reached
     race.remember(peer, found)
     assert race.remembered(peer) == found
+
+
+def test_seeds_draw_every_family_and_setting():
+    names, cases = zip(*map(workloads.drawn, range(300)), strict=True)
+    assert len({(name.split()[0], case.loss) for name, case in zip(names, cases, strict=True)}) == 15
+    assert min(case.C for case in cases) < 0.003 and max(case.C for case in cases) > 300
+    assert {case.l1_ratio for case in cases} == {0, 1}
+
+
+@pytest.mark.parametrize("family", workloads.FAMILIES)
+def test_a_drawn_table_has_its_stated_shape_and_a_signal(monkeypatch, family):
+    monkeypatch.setattr(workloads, "_MOST_WORK", 1)
+    shape = family(np.random.default_rng(0), 3)
+    X, y = shape.make(np.random.default_rng(1))
+    assert X.shape[0] == len(y) == shape.rows and X.shape[1] <= shape.columns
+    assert torchlin.LogisticRegression().fit(X, y).score(X, y) > np.bincount(y).max() / len(y)
+
+
+def test_a_missed_gap_is_no_lead_and_a_peer_out_of_time_counts_at_its_limit():
+    ours, peer = Result("torchlin", True, seconds=2.0), Result("peer", True, seconds=6.0)
+    assert Standing("case", None, ours, [peer], 10).lead == 3
+    assert Standing("case", None, ours, [Result("peer", seconds=0.1)], 10).lead == 5
+    assert Standing("case", None, Result("torchlin", seconds=2.0), [peer], 10).lead == 0
 
 
 def test_the_sweep_fills_the_cache(tmp_path, capsys):

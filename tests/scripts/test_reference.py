@@ -1,9 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from benchmarks import design, dual_ascent, interior_point
+from benchmarks import design, interior_point
 from benchmarks.contestant import Fitted
-from benchmarks.datasets import AWKWARD
 from benchmarks.linalg import factorise
 from benchmarks.problem import LOSSES
 from benchmarks.reference import Reference, optimum
@@ -74,13 +73,6 @@ def test_merging_rows_keeps_the_optimum(monkeypatch):
     monkeypatch.setattr(interior_point, "_MERGE_ABOVE_ROWS", 1_000)
     lower, upper = Reference(*blobs(2, 4_000)).bounds("hinge")
     assert lower == pytest.approx(upper, rel=1e-7)
-
-
-@pytest.mark.parametrize("loss", ["logistic", "hinge"])
-def test_dual_ascent_closes_the_duality_gap(loss):
-    X, y = AWKWARD["multiclass"]()
-    lower, upper = Reference(X, y > 1).bounds(loss, 0.01, solver=lambda part: dual_ascent.solve(part, 1e-6))
-    assert lower == pytest.approx(upper, rel=1e-6)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -49,7 +49,8 @@ class LBFGS(SpecialisedSolver):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
-        self._whitening = Whitening.at_start(problem)
+        sizes = self._usual[0].squares.sqrt() if problem.penalty.nonsmooth else torch.zeros(())
+        self._whitening = Whitening.at_start(problem, sizes)
         self._units = torch.from_numpy(
             clipping_units(self._whitening.diagonal[:, :1].numpy(), problem.intercept)
         )
@@ -116,6 +117,12 @@ class LBFGS(SpecialisedSolver):
         at_zero = gradient.neg().clamp_(-self._thresholds, self._thresholds)
         return gradient.add_(torch.where(w == 0, at_zero, w.sign().mul_(self._thresholds)))
 
+    def _is_free(self, gradient: Tensor) -> Tensor | None:
+        """Under L1: 1 for each weight that is not held at zero."""
+        return (
+            (self._point != 0).logical_or_(gradient != 0).float() if self.problem.penalty.nonsmooth else None
+        )
+
     def _direction(self, gradient: Tensor, is_free: Tensor | None) -> Tensor:
         """The two-loop recursion."""
         direction, shares = -gradient, []
@@ -147,8 +154,7 @@ class LBFGS(SpecialisedSolver):
         problem, start, gradient = self.problem, self._point, self._steepest()
         lasso, before = problem.penalty.nonsmooth, self._values(start, self._losses)
         factor, report = self._clip((self._loss_gradient * self._units).numpy(), len(problem.data))
-        is_free = (start != 0).logical_or_(gradient != 0).float() if lasso else None
-        direction = self._direction(gradient, is_free)
+        direction = self._direction(gradient, self._is_free(gradient))
         point = torch.addcmul(start, direction, self._lengths * factor).nan_to_num_()
         if lasso:  # No penalised weight may leave its orthant.
             sides = start.sign().sub_(gradient.sign(), alpha=0.5).mul_(self._thresholds.sign())
@@ -213,7 +219,10 @@ class LBFGS(SpecialisedSolver):
         usual, guard = self._usual
         if left > _OVERSTATED * enough:
             left = left_in_box(problem, usual, self._point, self._loss_gradient)
-        hidden = MARGIN * guard.hidden(self._steepest(), objective) if guard else 0
+        # A poor history can stall the steps, and outliers can, but neither hides the gradient.
+        gradient = self._steepest()
+        seen = float(self._dot(gradient, self._whitening.solve(gradient, self._is_free(gradient))).sum()) / 2
+        hidden = max(seen, MARGIN * guard.hidden(gradient, objective))
         lower = objective - min(left, max(lately, left / _OVERSTATED, hidden))
         return progress._replace(lower=lower, accurate=accurate, proved=False)
 

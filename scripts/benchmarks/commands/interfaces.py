@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import tempfile
 import warnings
 from functools import partial
@@ -35,7 +36,12 @@ def starting(rows: int, scratch: Path) -> None:
         "`train` on 569 rows": (*train, "--data", data, "--target", "target", "--out", model),
         "`predict` on them": (*predict, "--data", data, "--out", scratch / "out.csv"),
     }
-    turns = np.min([[python(*command).seconds for command in commands.values()] for _ in range(4)], 0)
+
+    def turn(number: int) -> list[float]:
+        cold = os.environ | {"NUMBA_CACHE_DIR": str(scratch / f"empty-{number}")}
+        return [python(*command, env=cold).seconds for command in commands.values()]
+
+    turns = np.min(list(map(turn, range(2))), 0)
     markdown.header("Process", "Seconds", "Against `import lightning`")
     for name, seconds in zip(commands, turns, strict=True):
         markdown.row(name, seconds, f"{seconds / turns[0]:.2f}x")

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"draw workloads until so many take a peer over {summary.QUICK} s",
     )
     add("--seed", type=int, default=0, help="that of the first drawn workload")
-    add("--peers", nargs="+", default=[""], help="parts of names")
+    add("--peers", nargs="+", help="parts of names")
     add("--repeats", type=int, default=3)
     add("--limit", type=float, default=60, help="seconds that a peer's fit may take")
     add("--drawn-limit", type=float, default=10, help="the same on a drawn workload")
@@ -60,7 +60,8 @@ def time_peers(race: Race, limit: float, options: argparse.Namespace) -> list[Re
     entered = {
         peer.name: peer
         for peer in filter(_is_installed, PEERS)
-        if peer.enters(race.task) and any(part.lower() in peer.name.lower() for part in options.peers)
+        if peer.enters(race.task)
+        and any(part.lower() in peer.name.lower() for part in options.peers or race.case.peers)
     }
     results: dict[str, Result] = {}
     for name, peer in entered.items():

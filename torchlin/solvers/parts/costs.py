@@ -116,9 +116,7 @@ class Costs:
         # A wide table's rows are nearly orthogonal, so each is soon settled however weak the penalty is.
         sweeps = (6 + 3 * min(self._reach, 5 + 10 * self._rows / problem.features)) * self._digits
         # Common levels are not centred, and steps that suit them are too short for the numbers.
-        sweeps *= (
-            2.5 if problem.data.codes.shape[1] and problem.intercept and not problem.loss.nonsmooth else 1
-        )
+        sweeps *= 5 if problem.data.codes.shape[1] and problem.intercept and not problem.loss.nonsmooth else 1
         # In each of many one-vs-rest problems, most rows are far from the margin.
         visits = self._rows * (1 if problem.loss.coupled else min(problem.outputs, 5 + problem.outputs / 20))
         check = self.one_pass / 2 + 10 * self._rows * problem.outputs + 10 * self._operation + _CALLS

@@ -20,6 +20,8 @@ _RANK, _ROWS_EACH = 128, 8
 _FLATTEST = 1e-3
 # No feature is taken to lose more of its curvature than this, by centring or by rows that leave the margin.
 _LEAST_SHARE = 1e-4
+# A force as large as the L1 term then moves a usual score by at most one over this.
+_DAMPING = 0.3
 
 
 def correlations_work(problem: Problem) -> float:
@@ -36,21 +38,31 @@ class Whitening:
     #: (features, outputs): the centred diagonal of the loss's Hessian, and the whole one's inverse root.
     diagonal: Tensor
     roots: Tensor
+    #: (features, 1): the curvature that a unit of L1 stands for. It shortens the steps of rare levels.
+    damping: Tensor
     #: (numbers, rank), and what the inverse multiplies them and the rest by.
     axes: Tensor | None = None
     gains: Tensor | None = None
     rest: float = 1.0
 
     @classmethod
-    def at_start(cls, problem: Problem) -> "Whitening":
-        """Where each output has one curvature in all rows, so that sums for one output serve all."""
+    def at_start(cls, problem: Problem, sizes: Tensor) -> "Whitening":
+        """Where each output has one curvature in all rows, so that sums for one output serve all.
+
+        `sizes` are the features' usual ones.
+        """
         shares = torch.from_numpy(problem.class_totals / problem.total_weight).float()[-problem.outputs :]
         curvatures = problem.loss.curvature(torch.minimum(shares, 1 - shares).clamp_(min=1e-10), 1.0)
         means, diagonal = _moments(problem, problem.data.numbers.new_ones((len(problem.data), 1)))
-        return cls(problem, means, diagonal, diagonal)._with_diagonal(diagonal * curvatures)
+        return cls(problem, means, diagonal, diagonal, sizes * _DAMPING)._with_diagonal(diagonal * curvatures)
 
     def _with_diagonal(self, diagonal: Tensor) -> "Whitening":
-        roots = diagonal.add(self.problem.penalty.curvature.float()).rsqrt_().nan_to_num_(posinf=0)
+        penalty = self.problem.penalty
+        roots = (
+            diagonal.add((penalty.curvature + penalty.thresholds * self.damping).float())
+            .rsqrt_()
+            .nan_to_num_(posinf=0)
+        )
         roots[self.problem.unknown] = 0
         return replace(self, diagonal=diagonal, roots=roots)
 
