@@ -21,6 +21,7 @@ _STRIDE = 3
 _SHORTEST, _LONGEST = 0.3, 4.0
 #: The note of a peer that more time would not help.
 LEVELS_OFF = "levels off above the gap"
+TIMED_OUT = "not within"
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Race:
                         stride = 1 if (result.seconds or 0) > 0.6 * limit else stride
                         rung = _next_rung(ladder, peer.ladder, failed, passed, stride)
             except TimeoutError:  # A cheaper setting may still do.
-                note, passed = f"not within {limit:.3g} s", rung
+                note, passed = f"{TIMED_OUT} {limit:.3g} s", rung
                 rung = (
                     (failed + passed) // 2
                     if tried
@@ -127,7 +128,7 @@ class Race:
                 ):
                     fits.append(worker.fit(setting, limit))
         except TimeoutError:
-            return Result(contestant.name, note=f"not within {limit:.3g} s")
+            return Result(contestant.name, note=f"{TIMED_OUT} {limit:.3g} s")
         except WorkerError as error:
             return Result(contestant.name, note=f"failed: {error}")
         # Only now: after a gap is computed, BLAS's threads spin, and would take a core from the next fit.

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import markdown
-from benchmarks.race import Result
+from benchmarks.race import TIMED_OUT, Result
 
 #: Where the fastest peer takes less than this many seconds, fixed costs decide, and nobody waits.
 QUICK = 0.05
@@ -30,8 +30,9 @@ class Standing(NamedTuple):
 
     @property
     def peer_seconds(self) -> float:
-        """At least this, if none has reached the gap."""
-        return (self.winner and self.winner.seconds) or self.limit
+        """At least this, if none has reached the gap; and NaN if more time would not have helped any."""
+        timed_out = any(peer.note.startswith(TIMED_OUT) for peer in self.peers)
+        return (self.winner and self.winner.seconds) or (self.limit if timed_out else np.nan)
 
     @property
     def lead(self) -> float:
@@ -78,7 +79,7 @@ def print_means(standings: list[Standing]) -> None:
     groups = {family: [each for each in counted if each.family == family] for family in _families(counted)}
     groups["All of these"] = counted
     groups[f"The peer takes under {QUICK} s"] = [
-        each for each in standings if each.family and not each.counts
+        each for each in standings if each.family and each.peer_seconds <= QUICK
     ]
     markdown.header("Drawn workloads", "Count", "Geometric mean", "Worst", "Best")
     for name, members in groups.items():
@@ -95,7 +96,7 @@ def chart(standings: list[Standing], path: Path) -> None:
     """A line for each family of drawn workloads and each named case, with a dot for each lead."""
     lines: dict[str, list[float]] = {}
     for standing in standings:
-        if standing.lead and (standing.counts or not standing.family):
+        if standing.lead > 0 and (standing.counts or not standing.family):
             name = f"{standing.family}, drawn" if standing.family else standing.case
             lines.setdefault(name, []).append(standing.lead)
     figure = Figure((7, 0.8 + 0.25 * len(lines)), layout="constrained")

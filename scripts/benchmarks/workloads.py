@@ -15,7 +15,7 @@ from benchmarks.datasets import Dataset
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CLASSES = 1000, 10_000_000, 1000
 _ROWS_EACH_CLASS = 20
-# Limits that keep a whole run within an hour: on entries times (1 + outputs / 8), where a number counts a
+# Limits that keep a run within an hour at a `size` of 1: on entries times (1 + outputs / 8), where a number counts a
 # quarter; on rows times outputs; and on weights.
 _MOST_WORK, _MOST_SCORES, _MOST_WEIGHTS = 1.2e7, 4e6, 2e6
 
@@ -25,9 +25,9 @@ def _between(rng: Generator, low: float, high: float, skew: float = 1.0) -> int:
     return round(low * (high / low) ** rng.random() ** skew)
 
 
-def _rows(rng: Generator, entries: float, classes: int) -> int:
+def _rows(rng: Generator, entries: float, classes: int, size: float) -> int:
     fewest, outputs = max(_FEWEST_ROWS, _ROWS_EACH_CLASS * classes), classes if classes > 2 else 1
-    most = min(_MOST_WORK / entries / (1 + outputs / 8), _MOST_SCORES / outputs, _MOST_ROWS)
+    most = min(size * _MOST_WORK / entries / (1 + outputs / 8), size * _MOST_SCORES / outputs, _MOST_ROWS)
     return _between(rng, fewest, max(most, fewest), 0.5)
 
 
@@ -72,25 +72,25 @@ class Shape(NamedTuple):
     scale: str | None = "standard"
 
 
-def mixed(rng: Generator, classes: int) -> Shape:
+def mixed(rng: Generator, classes: int, size: float) -> Shape:
     width, most = _between(rng, 3, 30), min(5000, _MOST_WEIGHTS / classes / 10)
     sizes = [_between(rng, 2, most, 2) for _ in range(_between(rng, 2, 15))]
-    rows = _rows(rng, width / 4 + len(sizes), classes)
+    rows = _rows(rng, width / 4 + len(sizes), classes, size)
     make = partial(_frame, rows=rows, classes=classes, width=width, sizes=sizes, rare=3 * rng.random())
     return Shape(rows, width + len(sizes), make)
 
 
-def clicks(rng: Generator, classes: int) -> Shape:
+def clicks(rng: Generator, classes: int, size: float) -> Shape:
     width = int(rng.choice([0, 2, 6, 13]))
     sizes = [_between(rng, 3, 1e6) for _ in range(_between(rng, 6, 40))]
-    rows = _rows(rng, width / 4 + len(sizes), classes)
+    rows = _rows(rng, width / 4 + len(sizes), classes, size)
     make = partial(_frame, rows=rows, classes=classes, width=width, sizes=sizes, rare=rng.uniform(2, 5))
     return Shape(rows, width + len(sizes), make)
 
 
-def dense(rng: Generator, classes: int) -> Shape:
+def dense(rng: Generator, classes: int, size: float) -> Shape:
     width = _between(rng, 5, 300)
-    rows = _rows(rng, 1 + width / 4, classes)
+    rows = _rows(rng, 1 + width / 4, classes, size)
 
     def make(rng: Generator) -> Dataset:
         X = _correlated(rng, rows, width)
@@ -102,10 +102,10 @@ def dense(rng: Generator, classes: int) -> Shape:
     return Shape(rows, width, make)
 
 
-def embeddings(rng: Generator, classes: int) -> Shape:
+def embeddings(rng: Generator, classes: int, size: float) -> Shape:
     """Unit vectors with a common direction and a spectrum that falls by a power law."""
     width = int(rng.choice([384, 384, 512, 768, 768, 1024, 1536, 3072]))
-    rows, rank = _rows(rng, width / 4, classes), 192
+    rows, rank = _rows(rng, width / 4, classes, size), 192
 
     def make(rng: Generator) -> Dataset:
         y, centres = rng.integers(classes, size=rows), rng.normal(0, rng.uniform(0.1, 0.5), (classes, rank))
@@ -119,10 +119,10 @@ def embeddings(rng: Generator, classes: int) -> Shape:
     return Shape(rows, width, make, "standard" if rng.random() < 1 / 3 else None)
 
 
-def text(rng: Generator, classes: int) -> Shape:
+def text(rng: Generator, classes: int, size: float) -> Shape:
     """TF-IDF of words by Zipf's law, some of them from the class's own ranking."""
     words, length = _between(rng, 2000, min(500_000, _MOST_WEIGHTS / classes)), _between(rng, 8, 150)
-    rows = _rows(rng, length, classes)
+    rows = _rows(rng, length, classes, size)
 
     def make(rng: Generator) -> Dataset:
         y = _zipf(rng, classes, rows) if rng.random() < 0.5 else rng.integers(classes, size=rows)
@@ -141,14 +141,14 @@ def text(rng: Generator, classes: int) -> Shape:
 FAMILIES = (mixed, clicks, dense, embeddings, text)
 
 
-def drawn(seed: int) -> tuple[str, Case]:
+def drawn(seed: int, size: float = 1) -> tuple[str, Case]:
     """A name that describes it, and the case. The families take turns."""
     rng, family = np.random.default_rng([seed, 0]), FAMILIES[seed % len(FAMILIES)]
     classes = 2 if family is clicks or rng.random() < 0.4 else _between(rng, 3, _MOST_CLASSES, 1.7)
     loss = str(rng.choice(["logistic", "logistic", "squared_hinge", "hinge"]))
     l1_ratio = float(loss != "hinge" and rng.random() < 0.2)  # No peer has the hinge under L1.
     C = float(f"{10 ** rng.triangular(-3, 0, 3):.1g}")
-    rows, columns, make, scale = family(rng, classes)
+    rows, columns, make, scale = family(rng, classes, size)
     options = [loss, *["L1"] * int(l1_ratio), f"C={C:g}", *["unscaled"] * (scale is None)]
     return f"{family.__name__} {seed}: {rows:,} x {columns:,}, {classes} classes, {', '.join(options)}", Case(
         lambda: make(np.random.default_rng([seed, 1])),

@@ -53,9 +53,8 @@ def test_seeds_draw_every_family_and_setting():
 
 
 @pytest.mark.parametrize("family", workloads.FAMILIES)
-def test_a_drawn_table_has_its_stated_shape_and_a_signal(monkeypatch, family):
-    monkeypatch.setattr(workloads, "_MOST_WORK", 1)
-    shape = family(np.random.default_rng(0), 3)
+def test_a_drawn_table_has_its_stated_shape_and_a_signal(family):
+    shape = family(np.random.default_rng(0), 3, 0)
     X, y = shape.make(np.random.default_rng(1))
     assert X.shape[0] == len(y) == shape.rows and X.shape[1] <= shape.columns
     assert torchlin.LogisticRegression().fit(X, y).score(X, y) > np.bincount(y).max() / len(y)
@@ -64,7 +63,8 @@ def test_a_drawn_table_has_its_stated_shape_and_a_signal(monkeypatch, family):
 def test_a_missed_gap_is_no_lead_and_a_peer_out_of_time_counts_at_its_limit():
     ours, peer = Result("torchlin", True, seconds=2.0), Result("peer", True, seconds=6.0)
     assert Standing("case", None, ours, [peer], 10).lead == 3
-    assert Standing("case", None, ours, [Result("peer", seconds=0.1)], 10).lead == 5
+    assert Standing("case", None, ours, [Result("peer", note="not within 10 s")], 10).lead == 5
+    assert not Standing("case", "dense", ours, [Result("peer", seconds=0.1)], 10).counts
     assert Standing("case", None, Result("torchlin", seconds=2.0), [peer], 10).lead == 0
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from benchmarks.ours import estimator
+from benchmarks.reference import Reference
 from scipy import sparse
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -173,3 +174,24 @@ def test_many_correlated_numbers_get_a_full_block_once_it_pays(monkeypatch, clas
     for C in (1.0, 10.0):
         assert_optimal(X, y, "logistic", C)
         assert len(blocks.pop()) == 301
+
+
+@pytest.mark.parametrize(("l1_ratio", "width"), [(1, 40), (0, 40), (0, 140)])
+def test_lbfgs_does_not_stop_short_of_a_signal_between_nearly_collinear_columns(monkeypatch, l1_ratio, width):
+    force(monkeypatch, LBFGS)
+    generator = np.random.default_rng(0)
+    hidden = generator.normal(size=(1500, width))
+    y = (hidden[:, :10].sum(1) + generator.logistic(size=1500)) > 0
+    X = generator.normal(size=(1500, 6)) @ generator.normal(size=(6, width)) + 1e-3 * hidden
+    options = {"l1_ratio": l1_ratio, "scale": None, "backend": "numba"}
+    loose = estimator("logistic", 100, tol=1e-3, **options).fit(X, y)
+    assert Reference(X, y, None).gap(loose, "logistic", 100, l1_ratio) < 1e-3
+
+
+def test_a_weight_that_underflows_counts_for_nothing(monkeypatch):
+    force(monkeypatch, OneVsRestDescent)
+    X, y, _ = rows("sparse 4", 0)
+    weights = np.repeat([1, 1e-60], len(y))
+    twice = estimator("hinge", 1.0, backend="numba").fit(sparse.vstack([X, X]), np.tile(y, 2), weights)
+    assert twice.solver_ == OneVsRestDescent.name
+    assert Reference(X, y).gap(twice, "hinge") < 1e-3

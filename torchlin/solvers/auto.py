@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from torchlin.kernels import Streamed
 from torchlin.solvers.base import Report, Settings, Solver
 from torchlin.solvers.dual_cd import OneVsRestDescent, SoftmaxDescent
 from torchlin.solvers.interior_point import InteriorPoint
@@ -32,7 +33,8 @@ def _cheapest(
     problem: Problem, settings: Settings, among: Sequence[type[SpecialisedSolver]]
 ) -> type[SpecialisedSolver] | None:
     """None stands for the general method."""
-    if not problem.is_plain or problem.data.numbers.is_cuda or settings.batch_size is not None:
+    on_gpu = problem.data.numbers.is_cuda or isinstance(problem.backend, Streamed)
+    if not problem.is_plain or on_gpu or settings.batch_size is not None:
         return None
     costs = Costs(problem, settings.accurate)
     estimates = {method: method.cost(problem, costs) for method in among}

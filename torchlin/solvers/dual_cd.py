@@ -28,8 +28,6 @@ from torchlin.solvers.specialised import Progress, SpecialisedSolver
 from torchlin.solvers.state import State
 
 # The intercept's squared feature, as a share of the mean row's square. From 0.03 to 0.3 it matters little.
-
-
 _INTERCEPT_SQUARE = 0.05
 # It is at least this times the mean loss's penalty, or the dual variables would take many epochs to cancel.
 _LEAST_SQUARE = 100
@@ -78,7 +76,7 @@ class DualCoordinateDescent(SpecialisedSolver):
         problem, l2 = self.problem, self.problem.penalty.l2
         square = max(_INTERCEPT_SQUARE * self._mean_square, _LEAST_SQUARE * l2 / problem.total_weight)
         self._design = self._design._replace(
-            reaches=(self._weights / l2).numpy(), intercept_square=np.float32(square)
+            reaches=(self._weights / l2).clamp_(min=1e-35).numpy(), intercept_square=np.float32(square)
         )
         #: After each epoch: the least gap so far over what it must reach, and the cost so far.
         self._gaps: list[float] = []
@@ -107,7 +105,7 @@ class DualCoordinateDescent(SpecialisedSolver):
         """(rows, problems): the terms of these rows."""
 
     @abstractmethod
-    def _cancelling(self) -> Tensor:
+    def _feasible(self) -> Tensor:
         """The dual variables, with each class's scaled down until they cancel."""
 
     def _settle(self, gaps: Tensor, enough: float) -> None:
@@ -123,7 +121,7 @@ class DualCoordinateDescent(SpecialisedSolver):
         objective = float(objectives.sum())
         allowed, enough = allowed_excess(problem, self.tol, self.settings.accurate), self.tol * objective
         if objective - lowers.sum() <= enough:
-            duals = self._cancelling()
+            duals = self._feasible()
             lowers = self._dual_sum(duals) - self._square(self._summed(duals)) / (2 * l2)
         gaps, lower = objectives - lowers, float(lowers.sum())
         if allowed < enough and objective <= (1 + self.tol) * lower:
@@ -152,15 +150,18 @@ class DualCoordinateDescent(SpecialisedSolver):
     def _pays(self) -> bool:
         """Whether the gap, falling as it has over the later half of the epochs, will close soon enough."""
         gaps, spent = self._gaps, self._spent[1:]
-        rival = min(self.costs.general, LBFGS.cost(self.problem, self.costs))
+        # What slows this method far beyond its estimate, a weak penalty, slows the others too.
+        rival = min(self.costs.general, LBFGS.cost(self.problem, self.costs)) * (
+            1 + self.costs.difficulty / 2
+        )
         if not 1 < gaps[-1] < math.inf or spent[-1] > 3 * rival + 8 * spent[0]:
             return False
         half = (len(gaps) - 1) // 2
         fall = math.log(gaps[half] / gaps[-1])
         return len(gaps) < 4 or math.log(gaps[-1]) * (spent[-1] - spent[half]) < fall * rival
 
-    def handover(self) -> tuple[Tensor, int]:
-        return -self._duals, 0
+    def handover(self) -> tuple[Tensor | None, int]:
+        return -self._duals if self._duals.isfinite().all() else None, 0
 
     def _uncentred(self, w: Tensor) -> Tensor:
         w = w.clone(memory_format=torch.contiguous_format)
@@ -242,7 +243,7 @@ class OneVsRestDescent(DualCoordinateDescent):
     def _dual_objective(self, duals: Tensor, rows: slice) -> Tensor:
         return self.problem.loss.dual_objective(duals.abs())
 
-    def _cancelling(self) -> Tensor:
+    def _feasible(self) -> Tensor:
         excess, duals = self._excess(), self._duals.clone()
         blocks = self._blocks(len(duals))
         whole = torch.stack([self._weights[rows] @ duals[rows].abs() for rows in blocks]).double().sum(0)
@@ -285,7 +286,7 @@ class SoftmaxDescent(DualCoordinateDescent):
         others = duals.neg().clamp_(min=1e-30)
         return -(others.log().mul_(others).sum(1, keepdim=True) + torch.special.xlog1py(1 - own, -own))
 
-    def _cancelling(self) -> Tensor:
+    def _feasible(self) -> Tensor:
         """The factors are the stationary distribution of the flow from each class to the others."""
         outputs = self.problem.outputs
         flows = torch.zeros((outputs, outputs), dtype=torch.float64)

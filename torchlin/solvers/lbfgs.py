@@ -10,24 +10,25 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from torchlin.objective.penalties import Penalty
 from torchlin.runtime.cuda import HOST, empty
 from torchlin.solvers.base import Settings, Solver
 from torchlin.solvers.parts.accuracy import allowed_excess
 from torchlin.solvers.parts.backtracking import NOISE
 from torchlin.solvers.parts.centring import with_least_penalty
 from torchlin.solvers.parts.costs import Costs
-from torchlin.solvers.parts.duality_gap import left_in_box
+from torchlin.solvers.parts.duality_gap import left_in_box, left_to_gain
 from torchlin.solvers.parts.outliers import OutlierGuard, RobustScales
 from torchlin.solvers.parts.scales import Scales, clipping_units
 from torchlin.solvers.parts.stopping import MARGIN
 from torchlin.solvers.parts.whitening import Whitening
-from torchlin.solvers.problem import Problem
+from torchlin.solvers.problem import Problem, column_dots
 from torchlin.solvers.specialised import Progress, SpecialisedSolver
 from torchlin.solvers.state import State
 
-# The duality gap overstates the true one by about a weight's curvature over its penalty. So it need only be
-# within this many times `tol`, once the objective has all but stopped falling.
-_OVERSTATED = 100
+# A duality gap may overstate the true one a thousandfold. Where the preconditioner sees every direction and
+# no more to gain, and the objective has all but stopped falling, it need only be within this many times `tol`.
+_OVERSTATED = 30
 # The step toward the optimum is taken to be at most this many times too short.
 _SHORT = 3
 # Under L1, steps only creep along the shifts that change no score. They are made after so many.
@@ -39,7 +40,7 @@ class LBFGS(SpecialisedSolver):
     name, iterations_in_an_epoch = "lbfgs", 4
     saved = (
         *SpecialisedSolver.saved,
-        *("_point", "_losses", "_loss_gradient", "_pairs", "_lengths", "_trail", "_measured"),
+        *("_point", "_losses", "_loss_gradient", "_pairs", "_lengths", "_objectives", "_measured"),
     )
 
     @staticmethod
@@ -66,7 +67,7 @@ class LBFGS(SpecialisedSolver):
         self._ridge, self._thresholds = penalty.curvature.float(), penalty.thresholds.float()
         self._lengths = torch.ones(len(self._losses), dtype=torch.float32)
         #: The objective after each iteration, and how many there had been when curvature was last measured.
-        self._trail, self._measured = [float(self._values(self._point, self._losses).sum())], 0
+        self._objectives, self._measured = [float(self._values(self._point, self._losses).sum())], 0
 
     def take_over(self, earlier: Solver) -> None:
         self.w, self.objective = earlier.w, earlier.objective
@@ -90,8 +91,7 @@ class LBFGS(SpecialisedSolver):
 
     def _dot(self, a: Tensor, b: Tensor) -> Tensor:
         """For each independent problem."""
-        joint = self.problem.loss.coupled or self.problem.outputs == 1
-        return torch.dot(a.view(-1), b.view(-1))[None] if joint else (a * b).sum(0)
+        return column_dots(a.view(-1, 1), b.view(-1, 1)) if self.problem.loss.coupled else column_dots(a, b)
 
     def _evaluate(self, w: Tensor) -> tuple[Tensor, Tensor]:
         problem = self.problem
@@ -139,7 +139,7 @@ class LBFGS(SpecialisedSolver):
 
     def _measure(self) -> None:
         """Renew the preconditioner as the iterations double. Its dear part waits until they cost as much."""
-        done = len(self._trail) - 1
+        done = len(self._objectives) - 1
         if done and done < 2 * self._measured + 4:
             return
         self._measured = done
@@ -174,11 +174,11 @@ class LBFGS(SpecialisedSolver):
             point, losses = point.where(fell, start), losses.where(fell, self._losses)
             loss_gradient = loss_gradient.where(fell, self._loss_gradient)
         values = before + rises.where(fell, 0)
-        if lasso and len(self._trail) % _SHIFT_EVERY == 0:
+        if lasso and len(self._objectives) % _SHIFT_EVERY == 0:
             point = with_least_penalty(problem, point)
             values = self._values(point, losses)
         self._point, self._loss_gradient, self._losses = point, loss_gradient, losses
-        self._trail.append(objective := float(values.sum()))
+        self._objectives.append(objective := float(values.sum()))
         self._stuck = bool(self._lengths.min() < 1e-6)
         progress = self._judged(
             Progress(point, report, objective), direction, -float(slopes.clamp(max=0).sum()) / 2
@@ -195,41 +195,50 @@ class LBFGS(SpecialisedSolver):
         return usual, OutlierGuard(problem, scales, usual)
 
     def _duality_gap(self) -> float:
-        """Without L1. See `duality_gap`, which takes ten times as long."""
-        at, gradient = self.problem.intercept, self._steepest()
+        at, penalty = self.problem.intercept, self.problem.penalty
+        if penalty.nonsmooth:
+            w, slopes = (part.double().numpy() for part in (self._point, self._loss_gradient))
+            return left_to_gain(w, slopes, at, Penalty(penalty.l2, penalty.l1, penalty.factors.numpy()))
+        gradient = self._steepest()  # The same for L2 alone, in a tenth of the time.
         of_intercept = float(gradient[at].abs() @ (self._point[at].abs() + 1))
         gradient[at] = 0
         return float(gradient.square_().div_(self._ridge.clamp(min=1e-30)).sum()) / 2 + of_intercept
 
     def _judged(self, progress: Progress, direction: Tensor, predicted: float) -> Progress:
         """With a lower bound: from the duality gap, or from the objective's fall if a looser gap agrees."""
-        problem, trail, objective = self.problem, self._trail, progress.objective
-        window, enough = max(len(trail) // 5, 2), self.tol * objective / (1 + self.tol)
-        lately = max(trail[max(-1 - window, -len(trail))] - objective, MARGIN * predicted)
-        left = math.inf if problem.penalty.nonsmooth or predicted > 30 * enough else self._duality_gap()
+        problem, objectives, objective = self.problem, self._objectives, progress.objective
+        window, enough = max(len(objectives) // 5, 2), self.tol * objective / (1 + self.tol)
+        lately = max(objectives[max(-1 - window, -len(objectives))] - objective, MARGIN * predicted)
+        # It takes long under L1, and is then met only after the objective has settled.
+        worth_a_look = lately <= enough if problem.penalty.nonsmooth else predicted <= _OVERSTATED * enough
+        left = self._duality_gap() if worth_a_look else math.inf
         if min(left, lately) > enough:
             return progress._replace(lower=objective - min(left, lately))
         allowed = allowed_excess(problem, self.tol, self.settings.accurate)
         errors = (
             (direction / self._whitening.roots).nan_to_num_(0, 0, 0).abs_().max() if left > allowed else 0
         )
-        accurate = float(_SHORT * errors) ** 2 / 2 <= allowed
-        if left <= enough:
-            return progress._replace(lower=objective - left, accurate=accurate)
+        progress = progress._replace(
+            lower=objective - left, accurate=float(_SHORT * errors) ** 2 / 2 <= allowed
+        )
+        if left <= enough or not self._whitening.sees_every_direction:
+            return progress
         usual, guard = self._usual
         if left > _OVERSTATED * enough:
             left = left_in_box(problem, usual, self._point, self._loss_gradient)
         # A poor history can stall the steps, and outliers can, but neither hides the gradient.
         gradient = self._steepest()
         seen = float(self._dot(gradient, self._whitening.solve(gradient, self._is_free(gradient))).sum()) / 2
-        hidden = max(seen, MARGIN * guard.hidden(gradient, objective))
-        lower = objective - min(left, max(lately, left / _OVERSTATED, hidden))
-        return progress._replace(lower=lower, accurate=accurate, proved=False)
+        estimate = max(lately, left / _OVERSTATED, seen, MARGIN * guard.hidden(gradient, objective))
+        return progress._replace(lower=objective - estimate, proved=False)
 
     def _pays(self) -> bool:
-        trail, costs = self._trail, self.costs
-        idle = len(trail) > _PATIENCE and trail[-_PATIENCE] - trail[-1] < NOISE * trail[-1]
-        return not idle and (self.iterations - 2 * _PATIENCE) * costs.lbfgs_iteration < 2 * costs.general
+        objectives, costs = self._objectives, self.costs
+        if self.iterations < 2 * _PATIENCE:
+            return True
+        idle = objectives[-_PATIENCE] - objectives[-1] < NOISE * objectives[-1]
+        spent = (self.iterations - 2 * _PATIENCE) * costs.lbfgs_iteration
+        return not (idle or self._whitening.is_singular or self._usual[1]) and spent < costs.general
 
     def handover(self) -> tuple[None, int]:
         return None, self.iterations

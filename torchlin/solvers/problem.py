@@ -20,7 +20,7 @@ from torchlin.solvers.smo.machine import KernelMachine
 
 #: The dense matrices of all outputs together hold at most this many entries (256 MB).
 MOST_ENTRIES = 2**25
-#: The cost of one in a float64 matrix product, in the unit of `Problem.pass_cost`.
+#: The cost of a multiply-add in a float64 matrix product, in the unit of `Problem.pass_cost`.
 MULTIPLY_ADD = 0.15
 
 

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"draw workloads until so many take a peer over {summary.QUICK} s",
     )
     add("--seed", type=int, default=0, help="that of the first drawn workload")
+    add("--size", type=float, default=1, help="multiplies the largest drawn workloads; 10 reaches 10M rows")
     add("--peers", nargs="+", help="parts of names")
     add("--repeats", type=int, default=3)
     add("--limit", type=float, default=60, help="seconds that a peer's fit may take")
@@ -88,9 +89,11 @@ def run_case(name: str, family: str | None, case: Case, options: argparse.Namesp
     with tempfile.TemporaryDirectory() as folder:
         race = Race(case, Path(folder))
         peers = time_peers(race, limit, options)
-        standing = Standing(
-            name, family, race.time(TORCHLIN, None, options.repeats, _OUR_LIMIT), peers, limit
-        )
+        ours = race.time(TORCHLIN, None, options.repeats, _OUR_LIMIT)
+        # An optimum that is torchlin's own tighter fit stands only if no peer has done better.
+        if (ours.gap or 0) - min((peer.gap or 0 for peer in peers), default=0) > case.target:
+            ours = replace(ours, reached=False, note="a peer found a lower objective")
+        standing = Standing(name, family, ours, peers, limit)
         print(f"{name}: {standing.lead:.2f}x, {standing.ours}", file=sys.stderr)
         if options.compile_time:
             print(f"  It compiles in {race.compile_seconds(TORCHLIN):.1f} s.", file=sys.stderr)
@@ -113,7 +116,7 @@ def run(options: argparse.Namespace) -> None:
     for seed in itertools.count(options.seed):
         if sum(standing.counts for standing in standings) >= options.drawn:
             break
-        name, case = workloads.drawn(seed)
+        name, case = workloads.drawn(seed, options.size)
         standings.append(run_case(name, name.split()[0], case, options))
     summary.print_table(standings)
     if options.drawn:

@@ -15,6 +15,7 @@ from torchlin.kernels.cpu.stages import SIGNS, TERMS, VALUES, run_stage
 from torchlin.kernels.cpu.tiles import (
     Rows,
     add_scaled,
+    entries_of,
     scatter_levels,
     score_levels,
     sum_of_entries,
@@ -89,13 +90,8 @@ def _add(target: np.ndarray, factor: np.float32, source: np.ndarray, count: int)
 
 
 @inlined
-def _entries_of(rows: Rows, row: int) -> tuple[int, int]:
-    return (item(rows.offsets, row), item(rows.offsets, row + 1)) if len(rows.offsets) else (0, 0)
-
-
-@inlined
 def _prefetch_row(design: Design, row: int) -> None:
-    rows, (first, last) = design.rows, _entries_of(design.rows, row)
+    rows, (first, last) = design.rows, entries_of(design.rows, row)
     for j in range(0, min(rows.width, 64), 16):
         prefetch(rows.numbers, row * rows.width + j)
     for j in range(0, rows.codes.shape[1], 16):
@@ -115,7 +111,7 @@ def measure_squares(part: int, parts: int, job: tuple) -> None:
     rows, numbers = design.rows, scratch[part]
     start, stop = share(part, parts, len(rows.codes))
     for row in range(start, stop):
-        square, (first, last) = _take_numbers(design, row, row + 1, numbers, numbers), _entries_of(rows, row)
+        square, (first, last) = _take_numbers(design, row, row + 1, numbers, numbers), entries_of(rows, row)
         for code in rows.codes[row]:
             square += f32(code != UNKNOWN)
         values = rows.ragged_values[first:]
@@ -182,7 +178,7 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
                 row, ahead = item(order, i), item(order, min(i + 6, count - 1))
                 _prefetch_row(design, ahead)
                 prefetch(duals, ahead)
-                first, last = _entries_of(rows, row)
+                first, last = entries_of(rows, row)
                 score = item(w, width) + sum_of_levels(table, rows.codes, row * columns, (row + 1) * columns)
                 score += sum_of_entries(table, rows.ragged_codes, rows.ragged_values, first, last)
                 if width:

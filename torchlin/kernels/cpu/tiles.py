@@ -149,6 +149,11 @@ def sum_of_entries(
 
 
 @inlined
+def entries_of(rows: Rows, row: int) -> tuple[int, int]:
+    return (item(rows.offsets, row), item(rows.offsets, row + 1)) if len(rows.offsets) else (0, 0)
+
+
+@inlined
 def _prefetch_levels(table: np.ndarray, rows: Rows, row: int, outputs: int) -> None:
     """Fetch the rare levels of a row that is still to come, so that many cache misses overlap."""
     at = min(row, len(rows.codes) - 1) * rows.codes.shape[1]
@@ -215,12 +220,12 @@ def score_levels(
     rows: Rows, start: int, size: int, w: np.ndarray, scale: np.float32, out: np.ndarray
 ) -> None:
     """Add the intercept's and the table's part of `score_tile`, for several outputs."""
-    _, width, codes, offsets, ragged_codes, ragged_values, _ = rows
+    _, width, codes, _, ragged_codes, ragged_values, _ = rows
     columns, outputs, table = codes.shape[1], w.shape[1], w[width + 1 :]
     for i in range(size):
         row = start + i
         _prefetch_levels(table, rows, row + _ROWS_AHEAD, outputs)
-        first, last = (item(offsets, row), item(offsets, row + 1)) if len(offsets) else (0, 0)
+        first, last = entries_of(rows, row)
         add_scaled(out, i * outputs, 1.0, w, width * outputs, outputs)
         if outputs > LANES:
             for j in range(row * columns, (row + 1) * columns):
@@ -324,7 +329,7 @@ def scatter_levels(rows: Rows, start: int, size: int, values: np.ndarray, table:
     for i in range(size):
         row = start + i
         _prefetch_levels(table, rows, row + _ROWS_AHEAD, outputs)
-        first, last = (item(offsets, row), item(offsets, row + 1)) if len(offsets) else (0, 0)
+        first, last = entries_of(rows, row)
         if outputs == 1:
             value = values[i]
             if value != 0:

@@ -30,8 +30,8 @@ class Costs:
         self._entries = problem.data.cells / self._rows - problem.intercept
 
     @cached_property
-    def _reach(self) -> float:
-        """How far a typical row could move its own margin, were it alone against the penalty."""
+    def _condition(self) -> float:
+        """A typical row's curvature over the penalty's: the dual's condition number, less 1."""
         problem, rows = self.problem, self.problem.data[:_SAMPLE_ROWS]
         numbers = problem.backend.numbers(rows)
         square = float((numbers - numbers.mean(0)).square_().sum()) / len(rows) + rows.codes.shape[1]
@@ -41,17 +41,17 @@ class Costs:
         return min(curvature * square * problem.total_weight / self._rows / problem.penalty.strength, 1e12)
 
     @property
-    def _hardness(self) -> float:
+    def difficulty(self) -> float:
         """For the primal methods. It is zero if the rows, or else the penalty, hold every weight firmly."""
         problem = self.problem
         return (
-            min(10 * problem.features / self._rows, 1) * math.log1p(self._reach)
+            min(10 * problem.features / self._rows, 1) * math.log1p(self._condition)
             if problem.penalty.strength
             else 1
         )
 
     @cached_property
-    def _digits(self) -> float:
+    def _for_coefficients(self) -> float:
         """What exact coefficients multiply the iterations by, where each gains as much as the last."""
         return 1.6 if self._accurate and wants_exact_coefficients(self.problem) else 1
 
@@ -71,7 +71,7 @@ class Costs:
 
     @property
     def proximal_newton(self) -> float:
-        return (8 + 4 * self._hardness) * (
+        return (8 + 4 * self.difficulty) * (
             8 * self.problem.data.cells + 30 * self._rows + 40 * self._operation + _CALLS
         )
 
@@ -92,7 +92,9 @@ class Costs:
 
     @property
     def lbfgs(self) -> float:
-        iterations = (10 + 4 * self._hardness) * (2 if self.problem.penalty.nonsmooth else 1) * self._digits
+        iterations = (
+            (10 + 4 * self.difficulty) * (2 if self.problem.penalty.nonsmooth else 1) * self._for_coefficients
+        )
         return iterations * self.lbfgs_iteration + 4 * self.one_pass + 2 * self.correlations
 
     @property
@@ -114,7 +116,9 @@ class Costs:
     def dual_descent(self) -> float:
         problem = self.problem
         # A wide table's rows are nearly orthogonal, so each is soon settled however weak the penalty is.
-        sweeps = (6 + 3 * min(self._reach, 5 + 10 * self._rows / problem.features)) * self._digits
+        sweeps = (
+            6 + 3 * min(self._condition, 5 + 10 * self._rows / problem.features)
+        ) * self._for_coefficients
         # Common levels are not centred, and steps that suit them are too short for the numbers.
         sweeps *= 5 if problem.data.codes.shape[1] and problem.intercept and not problem.loss.nonsmooth else 1
         # In each of many one-vs-rest problems, most rows are far from the margin.
@@ -126,10 +130,10 @@ class Costs:
     def general(self) -> float:
         """SVRG and Newton-CG."""
         problem, size = self.problem, block_size(self.problem)
-        passes, sketches = 7 + 6 * self._hardness, 3 + self._hardness
+        passes, sketches = 7 + 6 * self.difficulty, 3 + self.difficulty
         if problem.nonsmooth:
             passes, sketches = (
-                passes * (3 if problem.penalty.nonsmooth else 1.4 + self._hardness / 2),
+                passes * (3 if problem.penalty.nonsmooth else 1.4 + self.difficulty / 2),
                 2 * sketches,
             )
         if size <= problem.intercept:  # Correlations among the numbers are then left to the solves.

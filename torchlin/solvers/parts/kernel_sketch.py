@@ -50,7 +50,7 @@ class KernelSketcher(Sketcher):
         """The first so many, since each holds what the ones before it have left."""
         count, most = problem.components, int((_MOST_ENTRIES / problem.outputs) ** 0.5)
         whole = problem.outputs * count**3 <= _ENTRIES_PER_CELL * problem.cells(problem.data)
-        size = min(count if whole else self._affordable_size(problem), count, most)
+        size = min(count if whole else self.affordable_size(problem), count, most)
         first = torch.arange(size + 1, device=diagonal.device)
         return first.masked_fill_(first == size, problem.intercept)
 

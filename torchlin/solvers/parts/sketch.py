@@ -59,14 +59,9 @@ def passes_before_full_block(problem: Problem) -> float:
     return _WAIT * work / max(problem.cells(rows), 1) / (1 + problem.outputs / 4)
 
 
-def _affordable_size(problem: Problem) -> int:
-    """Factoring costs size**3, which should stay near the cost of a pass."""
-    return max(_LEAST_BLOCK, int((5 * problem.cells(problem.data)) ** (1 / 3)))
-
-
 def block_size(problem: Problem, size: int | None = None, all_numbers: bool = False) -> int:
     """How many features a block may hold, if so many are affordable beside the numbers."""
-    size = size or _affordable_size(problem)
+    size = size or Sketcher.affordable_size(problem)
     # A part of the numbers helps little, so if they do not all fit, none is taken.
     fits = all_numbers or problem.intercept <= MOST_NUMBERS
     size = max(size, problem.intercept + size // 2) if fits else _LEAST_BLOCK
@@ -134,13 +129,15 @@ class Sketcher:
     def _inverts(self, blocks: Tensor) -> bool:
         return blocks.is_cuda or (len(blocks) > 1 and blocks.shape[1] <= 256)
 
-    def _affordable_size(self, problem: Problem) -> int:
-        return _affordable_size(problem)
+    @staticmethod
+    def affordable_size(problem: Problem) -> int:
+        """Factoring costs size**3, which should stay near the cost of a pass."""
+        return max(_LEAST_BLOCK, int((5 * problem.cells(problem.data)) ** (1 / 3)))
 
     def _dense_features(
         self, problem: Problem, diagonal: Tensor, ridge: Tensor, spent: int, products: int
     ) -> Tensor:
-        size = self._affordable_size(problem)
+        size = self.affordable_size(problem)
         size = min(size, _MOST_ON_A_GPU) if diagonal.is_cuda else size
         all_numbers = problem.intercept <= MOST_NUMBERS or spent >= passes_before_full_block(problem)
         size = block_size(problem, size, all_numbers)

@@ -44,6 +44,8 @@ class Whitening:
     axes: Tensor | None = None
     gains: Tensor | None = None
     rest: float = 1.0
+    #: Whether some direction among the numbers is flatter than it can allow for.
+    is_singular: bool = False
 
     @classmethod
     def at_start(cls, problem: Problem, sizes: Tensor) -> "Whitening":
@@ -96,10 +98,17 @@ class Whitening:
         projected = rows @ axes
         values, vectors = torch.linalg.eigh(projected.T @ projected + (axes.T * ridge) @ axes)
         left = width - len(values)
-        rest = 1 / max((width - float(values.sum())) / left, _FLATTEST) if left else 1.0
-        return replace(
-            self, axes=axes @ vectors, gains=1 / values.clamp(min=_FLATTEST)[:, None] - rest, rest=rest
-        )
+        mean_left = (width - float(values.sum())) / left if left else 1.0
+        rest, is_singular = 1 / max(mean_left, _FLATTEST), min(mean_left, float(values[0])) < _FLATTEST
+        gains = 1 / values.clamp(min=_FLATTEST)[:, None] - rest
+        return replace(self, axes=axes @ vectors, gains=gains, rest=rest, is_singular=is_singular)
+
+    @property
+    def sees_every_direction(self) -> bool:
+        """Whether no features can be nearly collinear unnoticed. Levels are so exactly, or else far from it."""
+        width = self.problem.intercept
+        measured = width < 2 or (width <= _RANK and self.axes is not None)
+        return measured and not (self.is_singular or self.problem.data.ragged)
 
     def state_dict(self) -> State:
         """The constructor's arguments after `problem`."""
