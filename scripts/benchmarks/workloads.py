@@ -15,8 +15,8 @@ from benchmarks.datasets import Dataset
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CLASSES = 1000, 10_000_000, 1000
 _ROWS_EACH_CLASS = 20
-# Limits that keep a run within an hour at a `size` of 1: on entries times (1 + outputs / 8), where a number counts a
-# quarter; on rows times outputs; and on weights.
+# Limits that keep a run within an hour at a `size` of 1: on entries times (1 + outputs / 8), where a number
+# counts a quarter; on rows times outputs; and on weights.
 _MOST_WORK, _MOST_SCORES, _MOST_WEIGHTS = 1.2e7, 4e6, 2e6
 
 

@@ -195,3 +195,12 @@ def test_a_weight_that_underflows_counts_for_nothing(monkeypatch):
     twice = estimator("hinge", 1.0, backend="numba").fit(sparse.vstack([X, X]), np.tile(y, 2), weights)
     assert twice.solver_ == OneVsRestDescent.name
     assert Reference(X, y).gap(twice, "hinge") < 1e-3
+
+
+def test_dual_coordinate_descent_gives_up_long_before_max_epochs(monkeypatch):
+    force(monkeypatch, OneVsRestDescent)
+    monkeypatch.setattr(Costs, "general", np.inf)
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(400, 30)), generator.integers(2, size=400)
+    model = estimator("hinge", 3000.0, backend="numba").fit(X, y)
+    assert model.converged_ and model.n_iter_ < 300

@@ -32,6 +32,8 @@ _INTERCEPT_SQUARE = 0.05
 # It is at least this times the mean loss's penalty, or the dual variables would take many epochs to cancel.
 _LEAST_SQUARE = 100
 _SWEEPS = 3
+# However cheap the epochs, no more than this many are waited for.
+_PATIENCE = 100
 _BLOCK_ENTRIES = 1 << 17
 
 
@@ -129,7 +131,7 @@ class DualCoordinateDescent(SpecialisedSolver):
         enough = min(enough, allowed)
         self._settle(gaps, enough / len(gaps))
         self._gaps.append(min([float(gaps.sum()) / max(enough, 1e-300), *self._gaps[-1:]]))
-        self._spent.append(self._spent[-1] + visits * self.costs.dual_visit + self.costs.one_pass)
+        self._spent.append(self._spent[-1] + visits * self.costs.dual_visit + self.costs.dual_check)
         return Progress(
             found, Report.unclipped(visits // len(gaps)), objective, lower, bool(gaps.sum() <= allowed)
         )
@@ -150,15 +152,15 @@ class DualCoordinateDescent(SpecialisedSolver):
     def _pays(self) -> bool:
         """Whether the gap, falling as it has over the later half of the epochs, will close soon enough."""
         gaps, spent = self._gaps, self._spent[1:]
+        rival = min(self.costs.general, LBFGS.cost(self.problem, self.costs))
         # What slows this method far beyond its estimate, a weak penalty, slows the others too.
-        rival = min(self.costs.general, LBFGS.cost(self.problem, self.costs)) * (
-            1 + self.costs.difficulty / 2
-        )
-        if not 1 < gaps[-1] < math.inf or spent[-1] > 3 * rival + 8 * spent[0]:
+        rival *= 1 + self.costs.difficulty / 2
+        if not 1 < gaps[-1] < math.inf or spent[-1] > 3 * rival + 8 * spent[0] or len(gaps) > 2 * _PATIENCE:
             return False
         half = (len(gaps) - 1) // 2
-        fall = math.log(gaps[half] / gaps[-1])
-        return len(gaps) < 4 or math.log(gaps[-1]) * (spent[-1] - spent[half]) < fall * rival
+        # What is left to gain, in multiples of what the later half gained.
+        halves = math.log(gaps[-1]) / max(math.log(gaps[half] / gaps[-1]), 1e-30)
+        return len(gaps) < 4 or (halves * (spent[-1] - spent[half]) < rival and halves * half < _PATIENCE)
 
     def handover(self) -> tuple[Tensor | None, int]:
         return -self._duals if self._duals.isfinite().all() else None, 0

@@ -26,8 +26,8 @@ from torchlin.solvers.problem import Problem, column_dots
 from torchlin.solvers.specialised import Progress, SpecialisedSolver
 from torchlin.solvers.state import State
 
-# A duality gap may overstate the true one a thousandfold. Where the preconditioner sees every direction and
-# no more to gain, and the objective has all but stopped falling, it need only be within this many times `tol`.
+# A duality gap may overstate the true one a thousandfold. It need only be within this many times `tol` if
+# the preconditioner sees every direction and no more to gain, and the objective has all but stopped falling.
 _OVERSTATED = 30
 # The step toward the optimum is taken to be at most this many times too short.
 _SHORT = 3

@@ -5,11 +5,12 @@ Unset anything that pins BLAS to older kernels: env -u OPENBLAS_CORETYPE -u OPEN
 """
 
 import argparse
-import itertools
 import multiprocessing
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -100,6 +101,19 @@ def run_case(name: str, family: str | None, case: Case, options: argparse.Namesp
     return standing
 
 
+def run_cases(options: argparse.Namespace) -> Iterator[Standing]:
+    for name in options.cases:
+        try:
+            yield run_case(name, None, CASES[name], options)
+        except FileNotFoundError as error:
+            print(f"Skipped {name}: {error}", file=sys.stderr)
+    seed, counted = options.seed, 0
+    while counted < options.drawn:
+        name, case = workloads.drawn(seed, options.size)
+        yield (standing := run_case(name, name.split()[0], case, options))
+        seed, counted = seed + 1, counted + standing.counts
+
+
 def run(options: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", FutureWarning)
     multiprocessing.set_forkserver_preload(
@@ -107,17 +121,9 @@ def run(options: argparse.Namespace) -> None:
     )
     if missing := {LIBRARIES[peer.module] for peer in PEERS if not _is_installed(peer)}:
         print(f"Not installed, and so left out: {', '.join(sorted(missing))}.\n")
-    standings = []
-    for name in options.cases:
-        try:
-            standings.append(run_case(name, None, CASES[name], options))
-        except FileNotFoundError as error:
-            print(f"Skipped {name}: {error}", file=sys.stderr)
-    for seed in itertools.count(options.seed):
-        if sum(standing.counts for standing in standings) >= options.drawn:
-            break
-        name, case = workloads.drawn(seed, options.size)
-        standings.append(run_case(name, name.split()[0], case, options))
+    standings: list[Standing] = []
+    with suppress(KeyboardInterrupt):  # What has been measured is still printed.
+        standings.extend(run_cases(options))
     summary.print_table(standings)
     if options.drawn:
         print()

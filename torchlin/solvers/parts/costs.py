@@ -107,10 +107,14 @@ class Costs:
         return visit if problem.outputs == 1 else visit / 2
 
     @property
+    def dual_check(self) -> float:
+        """Of measuring the duality gap."""
+        return self.one_pass / 2 + 10 * self._rows * self.problem.outputs + 10 * self._operation + 2 * _CALLS
+
+    @property
     def visits_worth_a_check(self) -> int:
-        """For each output: as many as cost about twice as much as measuring the gap does."""
-        outputs = self.problem.outputs
-        return int((self.one_pass + 20 * self._rows * outputs + 3 * _CALLS) / self.dual_visit / outputs)
+        """For each output."""
+        return int(1.5 * self.dual_check / self.dual_visit / self.problem.outputs)
 
     @property
     def dual_descent(self) -> float:
@@ -123,8 +127,7 @@ class Costs:
         sweeps *= 5 if problem.data.codes.shape[1] and problem.intercept and not problem.loss.nonsmooth else 1
         # In each of many one-vs-rest problems, most rows are far from the margin.
         visits = self._rows * (1 if problem.loss.coupled else min(problem.outputs, 5 + problem.outputs / 20))
-        check = self.one_pass / 2 + 10 * self._rows * problem.outputs + 10 * self._operation + _CALLS
-        return sweeps * (visits * self.dual_visit + check / 3) + 3 * self.one_pass
+        return sweeps * (visits * self.dual_visit + self.dual_check / 3) + 3 * self.one_pass
 
     @property
     def general(self) -> float:

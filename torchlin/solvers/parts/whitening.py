@@ -105,7 +105,7 @@ class Whitening:
 
     @property
     def sees_every_direction(self) -> bool:
-        """Whether no features can be nearly collinear unnoticed. Levels are so exactly, or else far from it."""
+        """Whether no features can be nearly collinear unnoticed. Levels are exactly so, or far from it."""
         width = self.problem.intercept
         measured = width < 2 or (width <= _RANK and self.axes is not None)
         return measured and not (self.is_singular or self.problem.data.ragged)
