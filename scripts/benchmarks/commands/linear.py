@@ -116,8 +116,9 @@ def run_cases(options: argparse.Namespace) -> Iterator[Standing]:
 
 def run(options: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", FutureWarning)
+    # torchlin keeps all its threads in a fork only if it was imported before torch, and numba was not.
     multiprocessing.set_forkserver_preload(
-        ["lightning", "numba", "pandas", "sklearn.linear_model", "sklearn.svm"]
+        ["torchlin", "lightning", "pandas", "sklearn.linear_model", "sklearn.svm"]
     )
     if missing := {LIBRARIES[peer.module] for peer in PEERS if not _is_installed(peer)}:
         print(f"Not installed, and so left out: {', '.join(sorted(missing))}.\n")
