@@ -24,9 +24,12 @@ def test_coefficients_are_in_the_inputs_units(table, classes, scale):
     np.testing.assert_allclose(by_module, expected, atol=1e-5)
 
 
-def test_a_rows_score_depends_on_no_other_row(table):
-    X, y = table(30_000, 3)
-    model = LogisticRegression().fit(X, y)
+@pytest.mark.parametrize(("trained", "classes"), [(30_000, 3), (300, 3), (3000, 20)])
+def test_a_rows_score_depends_on_no_other_row(table, trained, classes):
+    X, y = table(30_000, classes)
+    if classes > 3:
+        X = np.random.default_rng(0).normal(size=(30_000, 40))
+    model = LogisticRegression().fit(X[:trained], y[:trained])
     scores = model.decision_function(X)
     for rows in (slice(0, 1), slice(12_345, 12_350), slice(None, None, -7)):
         np.testing.assert_array_equal(model.decision_function(X[rows]), scores[rows])

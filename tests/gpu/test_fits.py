@@ -31,7 +31,8 @@ def test_a_fit_through_triton_reaches_the_optimum(gpu, table, loss, classes, l1_
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_many_rare_levels_take_the_steps_of_the_cpu(gpu, table, classes):
+def test_many_rare_levels_take_the_steps_of_the_cpu(gpu, table, classes, monkeypatch):
+    monkeypatch.setattr("torchlin.solvers.auto.SPECIALISED", ())  # A GPU has only the general method.
     X, y = table(5000, classes)
     X = X.assign(user=np.random.default_rng(0).zipf(1.2, 5000) % 900, item=np.arange(5000) % 400)
     columns = [*COLUMNS, Categorical("user"), Categorical("item", range(300))]

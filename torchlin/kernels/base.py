@@ -60,6 +60,8 @@ class Backend(ABC):
     name: str
     #: Whether solvers may run compiled loops on the rows themselves, one row or column at a time.
     has_coordinates = False
+    #: Set it to ask that a row's `scores` not depend on the other rows, even in their last digits.
+    row_by_row = False
 
     @abstractmethod
     def scores(self, batch: Batch, w: Tensor) -> Tensor:

@@ -33,12 +33,13 @@ from torchlin.model.row_summary import RowSummary
 from torchlin.model.threshold import Decision
 from torchlin.nn.feature_maps import FeatureMap
 from torchlin.nn.support_vectors import SupportVectors
+from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.cuda import full_precision
-from torchlin.runtime.jit import FEW_CELLS
 
 # Up to this many kernel values, scoring is done in float64: it then costs little, and a row scored
 # alone gets the digits that it gets among others.
 _FEW_VALUES = 1_000_000
+_BLOCK_CELLS = 1 << 20
 # Finding a code's weights takes about as long as copying this many, and starting as long as finding so many.
 _WEIGHTS_FOR_EACH, _FEW_CODES = 128, 8192
 
@@ -157,9 +158,17 @@ class Model:
         batch, w = self._with_weights(batch)
         w = w.to(batch.numbers.device, torch.float32)
         if feature_map is None:
-            if not w.is_cuda and (batch.cells + len(batch)) * w.shape[1] <= FEW_CELLS:
-                batch, w, backend = batch.to(w.device, torch.float64), w.double(), TorchBackend()
-            return scores_with_blanks(backend, batch, w, len(w) - batch.numbers.shape[1] - 2).float()
+            levels = len(w) - batch.numbers.shape[1] - 2
+            if w.is_cuda or self.backend_ != "torch":
+                return scores_with_blanks(backend, batch, w, levels)
+            # A model that was trained without compiling scores so too. In float64, the order of BLAS's sums
+            # does not show, so a row's score still depends on no other row.
+            size = _BLOCK_CELLS * len(batch) // (batch.cells + len(batch) * w.shape[1] + 1)
+            blocks = (
+                batch[rows].to(w.device, torch.float64) for rows in chunks_of(len(batch), size) or [slice(0)]
+            )
+            w, backend = w.double(), TorchBackend()
+            return torch.cat([scores_with_blanks(backend, block, w, levels).float() for block in blocks])
         if max(len(batch), len(feature_map.table)) * feature_map.n_components <= _FEW_VALUES:
             w, backend = w.double(), choose_backend("torch", w.device)
         # A new module around the same buffers, as moving the model's own would disturb other threads.
@@ -174,6 +183,7 @@ class Model:
             table = table if table.device == placement.device else table.on_host()
             batch = self.encoder_.encode(table.fresh(), device=placement.device)
             backend = choose_backend("torch" if self.backend == "torch" else "auto", placement.device)
+            backend.row_by_row = True
             scores = self._scores(batch, backend)
             if not scores.sum(dtype=torch.float64).isfinite():
                 row = table.row_number(int((~scores.isfinite()).nonzero()[0, 0]))

@@ -113,7 +113,7 @@ class NumbaBackend(Backend):
     def scores(self, batch: Batch, w: Tensor) -> Tensor:
         rows, outputs = as_rows(batch), w.shape[1]
         out, parts = empty((len(batch), outputs), torch.float32, HOST), thread_count(_work(batch, outputs))
-        if _suits_blas(batch, outputs):
+        if _suits_blas(batch, outputs) and not self.row_by_row:
             torch.mm(batch.numbers, w[: rows.width], out=out)
             rows = rows._replace(numbers=_NO_FLOATS)
         score(parts, (rows, w.numpy(), scratch_for(parts, rows.width, outputs)[0], _floats(out)))
