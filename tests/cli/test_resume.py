@@ -70,7 +70,7 @@ def test_a_run_that_is_killed_twenty_times_resumes_bit_for_bit(sales):
     [
         ("LogisticRegression", {"batch_size": 500, "tol": 1e-6}),
         ("LogisticRegression", {"l1_ratio": 0.5, "memory_limit": 1}),
-        ("LinearSVM", {"loss": "hinge", "probability": True}),
+        ("LinearSVM", {"loss": "hinge", "probability": True, "C": 20}),
         ("LinearSVM", {"solver": "adagrad", "max_epochs": 12, "early_stopping": True, "patience": 8}),
         ("LinearSVM", {"solver": "pegasos", "max_epochs": 8, "project": True}),
         ("RBFSVM", {"n_components": 50, "tol": 1e-6, "batch_size": 1000}),
