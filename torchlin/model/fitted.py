@@ -24,7 +24,6 @@ from torchlin.encoding.compaction import Compaction
 from torchlin.errors import InputError
 from torchlin.kernels import Backend, Mapped, choose_backend
 from torchlin.kernels.blanks import scores_with_blanks
-from torchlin.kernels.reference import TorchBackend
 from torchlin.model.devices import Placement, first_that_fits, for_scoring
 from torchlin.model.importances import SampleSums
 from torchlin.model.inputs import feature_blocks, feature_table
@@ -167,7 +166,7 @@ class Model:
             blocks = (
                 batch[rows].to(w.device, torch.float64) for rows in chunks_of(len(batch), size) or [slice(0)]
             )
-            w, backend = w.double(), TorchBackend()
+            w, backend = w.double(), choose_backend("torch", w.device)
             return torch.cat([scores_with_blanks(backend, block, w, levels).float() for block in blocks])
         if max(len(batch), len(feature_map.table)) * feature_map.n_components <= _FEW_VALUES:
             w, backend = w.double(), choose_backend("torch", w.device)

@@ -7,6 +7,7 @@ which an augmented Lagrangian sees to.
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -179,8 +180,12 @@ class DualCoordinateDescent(SpecialisedSolver):
 
     def _excess(self) -> Tensor:
         """(outputs,): by how much the dual variables fail to cancel."""
+        return self._weighted_sums(lambda rows: self._duals[rows])
+
+    def _weighted_sums(self, values_of: Callable[[slice], Tensor]) -> Tensor:
+        """Over the rows, of the (rows, columns) values of each block."""
         blocks = self._blocks(len(self._duals))
-        return torch.stack([self._weights[rows] @ self._duals[rows] for rows in blocks]).double().sum(0)
+        return torch.stack([self._weights[rows] @ values_of(rows) for rows in blocks]).double().sum(0)
 
     def _dual_sum(self, duals: Tensor) -> Tensor:
         terms = (
@@ -247,13 +252,12 @@ class OneVsRestDescent(DualCoordinateDescent):
 
     def _feasible(self) -> Tensor:
         excess, duals = self._excess(), self._duals.clone()
-        blocks = self._blocks(len(duals))
-        whole = torch.stack([self._weights[rows] @ duals[rows].abs() for rows in blocks]).double().sum(0)
+        whole = self._weighted_sums(lambda rows: duals[rows].abs())
         cut, side = (
             (2 * excess.abs() / (whole + excess.abs()).clamp_(min=1e-300)).float(),
             excess.sign().float(),
         )
-        for rows in blocks:
+        for rows in self._blocks(len(duals)):
             duals[rows].addcmul_((duals[rows] * side).clamp_(min=0), side * cut, value=-1)
         return duals
 
