@@ -19,6 +19,7 @@ Solver = StrEnum("Solver", ["auto", "sgd", "adagrad", "pegasos"])
 Strategy = StrEnum("Strategy", ["grid", "random", "halving"])
 Format = StrEnum("Format", ["onnx", "sql"])
 Dialect = StrEnum("Dialect", ["sqlite", "duckdb", "postgresql"])
+Direction = StrEnum("Direction", ["any", "adverse", "favourable"])
 Backend = StrEnum("Backend", ["auto", "numba", "triton", "torch"])
 
 
@@ -279,6 +280,9 @@ class PredictFlags(SavedModelFlags):
     keep: _Keep = None
     reasons: Annotated[
         int | None, _output("Add the columns that move each score most.", "K", min=1, max=100)
+    ] = None
+    direction: Annotated[
+        Direction | None, _output("Reasons: any, adverse (toward the positive class) or favourable.", "NAME")
     ] = None
 
 

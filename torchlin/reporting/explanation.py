@@ -18,6 +18,7 @@ from torchlin.estimators.linear import LinearClassifier
 from torchlin.model.inputs import feature_table
 from torchlin.model.ordering import number_order
 from torchlin.model.predictions import score_sign
+from torchlin.reporting.reason_codes import Direction, check_reasons, strongest
 from torchlin.reporting.subject import Subject
 
 BASELINE = "(baseline)"
@@ -154,30 +155,34 @@ def contributions(model: BaseEstimator, X: TableLike, label: Label | None = None
 
 
 def reason_columns(
-    model: BaseEstimator, X: TableLike | None, count: int, label: Label | None = None
+    model: BaseEstimator,
+    X: TableLike | None,
+    count: int,
+    label: Label | None = None,
+    direction: Direction = "any",
 ) -> dict[str, pa.Array]:
     """`X` is None for no rows."""
-    require_linear(Subject.of(model).model, "contributions")
-    if not (isinstance(count, int | np.integer) and 1 <= count <= 100):
-        raise InputError(f"The number of reasons must be from 1 to 100, not {count!r}.")
+    classes = require_linear(Subject.of(model).model, "contributions").classes_
+    check_reasons(count, direction)
+    if direction != "any" and len(classes) > 2 and label is None:
+        raise InputError(f"With {len(classes)} classes, {direction} reasons need the event's class: label=.")
     names, values = ([], np.empty((0, 0))) if X is None else _terms(model, X, label)[:2]
-    places, found = np.full((values.shape[0], count), -1), np.zeros((values.shape[0], count))
-    if isinstance(values, sparse.csr_array):
-        rows = np.repeat(np.arange(len(places)), np.diff(values.indptr))
-        order, ranks = np.lexsort((-np.abs(values.data), rows)), np.arange(len(rows)) - values.indptr[rows]
-        at, order = (rows[ranks < count], ranks[ranks < count]), order[ranks < count]
-        places[at], found[at] = values.indices[order], values.data[order]
-    else:
-        best = np.argsort(-np.abs(values), 1, kind="stable")[:, :count]
-        places[:, : best.shape[1]], found[:, : best.shape[1]] = best, np.take_along_axis(values, best, 1)
-    columns, texts = {}, pa.array(names, pa.string())
-    for rank, (columns_of_rank, size) in enumerate(zip(places.T, found.T, strict=True), 1):
-        columns[f"reason_{rank}"] = texts.take(pa.array(columns_of_rank, mask=size == 0))
-        columns[f"contribution_{rank}"] = pa.array(size, mask=size == 0)
-    return columns
+    return strongest(names, values, count, direction)
 
 
-def reasons(model: BaseEstimator, X: TableLike, count: int = 3, label: Label | None = None) -> pd.DataFrame:
-    """Each row's largest `contributions`, of either sign: `reason_1`, `contribution_1` and so on."""
-    frame = pa.table(reason_columns(model, X, count, label)).to_pandas()
+def reasons(
+    model: BaseEstimator,
+    X: TableLike,
+    count: int = 3,
+    label: Label | None = None,
+    *,
+    direction: Direction = "any",
+) -> pd.DataFrame:
+    """Each row's largest `contributions`: `reason_1`, `contribution_1` and so on.
+
+    Args:
+        direction: "adverse" for only those toward the event, which is `label` or else `model.positive_`;
+            "favourable" for those away from it; or "any". A row with too few gets missing values.
+    """
+    frame = pa.table(reason_columns(model, X, count, label, direction)).to_pandas()
     return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame

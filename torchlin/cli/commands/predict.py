@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,9 @@ from torchlin.io.source import Source
 from torchlin.io.writing import check_format, write_tables, write_text
 from torchlin.model.predictions import check_kept, prediction_columns
 
+if TYPE_CHECKING:
+    from torchlin.reporting.reason_codes import Direction
+
 
 def run(flags: PredictFlags) -> None:
     piped = str(flags.out) == "-"
@@ -25,6 +29,8 @@ def run(flags: PredictFlags) -> None:
         check_format(flags.out)
     elif flags.json:
         raise InputError("--json and --out - would both write to standard output. Give one.")
+    if flags.direction and not flags.reasons:
+        raise InputError("--direction chooses among reasons, so it needs --reasons K.")
     opened = Opened.of(flags, load if flags.reasons else load_for_scoring)
     keep, unseen = split_list(flags.keep), results.Unseen()
     model, blank_rows = opened.model, list[int]()
@@ -42,7 +48,9 @@ def run(flags: PredictFlags) -> None:
             if flags.reasons:
                 from torchlin.reporting.explanation import reason_columns
 
-                columns |= reason_columns(model, features if block.rows else None, flags.reasons)
+                direction = cast("Direction", str(flags.direction or "any"))
+                rows = features if block.rows else None
+                columns |= reason_columns(model, rows, flags.reasons, direction=direction)
             check_kept(keep, columns)
             yield pa.table({name: block[name] for name in keep} | columns)
 
