@@ -96,3 +96,13 @@ def test_a_few_groups_have_no_interval_and_rare_values_no_label(fitted):
     people = {"email": [f"u{n}@example.com" for n in range(3000)]}
     hashed = torchlin.LogisticRegression(columns=[torchlin.columns.Hashed("email", 8)]).fit(people, y)
     assert not main_effects(hashed, people).axes[0].get_yticklabels()
+
+
+def test_it_prints_as_tables_in_which_text_stays_text(fitted):
+    model, frame, y = fitted
+    found = reporting.evaluate(model, frame, y, by=["<b>\x1b[31m", "plain"] * 1500, resamples=0)
+    text, page = repr(found), found._repr_html_()
+    area = f"{roc_auc_score(y, model.decision_function(frame)):.4f}"
+    assert ["ROC", "AUC", area, "0.5000"] in [line.split() for line in text.splitlines()]
+    assert r"<b>\x1b[31m" in text and max(map(len, text.splitlines())) <= 100
+    assert f">{area}</td>" in page and ">&lt;b&gt;" in page

@@ -27,6 +27,8 @@ from torchlin.metrics.lift import Decile, lift_table
 from torchlin.metrics.scored import ScoredRows
 from torchlin.model.fitted import Model
 from torchlin.model.inputs import labelled_rows
+from torchlin.reporting import tables
+from torchlin.reporting.display import Displayed, TextTable
 from torchlin.reporting.drift import ColumnChange, Drift
 from torchlin.reporting.sample import Reservoir, Sample
 from torchlin.reporting.subject import Subject
@@ -49,9 +51,9 @@ class Segment(TypedDict):
     intervals: dict[str, list[float] | None]
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """A metric that is undefined on these rows is None.
+@dataclass(frozen=True, repr=False)
+class Evaluation(Displayed):
+    """It prints as tables. A metric that is undefined on these rows is None.
 
     Attributes:
         metrics, intervals, baseline: by the metric's name: its value; its 95% interval; and its value for
@@ -86,6 +88,10 @@ class Evaluation:
     def to_dict(self) -> dict[str, object]:
         """JSON values."""
         return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
+
+    def _parts(self) -> list[TextTable | str]:
+        positive = [] if self.positive is None else [f"The positive class is {self.positive!r}."]
+        return [*positive, *tables.of_evaluation(self)]
 
 
 def scored_rows(

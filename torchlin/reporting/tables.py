@@ -2,25 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from itertools import groupby
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from torchlin.metrics import TITLES
 from torchlin.model.fitted import Model
+from torchlin.reporting.display import TextTable
 from torchlin.reporting.drift import LARGE, NOTABLE
-from torchlin.reporting.evaluation import Evaluation, Segment
+
+if TYPE_CHECKING:
+    from torchlin.reporting.evaluation import Evaluation, Segment
 
 _MOST_ROWS, _MOST_CLASSES = 50, 12
-
-
-class TextTable(NamedTuple):
-    title: str
-    heads: list[str]
-    rows: list[list[str]]
-    #: How many of the first columns hold words.
-    left: int = 1
 
 
 def _number(value: float | None) -> str:
@@ -45,7 +40,7 @@ def _title(title: str, count: int, which: str) -> str:
     return title if count <= _MOST_ROWS else f"{title}: the {_MOST_ROWS} {which} of {count:,}"
 
 
-def metrics(evaluation: Evaluation) -> TextTable:
+def metrics(evaluation: "Evaluation") -> TextTable:
     rows = [
         [TITLES[name], _number(value), _interval(evaluation.intervals[name]), _number(baseline)]
         for (name, value), baseline in zip(
@@ -57,14 +52,14 @@ def metrics(evaluation: Evaluation) -> TextTable:
     return TextTable(f"On {evaluation.rows:,} rows{rate}", heads, rows)
 
 
-def confusion(evaluation: Evaluation) -> TextTable:
+def confusion(evaluation: "Evaluation") -> TextTable:
     """Empty if there are too many classes to read it."""
     names = list(map(str, evaluation.classes)) if len(evaluation.classes) <= _MOST_CLASSES else []
     rows = [[name, *map(_amount, row)] for name, row in zip(names, evaluation.confusion, strict=False)]
     return TextTable("True class, down, and predicted class, across", ["", *names], rows)
 
 
-def lift(evaluation: Evaluation) -> TextTable:
+def lift(evaluation: "Evaluation") -> TextTable:
     rows = [
         [
             str(row["decile"]),
@@ -79,7 +74,7 @@ def lift(evaluation: Evaluation) -> TextTable:
     return TextTable("Lift, from the highest tenth of the scores down", heads, rows)
 
 
-def by_class(evaluation: Evaluation) -> TextTable:
+def by_class(evaluation: "Evaluation") -> TextTable:
     names, shown = ["roc_auc", "average_precision", "precision", "recall", "f1"], evaluation.by_class
     title = _title("Each class against the rest", len(shown), "worst")
     if len(shown) > _MOST_ROWS:
@@ -90,13 +85,13 @@ def by_class(evaluation: Evaluation) -> TextTable:
     return TextTable(title, ["Class", "Weight", *(TITLES[name] for name in names)], rows)
 
 
-def segments(evaluation: Evaluation, fewest: int = 0) -> list[TextTable]:
+def segments(evaluation: "Evaluation", fewest: int = 0) -> list[TextTable]:
     """A table for each column, of its segments that have at least `fewest` rows."""
     by_column = groupby(evaluation.segments, lambda segment: segment["column"])
     return [_segments(column, list(records), fewest) for column, records in by_column]
 
 
-def _segments(column: str | None, records: list[Segment], fewest: int) -> TextTable:
+def _segments(column: str | None, records: list["Segment"], fewest: int) -> TextTable:
     large = [segment for segment in records if segment["rows"] >= fewest]
     names = [
         name
@@ -128,7 +123,7 @@ def _segments(column: str | None, records: list[Segment], fewest: int) -> TextTa
     return TextTable(_title(f"By {column or 'segment'}", len(large), "largest"), heads, rows)
 
 
-def columns(evaluation: Evaluation) -> TextTable:
+def columns(evaluation: "Evaluation") -> TextTable:
     def drift(index: float | None) -> list[str]:
         if index is None:
             return ["", ""]
@@ -168,6 +163,11 @@ def coefficients(table: pd.DataFrame, most: int) -> TextTable:
 def importances(table: pd.DataFrame, most: int) -> TextTable:
     rows = [[name, f"{value:.4f}", f"{spread:.4f}"] for name, value, spread in table[:most].itertuples(False)]
     return TextTable("Permutation importance", ["Column", "Fall in ROC AUC", "Std"], rows)
+
+
+def of_evaluation(evaluation: "Evaluation") -> list[TextTable]:
+    overall = [make(evaluation) for make in (metrics, confusion, lift, by_class)]
+    return [*overall, *segments(evaluation), columns(evaluation)]
 
 
 def threshold_notes(model: Model) -> list[str]:

@@ -62,7 +62,6 @@ def run(flags: EvaluateFlags) -> None:
         return console.as_json({**opened.about(evaluation.rows), **report, "report": flags.report})
     console.result(results.describe_classes(evaluation.classes, evaluation.positive))
     console.result(*tables.threshold_notes(opened.model))
-    overall = [make(evaluation) for make in (tables.metrics, tables.confusion, tables.lift, tables.by_class)]
-    for table in (*overall, *tables.segments(evaluation), tables.columns(evaluation)):
+    for table in tables.of_evaluation(evaluation):
         console.titled_table(*table)
     console.labelled({"Report": flags.report})
