@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import _pytree
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 #: The code of a level that the model does not know. Its row of the table is always zero.
 UNKNOWN = 0
@@ -23,14 +25,14 @@ class Ragged(NamedTuple):
 
     def owners(self) -> Tensor:
         """The row of each entry."""
-        return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.codes))
+        return torch.repeat_interleave(self.offsets.diff(), output_size=self.codes.shape[0])
 
     def sums(self, table: Tensor) -> Tensor:
         """(rows, width): each row's values times its codes' rows of the table. They add up in float64."""
         bag = Ragged(*(part.to(table.device) for part in self))
         entries = table[bag.codes] * bag.values[:, None].double()
-        sums = entries.new_zeros((len(bag.offsets) - 1, table.shape[1])).index_add(0, bag.owners(), entries)
-        return sums.to(table.dtype)
+        sums = entries.new_zeros((bag.offsets.shape[0] - 1, table.shape[1]))
+        return sums.index_add(0, bag.owners(), entries).to(table.dtype)
 
     def take(self, rows: slice | Tensor) -> "Ragged":
         entries: slice | Tensor
@@ -70,6 +72,8 @@ class Blanks(NamedTuple):
 class Batch:
     """Encoded rows. `batch[a:b]` is a view, and `batch[indices]` a copy.
 
+    It is a pytree, for `torch.compile` and `torch.export`, and a data set for a `DataLoader`.
+
     Attributes:
         numbers: (rows, numbers) float32.
         codes: (rows, categorical columns) int32 rows of the table that all such columns share.
@@ -77,6 +81,7 @@ class Batch:
         targets: (rows,) int32 class indices.
         weights: (rows,) float32. None means that every row counts once.
         blanks: None unless a row lacks a value that every training row had.
+        fingerprint: that of the encoder, if it has one. A module refuses rows that another has encoded.
     """
 
     numbers: Tensor
@@ -85,6 +90,8 @@ class Batch:
     targets: Tensor | None = None
     weights: Tensor | None = None
     blanks: Blanks | None = None
+    # No field, so that it is no part of the pytree.
+    fingerprint = cast(str | None, None)
 
     def __len__(self) -> int:
         return self.numbers.shape[0]
@@ -100,6 +107,13 @@ class Batch:
         if isinstance(rows, slice):
             return self._map(lambda tensor: tensor[rows], ragged)
         return self._map(lambda tensor: tensor.index_select(0, rows), ragged)
+
+    def __getitems__(self, rows: Sequence[int]) -> "Batch":
+        """A `DataLoader` then takes all the rows of a batch at once."""
+        return self[rows]
+
+    def pin_memory(self) -> "Batch":
+        return self.map(Tensor.pin_memory)
 
     def sample(self, size: int) -> "Batch":
         """At most so many rows at random, in their order. They are the same each time."""
@@ -143,7 +157,9 @@ class Batch:
             none = blanks.mask.new_zeros((1, blanks.mask.shape[1]))
             masks = [part.blanks.mask if part.blanks else none.expand(len(part), -1) for part in parts]
             blanks = blanks._replace(mask=torch.cat(masks))
-        return cls(numbers, codes, ragged, targets, weights, blanks)  # type: ignore[arg-type]
+        batch = cls(numbers, codes, ragged, targets, weights, blanks)  # type: ignore[arg-type]
+        batch.fingerprint = parts[0].fingerprint
+        return batch
 
     def tensors(self) -> list[Tensor]:
         parts = (self.numbers, self.codes, *(self.ragged or ()), self.targets, self.weights)
@@ -162,4 +178,18 @@ class Batch:
     def _map(self, change: Callable[[Tensor], Tensor], ragged: Ragged | None) -> "Batch":
         targets, weights = (None if part is None else change(part) for part in (self.targets, self.weights))
         blanks = self.blanks and self.blanks._replace(mask=change(self.blanks.mask))
-        return type(self)(change(self.numbers), change(self.codes), ragged, targets, weights, blanks)
+        batch = type(self)(change(self.numbers), change(self.codes), ragged, targets, weights, blanks)
+        batch.fingerprint = self.fingerprint
+        return batch
+
+
+def _collated(rows: Batch | Sequence[Batch], **_: object) -> Batch:
+    return rows if isinstance(rows, Batch) else Batch.joined(rows)
+
+
+default_collate_fn_map[Batch] = _collated
+torch.export.register_dataclass(Batch, serialized_type_name="torchlin.Batch")
+# `torch.export.save` needs a name for each type, and `torch.export.load` their leave to unpickle its example.
+for _kind in (Ragged, Blanks):
+    _pytree._register_namedtuple(_kind, serialized_type_name=f"torchlin.{_kind.__name__}")
+torch.serialization.add_safe_globals([Batch, Ragged, Blanks])

@@ -59,11 +59,11 @@ class ColumnEmbedding(nn.Module):
         vectors = embedding(batch.codes, self.weight, UNKNOWN, sparse=self.sparse)
         if not batch.ragged:
             return vectors
-        bags, (_, codes, values) = len(self.bag_starts), batch.ragged
+        rows, bags, (_, codes, values) = vectors.shape[0], len(self.bag_starts), batch.ragged
         slots = batch.ragged.owners() * bags + torch.bucketize(codes, self.bag_starts, right=True) - 1
         entries = embedding(codes, self.weight, sparse=self.sparse) * values[:, None].to(vectors.dtype)
-        combined = vectors.new_zeros(len(batch) * bags, self.width).index_add(0, slots, entries)
-        return torch.cat([vectors, combined.view(len(batch), bags, self.width)], 1)
+        combined = vectors.new_zeros(rows * bags, self.width).index_add(0, slots, entries)
+        return torch.cat([vectors, combined.view(rows, bags, self.width)], 1)
 
     def forward(self, batch: Batch) -> Tensor:
         """(rows, out_features): the scaled numbers, and then the fields' vectors."""
