@@ -9,10 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 import torchlin
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full"),
+    # TensorBoard's writer has a thread, which ends on the error too.
+    pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning"),
+]
 
 
 @pytest.fixture
@@ -35,6 +40,13 @@ def fill(monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
         real_mkdir(path, *arguments, **options)
 
+    def add_record(writer, record):
+        if is_full(Path(writer._writer.filename.decode())):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real_add_record(writer, record)
+
+    real_add_record = RecordWriter.write
+    monkeypatch.setattr(RecordWriter, "write", add_record)
     monkeypatch.setattr(Path, "open", opened)
     monkeypatch.setattr(Path, "mkdir", mkdir)
     return lambda name: state.update({"from": name})

@@ -34,7 +34,7 @@ with torchlin.together(), patch.object(Nystroem, "for_rows", wraps=Nystroem.for_
 full = OSError(errno.ENOSPC, "No space left on device")
 with (
     torchlin.together(),
-    patch("torchlin.training.events.EventFile.add", side_effect=full),
+    patch("torch.utils.tensorboard.SummaryWriter.add_histogram", side_effect=full),
     patch("torchlin.training.resuming.replacing", side_effect=full),
     patch("torchlin.training.resuming._SECONDS", 0),
 ):

@@ -26,7 +26,7 @@ class Solution(NamedTuple):
 def solve(settings: FitSettings, encoded: Encoded, features: Features, problem: Problem) -> Solution:
     # Lightning is slow to import, and so are TensorBoard and rich below.
     from torchlin.training.driver import SolverModule, Steps
-    from torchlin.training.trainer import fit_quietly
+    from torchlin.training.trainer import as_rank, fit_quietly
 
     world, folder, log_dir, state = problem.world, settings.resume, settings.log_dir, None
     validation, classes = next(iter(features.held_out), None), encoded.weights.classes
@@ -45,7 +45,7 @@ def solve(settings: FitSettings, encoded: Encoded, features: Features, problem: 
     if state:
         module.go_on_from(state["module"])
 
-    with ExitStack() as stack:
+    with as_rank(world.rank), ExitStack() as stack:
         # Lightning's objects refer to each other, and would keep the rows until the next garbage collection.
         stack.callback(module.release)
         callbacks: list[Callback] = []

@@ -16,6 +16,9 @@ from torchlin.solvers.outcome import Outcome, centred, outcome_of
 from torchlin.solvers.state import State, packed, unpacked
 from torchlin.training.module import ClassifierModule
 
+# Curves are measured on at most this many rows and cells.
+_CURVE_ROWS, _CURVE_CELLS = 30_000, 1 << 25
+
 
 class Steps:
     """The loader. The solver holds the rows, so a "batch" is only the number of a step."""
@@ -54,7 +57,7 @@ class SolverModule(ClassifierModule):
         factors = None if problem.penalty.uniform else problem.penalty.factors[:, 0].cpu()
         super().__init__(*sizes, loss, strength / total, l1_ratio, mean_weight, penalty_factors=factors)
         self.automatic_optimization = False
-        self.solver, self.validation = solver, validation
+        self.solver, self.loss, self.validation = solver, loss, validation
         self.history: list[dict[str, Any]] = []
         self._patience, self._unit = patience, unit
         self._best: tuple[float, int, Tensor, float] | None = None
@@ -92,6 +95,16 @@ class SolverModule(ClassifierModule):
         problem, w = self.solver.problem, self.solver.w if w is None else w
         scores = problem.scores(rows, w)
         return ScoredRows.concat([ScoredRows.of_batch(rows, scores, self.objective.loss)], problem.world)
+
+    def sample_of(self, rows: Batch) -> Batch:
+        """As many of the rows as can be scored often."""
+        problem = self.solver.problem
+        cells = problem.cells(rows) if problem.machine else rows.cells
+        return rows.sample(min(_CURVE_ROWS, max(1000, _CURVE_CELLS * len(rows) // max(cells, 1))))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.model.load_stacked(self.solver.w)
+        super().on_save_checkpoint(checkpoint)
 
     def training_step(self, step: int, index: int) -> None:  # type: ignore[override]
         self.report = self.solver.step(step)
@@ -140,5 +153,4 @@ class SolverModule(ClassifierModule):
                 "Training ended with weights that are not finite. Try scale='standard' and a smaller C."
             )
         solver.w, self.final_objective = outcome.w, outcome.objective * self._unit
-        self.model.load_stacked(solver.w)
         return outcome

@@ -8,19 +8,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
-from torch.utils.tensorboard.summary import histogram, scalar
 
 from torchlin.batch import UNKNOWN, Batch
 from torchlin.metrics import figures
 from torchlin.metrics.scored import ScoredRows
 from torchlin.runtime.run_folder import BestEffort
-from torchlin.solvers import Problem
 from torchlin.training.driver import SolverModule
-from torchlin.training.events import EventFile, picture, settings_row
+from torchlin.training.events import log_figure, open_logger
 
-# Curves are measured on at most this many rows and cells, and the final metrics on all.
-_CURVE_ROWS, _CURVE_CELLS = 30_000, 1 << 25
 # Every step gets a point at first, and later ones this far apart. So a run of ten steps draws
 # a curve, and one of a million is not slowed.
 _SPACING = 1.1
@@ -46,6 +43,7 @@ class RunLog(Callback):
         curves: those of the run that is resumed.
     """
 
+    _logger: TensorBoardLogger
     # Sums over the steps since the last point; see `Report`.
     _updates: int
     _clipped: Tensor
@@ -70,12 +68,15 @@ class RunLog(Callback):
         )
         if self._rank == 0:
             with self._logging:  # Points past the checkpoint are about to be drawn again.
-                self._events = EventFile(folder, curves.step if curves else None)
-        self._samples = {name: _sample(module.solver.problem, rows) for name, rows in self._splits().items()}
+                self._logger = open_logger(folder, curves.step if curves else None)
+        self._samples = {name: module.sample_of(rows) for name, rows in self._splits().items()}
 
     def close(self) -> None:
-        """Let go of the rows."""
+        """Let go of the rows and the event file."""
         self._samples = {}
+        if hasattr(self, "_logger"):
+            with self._logging:
+                self._logger.experiment.close()
 
     def _splits(self) -> dict[str, Batch]:
         splits = {"train": self._module.solver.problem.data, "validation": self._module.validation}
@@ -111,7 +112,7 @@ class RunLog(Callback):
         return {name: float(total) / max(self._updates, 1) for name, total in sums.items()}
 
     def _metrics(self, scored: Mapping[str, ScoredRows]) -> dict[str, float]:
-        by_split = {split: rows.logged_metrics(self._module.objective.loss) for split, rows in scored.items()}
+        by_split = {split: rows.logged_metrics(self._module.loss) for split, rows in scored.items()}
         return {f"{split}/{name}": value for split in by_split for name, value in by_split[split].items()}
 
     def _log_point(self, w: Tensor, scalars: dict[str, float]) -> None:
@@ -130,12 +131,12 @@ class RunLog(Callback):
         self._updates, self._timed_rows, self._began = 0, 0, time.perf_counter()
 
     def _write_point(self, w: Tensor, intercept: int, scalars: Mapping[str, float]) -> None:
-        summaries = [scalar(name, value) for name, value in scalars.items()]
+        self._logger.log_metrics(scalars, self.curves.step)
         for name, weights in (("numeric", w[:intercept]), ("categorical", w[intercept + 2 + UNKNOWN :])):
             if weights.numel():
                 some = weights[:: max(1, weights.numel() // 100_000)]
-                summaries.append(histogram(f"weights/{name}", some, 64))
-        self._events.add(summaries, self.curves.step)
+                self._logger.experiment.add_histogram(f"weights/{name}", some, self.curves.step, 64)
+        self._logger.experiment.flush()
 
     def finish(self) -> None:
         """Log the kept weights, one step after the last, and write the checkpoint."""
@@ -150,7 +151,7 @@ class RunLog(Callback):
     def _write_results(self, scored: Mapping[str, ScoredRows]) -> None:
         final = self._metrics(scored) | {"objective": self._module.final_objective}
         final = {f"final/{name.replace('/', '_')}": value for name, value in final.items()}
-        self._events.add(settings_row(self._hyperparameters, final))
+        self._logger.log_hyperparams(dict(self._hyperparameters), final)
         name, last = list(scored.items())[-1]
         drawn = last.thinned(_DRAWN_ROWS)
         rows = drawn.targets, drawn.scores, self._classes, drawn.weights
@@ -159,7 +160,8 @@ class RunLog(Callback):
             f"roc_curve/{name}": figures.roc_curve(*rows, self._positive),
             f"confusion_matrix/{name}": figures.confusion_matrix(*rows),
         }
-        self._events.add([picture(tag, figure) for tag, figure in pictures.items()], self.curves.step)
+        for tag, figure in pictures.items():
+            log_figure(self._logger, tag, figure, self.curves.step)
 
     def _write_checkpoint(self) -> None:
         if self._rank == 0:
@@ -169,10 +171,4 @@ class RunLog(Callback):
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         w = self._module.solver.w
         if isinstance(exception, KeyboardInterrupt | SystemExit) and w.isfinite().all():
-            self._module.model.load_stacked(w)
             self._write_checkpoint()
-
-
-def _sample(problem: Problem, rows: Batch) -> Batch:
-    cells = problem.cells(rows) if problem.machine else rows.cells
-    return rows.sample(min(_CURVE_ROWS, max(1000, _CURVE_CELLS * len(rows) // max(cells, 1))))

@@ -9,7 +9,8 @@ import pickle
 import signal
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities import rank_zero_only
 
 from torchlin.runtime.files import replacing
 
@@ -35,6 +37,17 @@ _fitting: ContextVar[bool] = ContextVar("fitting", default=False)
 for _name in list(logging.root.manager.loggerDict):
     if _name.startswith("lightning"):
         logging.getLogger(_name).addFilter(lambda record: not _fitting.get())
+
+
+@contextmanager
+def as_rank(rank: int) -> Iterator[None]:
+    """Lightning's loggers write on rank 0, and would take a job's other tasks for further ranks of it."""
+    before, rank_zero_only.rank = rank_zero_only.rank, rank
+    try:
+        yield
+    finally:
+        if before != rank:
+            rank_zero_only.rank = before
 
 
 class _OneProcess(LightningEnvironment):
