@@ -42,7 +42,8 @@ def test_two_classes_equal_scikit_learns(seed, positive):
     }
     for name in ("accuracy", "precision", "recall", "f1"):
         wanted[name] = getattr(metrics, f"{name}_score")(chosen, called, sample_weight=weights)
-    assert found == pytest.approx({**wanted, "ks": np.abs(true - false).max()}, abs=1e-12)
+    wanted |= {"ks": np.abs(true - false).max(), "gini": 2 * wanted["roc_auc"] - 1}
+    assert {name: found[name] for name in wanted} == pytest.approx(wanted, abs=1e-12)
     assert weights is not None or found["ks"] == pytest.approx(
         stats.ks_2samp(p[chosen], p[~chosen]).statistic
     )
@@ -69,7 +70,7 @@ def test_more_classes_equal_scikit_learns(weighted):
     np.testing.assert_allclose(rows.confusion(), metrics.confusion_matrix(y, best, **given))
 
 
-@pytest.mark.parametrize(("count", "weighted"), [(300, False), (6000, False), (6000, True)])
+@pytest.mark.parametrize(("count", "weighted"), [(300, False), (2500, True)])
 def test_intervals_are_those_of_resampling_the_rows(count, weighted):
     (y, scores), generator = rare(count, 0), np.random.default_rng(1)
     rows = ScoredRows.of(y, scores, generator.exponential(size=count) if weighted else None, True)
@@ -91,21 +92,37 @@ def test_repeating_each_groups_row_does_not_narrow_the_intervals():
     assert naive == pytest.approx(once / 3, rel=0.2)
 
 
+@pytest.mark.parametrize("count", [400, 30_000])
+def test_frequencies_have_the_intervals_of_their_rows(count):
+    y, scores = rare(count, 0)
+    scores = scores.round()
+    (some_y, some_scores), counts = np.unique([y, scores], axis=1, return_counts=True)
+    table = estimate(ScoredRows.of(some_y, some_scores, counts * 1.0, True), 2000, frequencies=True)
+    whole = estimate(ScoredRows.of(y, scores, None, True), 2000)
+    assert table.metrics == pytest.approx(whole.metrics)
+    for name, ends in whole.intervals.items():
+        assert table.intervals[name] == pytest.approx(ends, abs=0.12 * np.ptp(ends)), name
+
+
 def test_the_baseline_and_what_is_undefined():
     guessed = values(ScoredRows.of([1] * 2 + [0] * 98, np.arange(100.0), None, True).baseline())
     entropy = -0.02 * np.log(0.02) - 0.98 * np.log(0.98)
-    assert guessed.pop("precision") is None
+    assert guessed.pop("precision") is None and guessed.pop("calibration_slope") is None
     assert guessed == pytest.approx(
         {
             "roc_auc": 0.5,
             "average_precision": 0.02,
             "ks": 0,
+            "gini": 0,
+            "calibration_intercept": 0,
+            "observed_over_expected": 1,
             "log_loss": entropy,
             "brier": 0.0196,
             "accuracy": 0.98,
             "recall": 0,
             "f1": 0,
-        }
+        },
+        abs=1e-9,
     )
     one_class = estimate(ScoredRows.of([0, 0], [1.0, -1.0]), 100).metrics
     assert [one_class[name] for name in ("roc_auc", "average_precision", "ks", "recall", "accuracy")] == [

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.metrics import recall_score, roc_auc_score
 
 import torchlin
@@ -106,3 +107,43 @@ def test_it_prints_as_tables_in_which_text_stays_text(fitted):
     assert ["ROC", "AUC", area, "0.5000"] in [line.split() for line in text.splitlines()]
     assert r"<b>\x1b[31m" in text and max(map(len, text.splitlines())) <= 100
     assert f">{area}</td>" in page and ">&lt;b&gt;" in page
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda X, y: torchlin.LogisticRegression().fit(X, y),
+        lambda X, y: torchlin.LogisticRegression(class_weight="balanced").fit(X, y).correct_for_sampling(0.2),
+        lambda X, y: torchlin.LinearSVM(probability=True).fit(X, y),
+    ],
+)
+def test_the_scores_stability_index_survives_rescaling_and_saving(make, tmp_path):
+    generator = np.random.default_rng(0)
+    X = generator.normal(5, 1, size=(8000, 1))
+    y = generator.logistic(size=8000) < X[:, 0] - 6
+    make(X[:4000], y[:4000]).save(tmp_path / "m")
+    model = torchlin.load(tmp_path / "m")
+    same, moved = (reporting.evaluate(model, X[4000:] + by, y[4000:], resamples=0) for by in (0, 0.5))
+    shares = np.diff(stats.norm.cdf(stats.norm.ppf(np.linspace(0, 1, 11)) - 0.5))
+    assert same.score_drift < 0.01
+    assert moved.score_drift == pytest.approx((shares - 0.1) @ np.log(shares / 0.1), abs=0.05)
+
+
+def test_the_training_rate_is_the_populations_once_corrected():
+    X, y = np.arange(40.0)[:, None], np.arange(40) % 4 == 0
+    model = torchlin.LogisticRegression().fit(X, y)
+    assert reporting.evaluate(model, X[:9], y[:9]).training_rate == 0.25
+    assert reporting.evaluate(model.correct_for_sampling(1 / 3), X, y).training_rate == pytest.approx(0.1)
+
+
+def test_frequency_weights_narrow_the_intervals(fitted):
+    model, frame, y = fitted
+    survey, counted = (
+        np.ptp(
+            reporting.evaluate(model, frame, y, np.full(3000, 25), frequency_weights=given).intervals["gini"]
+        )
+        for given in (False, True)
+    )
+    assert counted == pytest.approx(survey / 5, rel=0.15)
+    with pytest.raises(torchlin.InputError, match="whole number of rows, but one is 0.5"):
+        reporting.evaluate(model, frame, y, np.full(3000, 0.5), frequency_weights=True)

@@ -267,6 +267,7 @@ class EvaluateFlags(SavedModelFlags, LabelFlags):
 
     by: Annotated[list[str] | None, _evaluation("Break the metrics down by each of these.", _LIST)] = None
     group: Annotated[str | None, _evaluation("Resample the rows of each group together.", "COL")] = None
+    frequency_weights: Annotated[bool, _evaluation("A weight of 5 is five rows, and not one.")] = False
     resamples: Annotated[int, _evaluation("Bootstrap resamples; 0 for none.", "N", min=0)] = 1000
     threshold: Annotated[float | None, _evaluation("Use this in place of the model's threshold.", "X")] = None
     report: _Report = None

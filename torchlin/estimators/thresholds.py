@@ -1,13 +1,17 @@
 """The methods that set a fitted classifier's threshold, or correct it for sampling."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Self
 
+import numpy as np
+
 from torchlin.data.arguments import ColumnLike, TableLike
 from torchlin.data.schema import Label
 from torchlin.errors import InputError
+from torchlin.fitting.class_weights import class_factors
 from torchlin.metrics.scored import ScoredRows
 from torchlin.model.fitted import Model
 from torchlin.model.inputs import labelled_rows
@@ -17,6 +21,8 @@ from torchlin.runtime.distributed import current_group
 
 class ThresholdMixin(Model):
     """For a model of two classes."""
+
+    class_weight: Mapping[Label, float] | str | None
 
     def _decision(self, positive: Label | None) -> Decision:
         self._require_fitted()
@@ -90,3 +96,11 @@ class ThresholdMixin(Model):
         self._linear().bias.detach().add_(after.shift - before.shift)
         self.decision_ = after
         return self
+
+    def _kept_negatives(self, class_totals: np.ndarray) -> float:
+        """The share of the population's negative rows that its training rows, of these totals, hold."""
+        if not (decision := self.decision_) or decision.negative_rate == 1:
+            return 1.0
+        # Class weights thin the negative rows too, unless calibration has undone that.
+        factors = class_factors(None if self.calibration_ else self.class_weight, self.classes_, class_totals)
+        return min(decision.negative_rate * factors[decision.positive] / factors[1 - decision.positive], 1.0)

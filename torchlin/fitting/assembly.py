@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchlin.batch import SHARDS, Batch
+from torchlin.batch import SHARDS
 from torchlin.encoding.transition import Transition
 from torchlin.fitting.diagnosis import collinear_columns, separating_columns
 from torchlin.fitting.encoding import Encoded
 from torchlin.fitting.features import Features
 from torchlin.fitting.incremental.previous import PreviousFit
 from torchlin.fitting.incremental.summary import summarise_rows
+from torchlin.fitting.outcomes import drawn, outcomes_of
 from torchlin.fitting.settings import FitSettings
 from torchlin.fitting.solving import Solution
 from torchlin.io.source import listed
@@ -48,6 +49,10 @@ def assemble(
     model.classes_, model.profile_ = encoded.weights.classes, _profile(encoded)
     if previous and transition:
         model.profile_ = previous.profile and previous.profile.extended(model.profile_, encoder, transition)
+    if summarise and model.profile_:
+        earlier = previous.profile.outcomes if previous and previous.profile else None
+        outcomes = outcomes_of(encoded, None if settings.kernel else model._linear(), earlier, transition)
+        model.profile_ = model.profile_._replace(outcomes=outcomes)
     if summarise and not settings.kernel:
         model._row_summary = summarise_rows(settings, encoded, features, problem, w)
     if not settings.kernel and needs_sample(encoder):
@@ -86,19 +91,10 @@ def _centred_update(encoded: Encoded, features: Features, problem: Problem, w: T
     return centre_levels(replace(problem, spans=spans), w.clone())
 
 
-def _drawn(encoded: Encoded, data: Batch, size: int) -> tuple[Batch, np.ndarray]:
-    """At most so many rows on the host, and their sample weights."""
-    some = data.sample(size).to(HOST)
-    assert some.targets is not None
-    if some.weights is None:
-        return some, np.ones(len(some))
-    return some, some.weights.numpy() / encoded.weights.row_factors[some.targets.numpy()]
-
-
 def _profile(encoded: Encoded) -> Profile:
     data, encoder = encoded.train, encoded.encoder
     numeric = replace(data, codes=data.codes[:, :0], ragged=None)
-    some, weights = _drawn(encoded, numeric, sample_size(encoder.numbers))
+    some, weights = drawn(encoded, numeric, sample_size(encoder.numbers))
     shifts, factors = encoder.scalings()[:2].astype(np.float32) if encoded.zero_copy else (0, 1)
     by_rank = current_group().all_gather(((some.numbers.numpy() - shifts) * factors, weights))
     return Profile.of(encoder, encoded.n_rows, *map(np.concatenate, zip(*by_rank, strict=True)))
@@ -113,7 +109,7 @@ def _sample_sums(encoded: Encoded, profile: Profile | None, linear: Linear) -> S
     # Whole shards of shuffled rows are a fair sample too, and taking them copies nothing.
     shard = -(-len(data) // SHARDS)
     whole_shards = encoded.shuffled and shard <= size < len(data)
-    some, weights = _drawn(encoded, data[: size // shard * shard] if whole_shards else data, size)
+    some, weights = drawn(encoded, data[: size // shard * shard] if whole_shards else data, size)
     means = profile.means if profile else np.zeros(encoder.numbers)
     sums = sample_sums(encoder, means, linear, some, weights * (len(data) / len(some)))
     return reduce(SampleSums.plus, current_group().all_gather(sums))

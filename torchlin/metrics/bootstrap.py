@@ -1,7 +1,6 @@
 """Every metric of a classifier, with bootstrap confidence intervals.
 
-Rows are assigned to a thousand buckets, and the buckets are resampled. Each holds a histogram of its scores,
-so all resamples together are one matrix product, and the rows are sorted only once.
+The rows are sorted only once: a resample's ranking is a histogram of its scores.
 """
 
 import warnings
@@ -10,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.metrics import TITLES
+from torchlin.metrics.calibration import calibration
 from torchlin.metrics.ranking import Ranking, ratio
+from torchlin.metrics.resampling import Resamples
 from torchlin.metrics.scored import ScoredRows
 
-_BUCKETS, _BINS = 1000, 100
+_BINS = 100
 _CONFIDENCE = 0.95
-# Resampling fewer rows or groups would give an interval that is far too narrow.
-_FEWEST_UNITS = 10
 
 
 class Estimates(NamedTuple):
@@ -31,32 +30,6 @@ class Estimates(NamedTuple):
     by_class: list[dict[str, float | None]]
 
 
-class _Resamples:
-    """Sums over rows. The first of each result is for the rows as they are."""
-
-    def __init__(self, rows: ScoredRows, groups: np.ndarray | None, count: int, seed: int) -> None:
-        generator = np.random.default_rng(seed)
-        self._weights = None if rows.weights is None else rows.weights.numpy()
-        units = np.arange(len(rows)) if groups is None else np.unique(groups, return_inverse=True)[1]
-        self.count = count = count * bool(units.max() + 1 >= _FEWEST_UNITS)
-        self._size = size = min(int(units.max()) + 1, _BUCKETS) if count else 1
-        buckets = np.arange(units.max() + 1, dtype=np.int32) % size
-        self._buckets = (generator.permutation(buckets) if count else buckets)[units]
-        drawn = generator.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
-        repeats = np.bincount(drawn.ravel(), minlength=count * size).reshape(-1, size)
-        self._repeats = np.vstack([np.ones(size), repeats])
-
-    def totals(self, cells: np.ndarray, size: int) -> np.ndarray:
-        """(1 + resamples, size): the weight in each cell."""
-        totals = np.bincount(self._buckets.astype(np.int64) * size + cells, self._weights, self._size * size)
-        return self._repeats @ totals.reshape(-1, size)
-
-    def mean(self, values: np.ndarray) -> np.ndarray:
-        weighted = values if self._weights is None else values * self._weights
-        sums, weights = (np.bincount(self._buckets, terms, self._size) for terms in (weighted, self._weights))
-        return ratio(self._repeats @ sums, self._repeats @ weights)
-
-
 def _bins(ranking: Ranking) -> np.ndarray:
     """Of each score. Bins hold equal shares of either side, and less at the top, where precision moves."""
     false, true = (np.nan_to_num(rates) for rates in ranking.rates())
@@ -66,7 +39,7 @@ def _bins(ranking: Ranking) -> np.ndarray:
     return np.unique(steps, return_inverse=True)[1] if len(steps) > 3 * _BINS else np.arange(len(steps))
 
 
-def _of_ranking(rows: ScoredRows, label: int, resamples: _Resamples) -> dict[str, np.ndarray]:
+def _of_ranking(rows: ScoredRows, label: int, resamples: Resamples) -> dict[str, np.ndarray]:
     """(1 + resamples,) each."""
     is_positive, scores, weights = rows.against_rest(label)
     exact, ranks = Ranking.with_ranks(is_positive, scores, weights)
@@ -80,7 +53,7 @@ def _of_ranking(rows: ScoredRows, label: int, resamples: _Resamples) -> dict[str
     return {name: (binned := getattr(coarse, name)()) - binned[0] + value for name, value in metrics.items()}
 
 
-def _of_predictions(rows: ScoredRows, resamples: _Resamples) -> dict[str, np.ndarray]:
+def _of_predictions(rows: ScoredRows, resamples: Resamples) -> dict[str, np.ndarray]:
     """(one-vs-rest classes, 1 + resamples) each."""
     size, targets, predicted = rows.n_classes, rows.targets.numpy(), rows.predicted.numpy()
     true_positives, actual, called = (
@@ -124,16 +97,23 @@ def _interval(values: np.ndarray) -> list[float] | None:
 
 
 def estimate(
-    rows: ScoredRows, resamples: int = 0, seed: int = 0, groups: np.ndarray | None = None
+    rows: ScoredRows,
+    resamples: int = 0,
+    seed: int = 0,
+    groups: np.ndarray | None = None,
+    frequencies: bool = False,
 ) -> Estimates:
-    """The metrics in `TITLES` that apply, of rows on the CPU. The rows of a group are resampled together."""
-    drawn = _Resamples(rows, groups, resamples, seed)
+    """The metrics in `TITLES` that apply, of rows on the CPU. See `Resamples` for the rest."""
+    drawn = Resamples(rows, groups, resamples, seed, frequencies)
     ranked = [_of_ranking(rows, label, drawn) for label in rows.one_vs_rest]
     by_class = {name: np.array([metrics[name] for metrics in ranked]) for name in ranked[0]}
     by_class |= _of_predictions(rows, drawn)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         found = {name: np.nanmean(values, 0) for name, values in by_class.items()}
     found |= {name: drawn.mean(values) for name, values in _of_rows(rows).items()}
+    found["gini"] = 2 * found["roc_auc"] - 1
+    if rows.probabilistic and rows.n_classes == 2:
+        found |= calibration(*rows.against_rest(rows.positive), drawn.mean)
     names = [name for name in TITLES if name in found]
     return Estimates(
         {name: _value(found[name]) for name in names},

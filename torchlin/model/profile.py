@@ -7,6 +7,7 @@ from scipy import sparse
 
 from torchlin.columns.encoder import Encoder
 from torchlin.encoding.transition import Transition
+from torchlin.model.outcomes import Outcomes
 
 # The sample has 4,096 rows, or as few as 500 if they are wide: ten bins then show a drift of 0.02 by chance.
 _MOST_ROWS, _FEWEST_ROWS, _CELLS = 4096, 500, 400_000
@@ -32,6 +33,8 @@ class Profile(NamedTuple):
     #: (12, numbers) quantiles, and the (13, numbers) shares of the weight that they cut off.
     edges: np.ndarray
     shares: np.ndarray
+    #: None if an old file does not say.
+    outcomes: Outcomes | None = None
 
     @classmethod
     def of(cls, encoder: Encoder, count: int, numbers: np.ndarray, weights: np.ndarray) -> "Profile":

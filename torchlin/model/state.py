@@ -11,6 +11,7 @@ from torchlin.columns import Encoder
 from torchlin.errors import InputError
 from torchlin.model.fitted import Model
 from torchlin.model.importances import SampleSums
+from torchlin.model.outcomes import Outcomes
 from torchlin.model.profile import Profile
 from torchlin.model.row_summary import RowSummary
 from torchlin.model.threshold import Decision
@@ -65,6 +66,8 @@ def model_from(state: dict[str, Any]) -> Model:
     model.encoder_ = encoder = Encoder.restore(state["encoder"], parameters["scale"], parameters.get("bins"))
     model._row_summary = RowSummary.restore(state["memory"]) if state.get("memory") else None
     model.profile_ = Profile(**state["profile"]) if state.get("profile") else None
+    if model.profile_ and model.profile_.outcomes:
+        model.profile_ = model.profile_._replace(outcomes=Outcomes(*model.profile_.outcomes))
     model._sample_sums = SampleSums(**state["sample_sums"]) if state.get("sample_sums") else None
     model.decision_ = Decision(**state["decision"]) if state.get("decision") else None
     vars(model).update({name: state["fit"][name] for name in _RECORDED if name in state["fit"]})

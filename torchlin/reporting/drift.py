@@ -1,4 +1,4 @@
-"""How rows differ from those that a model was trained on, column by column."""
+"""How rows differ from those that a model was trained on: in each column, the score and the positive rate."""
 
 from collections import Counter
 from itertools import accumulate, pairwise
@@ -10,13 +10,17 @@ import pyarrow.compute as pc
 from torchlin.columns import Encoder
 from torchlin.data.roles import Role
 from torchlin.data.table import Table
+from torchlin.estimators.base import Classifier
 from torchlin.io.arrow_types import is_list
+from torchlin.metrics.scored import ScoredRows
 from torchlin.model.profile import Profile, binned
 from torchlin.runtime.distributed import ProcessGroup
 
 #: The usual reading of the population stability index: worth a look, and large.
 NOTABLE, LARGE = 0.1, 0.25
 _SAMPLE_ROWS, _COMMONEST_LEVELS = 50_000, 20
+# Ten bins of fewer training scores could show no drift at all.
+_FEWEST_SCORES = 50
 _SUMS = ("_missing", "_unseen", "_rows", "_weight", "_squares", "_bin_totals", "_level_totals", "level_rows")
 
 
@@ -49,6 +53,29 @@ def stability_index(before: np.ndarray, after: np.ndarray, rows: tuple[float, fl
     return max(float((new - old) @ np.log(new / old)) - (used.sum() - 1) * (1 / rows[0] + 1 / rows[1]), 0.0)
 
 
+def score_drift(model: Classifier, rows: ScoredRows, frequencies: bool) -> float | None:
+    """The index of the scores against the training rows'. With many classes, the largest of theirs."""
+    outcomes, calibration = model.profile_ and model.profile_.outcomes, model.calibration_ or {}
+    slope = np.asarray(calibration.get("slope", 1.0))
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights.double().numpy()
+    if not (outcomes and outcomes.sampled >= _FEWEST_SCORES and slope > 0 and weights.any()):
+        return None
+    shift = np.add(calibration.get("offsets", 0.0), model.decision_.shift if model.decision_ else 0.0)
+    totals = binned(rows.scores.numpy().reshape(len(rows), -1), weights, outcomes.score_edges * slope + shift)
+    sizes = outcomes.sampled, weights.sum() if frequencies else weights.sum() ** 2 / np.square(weights).sum()
+    return float(
+        max(stability_index(*pair, sizes) for pair in zip(outcomes.score_shares.T, totals.T, strict=True))
+    )
+
+
+def training_rate(model: Classifier) -> float | None:
+    """The share of positives in training; or in the population, if the model is corrected for sampling."""
+    if not (model.profile_ and model.profile_.outcomes) or model.positive_ is None:
+        return None
+    totals, at = model.profile_.outcomes.class_totals, model.classes_.tolist().index(model.positive_)
+    return float(totals[at] / (totals[at] + totals[1 - at] / model._kept_negatives(totals)))
+
+
 class Drift:
     """Takes block after block. Missing and unseen shares are of all rows, and drift of a sample.
 
@@ -56,7 +83,8 @@ class Drift:
         level_rows: how many rows of that sample hold each code, whatever their weights.
     """
 
-    def __init__(self, encoder: Encoder, profile: Profile | None) -> None:
+    def __init__(self, encoder: Encoder, profile: Profile | None, frequencies: bool) -> None:
+        self._frequencies = frequencies
         self._encoder, self._profile = encoder, profile if encoder.columns_ else None
         self._missing, self._unseen = Counter[str](), Counter[str]()
         self._rows, self._weight, self._squares = 0, 0.0, 0.0
@@ -77,7 +105,8 @@ class Drift:
         if self._profile is None:
             return
         weights = (np.ones(len(rows)) if weights is None else weights[rows]) * (table.rows / len(rows))
-        self._weight, self._squares = self._weight + weights.sum(), self._squares + np.square(weights).sum()
+        self._weight += weights.sum()
+        self._squares += weights.sum() * table.rows / len(rows) if self._frequencies else weights @ weights
         self._bin_totals += binned(batch.numbers.numpy(), weights, self._profile.edges)
         np.add.at(self._level_totals, batch.codes.numpy().ravel(), weights.repeat(batch.codes.shape[1]))
         if bag := batch.ragged:

@@ -29,7 +29,7 @@ from torchlin.model.fitted import Model
 from torchlin.model.inputs import labelled_rows
 from torchlin.reporting import tables
 from torchlin.reporting.display import Displayed, TextTable
-from torchlin.reporting.drift import ColumnChange, Drift
+from torchlin.reporting.drift import ColumnChange, Drift, score_drift, training_rate
 from torchlin.reporting.sample import Reservoir, Sample
 from torchlin.reporting.subject import Subject
 from torchlin.runtime.distributed import current_group
@@ -58,6 +58,8 @@ class Evaluation(Displayed):
     Attributes:
         metrics, intervals, baseline: by the metric's name: its value; its 95% interval; and its value for
             always guessing these rows' base rate.
+        base_rate, training_rate: the share of positives in these rows, and in the training rows.
+        score_drift: the population stability index of the scores, against the training rows'.
         by_class: with more than two classes, a record of each against the rest.
         confusion: the weight of each true class, down, and predicted class, across.
         lift: with two classes, a record of each tenth of the weight, by falling score.
@@ -73,6 +75,8 @@ class Evaluation(Displayed):
     positive: Label | None
     threshold: float | None
     base_rate: float | None
+    training_rate: float | None
+    score_drift: float | None
     metrics: dict[str, float | None]
     intervals: dict[str, list[float] | None]
     baseline: dict[str, float | None]
@@ -108,6 +112,15 @@ def _base_rate(rows: ScoredRows) -> float | None:
     return float(totals[rows.positive] / totals.sum()) if rows.n_classes == 2 and totals.any() else None
 
 
+def check_frequencies(rows: Dataset) -> None:
+    if rows.weights is None:
+        raise InputError("Weights are declared to be frequencies, but these rows have none.")
+    if (fractional := rows.weights[rows.weights % 1 != 0]).numel():
+        raise InputError(
+            f"A frequency weight is a whole number of rows, but one is {float(fractional[0]):g}."
+        )
+
+
 class _Codes:
     """Numbers one column's values over all blocks. A missing value is -1."""
 
@@ -126,15 +139,17 @@ class _Codes:
 class Evaluator:
     """Takes labelled rows a block at a time, and keeps only their scores and a sample."""
 
-    def __init__(self, model: Classifier, resamples: int = 1000, seed: int = 0) -> None:
+    def __init__(
+        self, model: Classifier, resamples: int = 1000, seed: int = 0, frequencies: bool = False
+    ) -> None:
         whole = isinstance(resamples, int | np.integer)
         if not (whole and (resamples == 0 or 100 <= resamples <= MAX_RESAMPLES)):
             raise InputError(
                 f"The number of resamples must be 0, or from 100 to {MAX_RESAMPLES:,}; not {resamples!r}."
             )
-        self._model = model
-        self._estimate = partial(estimate, resamples=resamples, seed=seed)
-        self._drift = Drift(model.encoder_, model.profile_)
+        self._model, self._frequencies = model, frequencies
+        self._estimate = partial(estimate, resamples=resamples, seed=seed, frequencies=frequencies)
+        self._drift = Drift(model.encoder_, model.profile_, frequencies)
         self._reservoir = Reservoir(model.encoder_.roles, seed)
         self._groups, self._segments = _Codes(), defaultdict[str | None, _Codes](_Codes)
         self._parts: list[ScoredRows] = []
@@ -147,6 +162,8 @@ class Evaluator:
     ) -> None:
         """`by` has the values of each column to break the metrics down by, under its name if it has one."""
         model, whole, start = self._model, dataset.table, 0
+        if self._frequencies:
+            check_frequencies(dataset)
         if groups is not None:
             self._groups.add(groups, whole.rows, "groups")
         for name, values in (by or {}).items():
@@ -200,6 +217,8 @@ class Evaluator:
             positive=model.positive_,
             threshold=model.threshold_,
             base_rate=_base_rate(rows),
+            training_rate=training_rate(model),
+            score_drift=score_drift(model, rows, self._frequencies),
             metrics=found.metrics,
             intervals=found.intervals,
             baseline=estimate(rows.baseline()).metrics,
@@ -236,6 +255,7 @@ def evaluate(
     groups: ColumnLike | None = None,
     resamples: int = 1000,
     random_state: int = 0,
+    frequency_weights: bool = False,
 ) -> Evaluation:
     """Evaluate a fitted model, search or pipeline. `X`, `y` and `sample_weight` are as for `fit`.
 
@@ -245,9 +265,10 @@ def evaluate(
         groups: (rows,) values or a name, for rows that are not independent, such as one customer's. They are
             resampled together.
         resamples: for the intervals; 0 for none.
+        frequency_weights: whether a weight of 5 is five rows. By default it is one, as in a survey.
     """
     subject = Subject.of(model)
-    evaluator = Evaluator(subject.model, resamples, random_state)
+    evaluator = Evaluator(subject.model, resamples, random_state, frequency_weights)
     segments = _by_name(
         by, math.inf if is_readable(X) else as_table(X).rows if isinstance(y, str) else np.shape(y)[0]
     )

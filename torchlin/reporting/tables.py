@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from torchlin.reporting.evaluation import Evaluation, Segment
 
 _MOST_ROWS, _MOST_CLASSES = 50, 12
+_SHORT = {"observed_over_expected": "O/E", "average_precision": "AP"}
 
 
 def _number(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.4f}"
+    return "undefined" if value is None else f"{value:z.4f}"
 
 
 def _share(value: float | None) -> str:
@@ -48,6 +49,10 @@ def metrics(evaluation: "Evaluation") -> TextTable:
         )
     ]
     rate = "" if evaluation.base_rate is None else f", {evaluation.base_rate:.2%} positive"
+    if evaluation.training_rate is not None:
+        rate += f" ({evaluation.training_rate:.2%} in training)"
+    if evaluation.score_drift is not None:
+        rows.append(["Score stability (PSI)", _number(evaluation.score_drift), "", ""])
     heads = ["Metric", "Value", "95% interval", "Guessing the base rate"]
     return TextTable(f"On {evaluation.rows:,} rows{rate}", heads, rows)
 
@@ -93,18 +98,15 @@ def segments(evaluation: "Evaluation", fewest: int = 0) -> list[TextTable]:
 
 def _segments(column: str | None, records: list["Segment"], fewest: int) -> TextTable:
     large = [segment for segment in records if segment["rows"] >= fewest]
-    names = [
-        name
-        for name in ("average_precision", "log_loss", "precision", "recall")
-        if name in records[0]["metrics"]
-    ]
+    wanted = ("observed_over_expected", "average_precision", "log_loss", "precision", "recall")
+    names = [name for name in wanted if name in records[0]["metrics"]]
     heads = [
         column or "Segment",
         "Rows",
         "Positive",
         "ROC AUC",
         "95% interval",
-        *map(TITLES.__getitem__, names),
+        *(_SHORT.get(name, TITLES[name]) for name in names),
     ]
     rows = [
         [

@@ -25,11 +25,12 @@ def evaluation_of(
     by: Sequence[str] = (),
     group: str | None = None,
     resamples: int = 0,
+    frequencies: bool = False,
 ) -> "Evaluation":
     """An item of `by` is a column's name, or else a comma list of them."""
     from torchlin.reporting.evaluation import Evaluator
 
-    evaluator = Evaluator(opened.model, resamples)
+    evaluator = Evaluator(opened.model, resamples, frequencies=frequencies)
     for block, rows in opened.labelled(weight):
         names = [name for item in by for name in ([item] if item in block else split_list([item]))]
         segments: dict[str | None, pa.Array] = {name: _values(block, rows, name, "--by") for name in names}
@@ -48,7 +49,9 @@ def run(flags: EvaluateFlags) -> None:
         opened = Opened.of(flags, torchlin.load)
         if flags.threshold is not None:
             opened.model.set_threshold(flags.threshold)
-        evaluation = evaluation_of(opened, flags.weight, flags.by or (), flags.group, flags.resamples)
+        evaluation = evaluation_of(
+            opened, flags.weight, flags.by or (), flags.group, flags.resamples, flags.frequency_weights
+        )
     from torchlin.reporting import tables, write_report
 
     unseen = {name: column["unseen"] for name, column in evaluation.columns.items() if column["unseen"]}

@@ -93,15 +93,10 @@ def apply_threshold(
     sampled: list[str],
 ) -> dict[str, Dataset]:
     """Apply both flags. In the `sampled` splits, negatives come back weighted for those they stand for."""
-    from torchlin.fitting.class_weights import class_factors
-
     if flags.negative_rate is not None:
         estimator.correct_for_sampling(flags.negative_rate, positive=positive)
     if (decision := estimator.decision_) and decision.negative_rate != 1:
-        # Class weights thin the negative rows too, unless calibration has undone that.
-        class_weight = None if getattr(estimator, "probability", False) else estimator.class_weight
-        factors = class_factors(class_weight, estimator.classes_, _totals(splits["train"]))
-        kept = min(decision.negative_rate * factors[decision.positive] / factors[1 - decision.positive], 1.0)
+        kept = estimator._kept_negatives(_totals(splits["train"]))
         splits = dict(splits)
         for name in splits.keys() & sampled:
             rows = splits[name]
