@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import sqlite3
@@ -80,16 +81,23 @@ def in_database(request, dialect, query, table, name, text="TEXT"):
         return result(connection.execute(query))
 
 
+def joined(entries, separator):
+    return separator.join("" if entry is None else str(entry) for entry in entries) or separator
+
+
 def in_onnxruntime(content, frame):
     session, feed = onnxruntime.InferenceSession(content), {}
+    separators = json.loads(session.get_modelmeta().custom_metadata_map["separators"])
     for own in session.get_inputs():
         column = frame[own.name]
+        if mark := separators.get(own.name):
+            column = [joined(cell, mark) if isinstance(cell, list) else cell for cell in column]
         if own.type == "tensor(string)":
             feed[own.name] = np.array(["" if pd.isna(cell) else str(cell) for cell in column], object)
         else:
             dated = column.dtype.kind == "M"
             feed[own.name] = np.array(
-                (column - pd.Timestamp(0)).dt.total_seconds() if dated else column, float
+                (column - np.datetime64(0, "us")).dt.total_seconds() if dated else column, float
             )
     return pd.DataFrame(
         dict(zip([own.name for own in session.get_outputs()], session.run(None, feed), strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from random_columns import draw_rows
 from scipy import sparse
 
 import torchlin
@@ -212,6 +213,19 @@ def test_dates(served):
     )
 
 
+@pytest.mark.parametrize("target", ["onnx", "sqlite"])
+@pytest.mark.parametrize("zone", ["America/New_York", "Pacific/Apia", "Etc/GMT+3"])
+def test_time_zones(served, zone):
+    """Around changes of the clocks, from before there were zones to a date that stands for never."""
+    days = np.array(
+        ["1800", "1883-11-18", "2011-12-30", "2024-03-10", "2024-11-03", "9999-03-14"], "datetime64[s]"
+    )
+    instants = days[:, None, None] + np.arange(24)[:, None] * 3600 + [-1, 0, 238]
+    frame = pd.DataFrame({"at": [*instants.ravel(), None]}, dtype="datetime64[us]")
+    model = torchlin.LogisticRegression(columns=[Date("at", ["day", "hour"], timezone=zone)])
+    check(served, model.fit(frame, np.random.default_rng(0).random(len(frame)) < 0.5), frame)
+
+
 def test_names_levels_and_labels_stay_text(served):
     generator = np.random.default_rng(0)
     frame = pd.DataFrame({name: generator.choice(NASTY, 200) for name in [*NASTY, "x1", "_0"]})
@@ -266,15 +280,46 @@ def test_what_only_onnx_can_express(served, table, small_cells, model):
         to_sql(model, "rows")
 
 
+@pytest.mark.parametrize("target", ["onnx"])
+@pytest.mark.parametrize(
+    "model",
+    [torchlin.LogisticRegression(), *(torchlin.RBFSVM(feature_map=own) for own in ("exact", "local"))],
+    ids=["linear", "exact", "local"],
+)
+def test_nothing_but_lists(served, small_cells, model):
+    generator = np.random.default_rng(0)
+    train, frame = (draw_rows(generator, 200, reach, blanks, True) for reach, blanks in [(1, 0), (2, 0.2)])
+    columns = [
+        MultiValued("ids", weights="shares"),
+        Crossed(["tags", MultiValued("words", separator="|")], 9),
+    ]
+    model.set_params(columns=columns).fit(train, generator.random(200) < 0.5)
+    onnx.checker.check_model(to_onnx(model), full_check=True)
+    for rows in (frame, frame[:1].assign(**dict.fromkeys(["ids", "shares", "tags", "words"]))):
+        check(served, model, rows)
+    assert served(model, frame[:0]).empty
+
+
+@pytest.mark.parametrize("target", ["onnx"])
+def test_a_list_that_predict_refuses_has_no_score(served):
+    column = MultiValued(Identity("ids", 3), separator=",", weights="shares")
+    model = torchlin.LogisticRegression(columns=[column]).fit(
+        {"ids": ["0,1", "2"], "shares": ["1,2", "1"]}, [0, 1]
+    )
+    frame = pd.DataFrame(
+        {"ids": ["0,1", "0,3", "0,1", "0,1", "0"], "shares": ["1,1", "1,1", "1", "1,x", "1,1,1"]}
+    )
+    assert served(model, frame).p_1.isna().tolist() == [False, True, True, True, True]
+
+
 @pytest.mark.parametrize(
     "column",
-    [MultiValued("shop", separator="1"), Crossed(["shop", "colour"], 9), Date("at", timezone="Europe/Oslo")],
+    [MultiValued("shop", separator="1"), Crossed(["shop", "colour"], 9), Hashed("shop", 9, fold_case=True)],
     ids=repr,
 )
 def test_a_column_that_cannot_be_expressed_is_refused_by_name(table, column):
-    frame, y = table(100)
-    model = torchlin.LogisticRegression(columns=["a", column]).fit(frame.assign(at=pd.Timestamp(0)), y)
-    for export in (to_onnx, lambda own: to_sql(own, "rows")):
+    model = torchlin.LogisticRegression(columns=["a", column]).fit(*table(100))
+    for export in [lambda own: to_sql(own, "rows"), *[to_onnx] * isinstance(column, Hashed)]:
         with pytest.raises(
             InputError, match=f"cannot express the {type(column).__name__} column '{column.name}'"
         ):
@@ -284,8 +329,9 @@ def test_a_column_that_cannot_be_expressed_is_refused_by_name(table, column):
 
 
 def test_what_predict_refuses_has_no_score(served):
-    model = torchlin.LogisticRegression(columns=[Identity("slot", 2)]).fit({"slot": [0, 1]}, [0, 1])
-    assert served(model, pd.DataFrame({"slot": [1, 2, 0.5]})).p_1.isna().tolist() == [False, True, True]
+    for column in (Identity("slot", 2), Crossed([Identity("slot", 2)])):
+        model = torchlin.LogisticRegression(columns=[column]).fit({"slot": [0, 1]}, [0, 1])
+        assert served(model, pd.DataFrame({"slot": [1, 2, 0.5]})).p_1.isna().tolist() == [False, True, True]
 
 
 def test_sqlite_reads_an_imported_csv_and_misses_no_column():

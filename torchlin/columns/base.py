@@ -189,8 +189,8 @@ class Column(ABC):
         return None
 
     def expressions(self) -> Expressions:
-        """For an export."""
-        raise Inexpressible("a varying number of levels" if self.is_bag else "this kind of column")
+        """For the exports, and to score a single record quickly."""
+        raise Inexpressible("this kind of column")
 
     # As a part of a cross
 

@@ -199,9 +199,9 @@ class Categorical(SingleField):
         text: Input | Call = Input(self.name, "text")
         if has_numbers or self._buckets > 1:
             text = Call("drop_zero_fraction", (text,))
-        other: Lookup | int = first_bucket if self._buckets else -1
+        other: Call | int = first_bucket if self._buckets else -1
         if self._buckets > 1:
-            other = hashed(text, first_bucket + np.arange(self._buckets), self.fold_case)
+            other = hashed(text, self._buckets, self.fold_case) + first_bucket
         trimmed, knows_spaces = Call("trim", (text,)), pc.any(pc.utf8_is_space(known.texts)).as_py()
         blank = trimmed if self._spaces_are_blank and not knows_spaces else text
         missing = if_empty(blank, len(known) if self._has_missing else -1, np.nan)

@@ -18,7 +18,16 @@ from torchlin.columns.multi_valued import MultiValued
 from torchlin.data.roles import Role
 from torchlin.data.table import Table
 from torchlin.encoding.combinations import KeyIndex, keys_of, place_values, row_products
-from torchlin.encoding.expressions import Call, Expressions, Inexpressible, Lookup, by_level
+from torchlin.encoding.expressions import (
+    Bag,
+    Call,
+    Expression,
+    Expressions,
+    Inexpressible,
+    Lookup,
+    by_level,
+    may_be_error,
+)
 from torchlin.encoding.features import Field, prefixed
 from torchlin.encoding.pooling import HashedCounts, split_pools
 from torchlin.encoding.sample import Sample
@@ -284,27 +293,38 @@ class Crossed(Column):
         names = [part.level_names().take(levels) for part, by_field in by_part for levels in by_field]
         return pc.binary_join_element_wise(*names, pa.scalar(" & ", TEXT))
 
-    def expressions(self) -> Expressions:
-        if self.buckets or self.is_bag:
-            raise Inexpressible("a hashed cross" if self.buckets else "a cross of lists")
+    def _level_of(self, levels: list[Expression]) -> Expression:
+        """From the level of each crossed field or bag."""
+        if self.buckets:
+            return Call("hash_levels", (self.buckets, *levels))
         sizes = self._sizes
         if math.prod(size + 1 for size in sizes) > 2**53:
             raise Inexpressible("a cross of over 2**53 possible combinations")
-        parts = [(part, part.expressions()) for part in self._columns]
-        levels = [level for part, found in parts for level in found.levels[: len(part.crossed_sizes)]]
         # An unknown part makes the key negative.
         first, *digits = (
             by_level(level, np.arange(size) * value, -math.prod(sizes))
             for level, size, value in zip(levels, sizes, place_values(sizes), strict=True)
         )
-        keys, positions = self._known.ascending
-        level = Lookup(sum(digits, first), keys[:-1], positions[:-1], self._unseen_level)
-        blanks = [found.blank for part, found in parts if part.blanks_unseen and found.blank]
-        if not blanks:
-            return Expressions([], [level])
-        flags = [Call("if_missing", (blank, np.nan, 0.0)) for blank in blanks]
-        blank = sum(flags[1:], flags[0])
-        return Expressions([], [Call("if_missing", (blank, -1, level)) if self._pools else level], blank)
+        key, (keys, positions) = sum(digits, first), self._known.ascending
+        level = Lookup(key, keys[:-1], positions[:-1], self._unseen_level)
+        return Call("if_missing", (key, np.nan, level)) if any(map(may_be_error, levels)) else level
+
+    def expressions(self) -> Expressions:
+        levels, blanks, bags = list[Expression](), list[Expression](), list[Bag]()
+        for part in self._columns:
+            found = part.expressions()
+            levels += [found.bag.level] if found.bag else found.levels[: len(part.crossed_sizes)]
+            bags += [found.bag] if found.bag else []
+            if part.blanks_unseen and found.blank:
+                blanks.append(Call("if_missing", (found.blank, np.nan, 0.0)))
+        level, blank = self._level_of(levels), sum(blanks[1:], blanks[0]) if blanks else None
+        if self._pools:  # The pool takes unknown levels, but no blank, and no entry that a bag has dropped.
+            drops = [Lookup(bag.level, np.array([-1]), np.array([np.nan]), 0.0) for bag in bags]
+            for test in filter(None, [blank, *drops]):
+                level = Call("if_missing", (test, -1, level))
+        if bags:
+            return Expressions([], [], blank, Bag([entries for bag in bags for entries in bag.lists], level))
+        return Expressions([], [level], blank)
 
     def _state(self) -> dict[str, object]:
         pooled = self._pooled if len(self._pooled.hashes) else ()

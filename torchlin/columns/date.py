@@ -14,7 +14,8 @@ from torchlin.columns.base import Column
 from torchlin.columns.numeric import Numeric
 from torchlin.data.roles import Role
 from torchlin.data.table import Table
-from torchlin.encoding.expressions import Call, Expressions, Inexpressible, Input, calendar_part, counting
+from torchlin.encoding.calendar import calendar_part, local_time
+from torchlin.encoding.expressions import Call, Expressions, Input, counting
 from torchlin.encoding.features import Field, NumericFeature, Scaling
 from torchlin.encoding.sample import Sample
 from torchlin.encoding.transition import Moves, Transition
@@ -186,10 +187,9 @@ class Date(Column):
         return pa.array(names, TEXT)
 
     def expressions(self) -> Expressions:
-        if self.timezone not in (None, "UTC"):
-            raise Inexpressible("a time zone")
-        seconds = Input(self.name, "seconds")
-        levels = [counting(calendar_part(seconds, p), n, missing) for p, n, missing in self._levels()]
+        seconds = Input(self.name, "seconds", day_first=self._day_first, format=self.format)
+        local = local_time(seconds, self.timezone)
+        levels = [counting(calendar_part(local, p), n, missing) for p, n, missing in self._levels()]
         days = Call("clip", (seconds / 86400, *self._range)) if self._range else seconds / 86400
         return Expressions(self._trend.expressions_of(days) if self._trend else [], levels, seconds)
 

@@ -49,5 +49,5 @@ class Hashed(SingleField):
     def expressions(self) -> Expressions:
         text = Input(self.name, "text")
         missing = if_empty(text, -1 if self.blanks_unseen else self.buckets, np.nan)
-        bucket = hashed(Call("drop_zero_fraction", (text,)), np.arange(self.buckets), self.fold_case)
+        bucket = hashed(Call("drop_zero_fraction", (text,)), self.buckets, self.fold_case)
         return Expressions([], [first_of(missing, bucket)], if_empty(text, np.nan, 0))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import accumulate, chain, pairwise, starmap
+from itertools import accumulate, chain, count, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -98,6 +98,11 @@ class Layout:
     def fields(self) -> list[Column]:
         """The column of each of `spans`, and then of each of `bag_spans`."""
         return [*(column for column, _ in self._fields), *(c for c in self.columns_ if c.is_bag)]
+
+    def field_ranges(self) -> list[range]:
+        """Each column's places among the `fields`."""
+        bags = count(len(self._fields))
+        return [range(at := next(bags), at + 1) if c.is_bag else fields for c, _, fields, _ in self._layout]
 
     @cached_property
     def averages(self) -> Ragged:

@@ -12,6 +12,7 @@ from torchlin.columns.base import Column, SingleField
 from torchlin.columns.categorical import Categorical
 from torchlin.data.roles import Role
 from torchlin.data.table import Table
+from torchlin.encoding.expressions import Bag, Call, Entries, Expressions, Input
 from torchlin.encoding.features import LARGEST_UNSCALED
 from torchlin.encoding.sample import Sample
 from torchlin.encoding.transition import Transition
@@ -195,3 +196,12 @@ class MultiValued(Column):
 
     def level_names(self) -> pa.Array:
         return self.column.level_names()
+
+    def expressions(self) -> Expressions:
+        source, inner = Input(self.name, "list", self.separator), self.column.expressions()
+        assert inner.blank is not None
+        entry = Input(self.name, "number" if self.column.role == Role.NUMERIC else "text")
+        weights = None if self.weights is None else Input(self.weights, "list", self.separator)
+        level = Call("if_missing", (inner.blank, -1, *inner.levels))
+        entries = Entries(source, entry, level, weights, self.combiner)
+        return Expressions([], [], Call("if_no_list", (source, np.nan, 0.0)), Bag([entries], entries))

@@ -1,5 +1,6 @@
 """What a column computes for one row, in terms that other systems can be given. NaN is a missing number."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -37,10 +38,16 @@ Value = Expression | float
 
 @dataclass(frozen=True)
 class Input(Expression):
-    """A raw column: as a number, as the seconds since 1970, or as text, which is empty if it is missing."""
+    """A raw column: as a number, as the seconds since 1970, as text, which is empty if it is missing, or as
+    a list, which only `Entries` and `if_no_list` take.
+    """
 
     name: str
-    form: Literal["number", "seconds", "text"]
+    form: Literal["number", "seconds", "text", "list"]
+    #: How a cell of text is read: the arguments of `MultiValued`, and of `Date`.
+    separator: str | None = None
+    day_first: bool | None = None
+    format: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +56,10 @@ class Call(Expression):
 
     `fill(...)` is its first argument that is not missing; `if_missing(x, a, b)` is `a` if `x` is, and else
     `b`; `clip(x, low, high)` is the nearest number to `x` in that range, and missing if `x` is;
-    `drop_zero_fraction(text)` spells a whole number such as 7.0 as 7, as a table's levels do.
+    `drop_zero_fraction(text)` spells a whole number such as 7.0 as 7, as a table's levels do;
+    `if_no_list(list, a, b)` is `a` for a missing cell, and `b` for a list, even an empty one;
+    `hash_folded(text)` ignores case; and `hash_levels(buckets, ...)` is the bucket of a combination of
+    levels, which is missing if one of them is, and else -1 if one is.
     """
 
     function: str
@@ -71,6 +81,25 @@ class Ranges(Lookup):
     """`values[i]` from `keys[i - 1]` to below `keys[i]`, and the default for a missing argument."""
 
 
+@dataclass(frozen=True, eq=False)
+class Entries(Expression):
+    """The level of each entry of a list in turn. Its value is its weight, scaled by the combiner."""
+
+    source: Input
+    #: In `level`, `entry` stands for one entry. One of level -1 is dropped before the others are combined.
+    entry: Input
+    level: Expression
+    weights: Input | None
+    combiner: str
+
+
+class Bag(NamedTuple):
+    """A level for each combination of one entry from each list, with the product of their values."""
+
+    lists: Sequence[Entries]
+    level: Expression
+
+
 class Expressions(NamedTuple):
     """A column's numeric features, and its level in each field: -1 if unknown, and NaN if an error."""
 
@@ -78,6 +107,8 @@ class Expressions(NamedTuple):
     levels: Sequence[Expression]
     #: Missing for the column's `blank_rows`. None if it has no levels.
     blank: Expression | None = None
+    #: In place of `levels`, for a column that `is_bag`.
+    bag: Bag | None = None
 
 
 def first_of(*choices: Value) -> Call:
@@ -88,22 +119,30 @@ def if_empty(text: Expression, value: float, otherwise: float) -> Lookup:
     return Lookup(text, pa.array([""]), np.array([value]), otherwise)
 
 
-def hashed(text: Expression, levels: np.ndarray, fold_case: bool) -> Lookup:
-    """The one of these levels that `hash_buckets` picks."""
-    if fold_case:
-        raise Inexpressible("a hash with fold_case")
-    return Lookup(Call("hash", (text,)) % len(levels), np.arange(len(levels)), levels, -1)
+def hashed(text: Expression, buckets: int, fold_case: bool) -> Call:
+    """The bucket that `hash_buckets` picks."""
+    return Call("hash_folded" if fold_case else "hash", (text,)) % buckets
 
 
 def counting(argument: Expression, size: int, default: float) -> Lookup:
     """The argument where it is a whole number from 0 to below `size`."""
-    return Lookup(argument, np.arange(size), np.arange(size), default)
+    return Lookup(argument, numbers := np.arange(size), numbers, default)
+
+
+def may_be_error(level: Value) -> bool:
+    """Whether a level is NaN for some row."""
+    if isinstance(level, Lookup):
+        return math.isnan(level.default)
+    if isinstance(level, Call):
+        arguments = level.arguments[level.function == "if_missing" :]
+        return (all if level.function == "fill" else any)(map(may_be_error, arguments))
+    return isinstance(level, float) and math.isnan(level)
 
 
 def by_level(level: Expression, values: np.ndarray, unknown: float) -> Expression:
-    """`values[level]`, with no further lookup. `unknown` must be a number.
+    """`values[level]`. `unknown` must be a number.
 
-    A level is a `Lookup`, or a choice among such and constants.
+    It takes no further lookup if the level is a `Lookup`, or a choice among such and constants.
     """
 
     def found(levels: np.ndarray | float) -> np.ndarray:
@@ -111,34 +150,11 @@ def by_level(level: Expression, values: np.ndarray, unknown: float) -> Expressio
 
     if isinstance(level, Lookup):
         return replace(level, values=found(level.values), default=float(found(level.default)))
-    assert isinstance(level, Call)
+    if not (isinstance(level, Call) and level.function in ("fill", "if_missing")):
+        value = Lookup(level, np.arange(len(values)), values, unknown)
+        return Call("if_missing", (level, np.nan, value)) if may_be_error(level) else value
     arguments = list(level.arguments)
     for at in range(level.function == "if_missing", len(arguments)):  # Its test is no level.
         one = arguments[at]
         arguments[at] = by_level(one, values, unknown) if isinstance(one, Expression) else float(found(one))
     return Call(level.function, tuple(arguments))
-
-
-def _from_march(days: Expression) -> Expression:
-    """The days since the last 1 March. Years that start there end in their leap day."""
-    in_cycle = (days + 719_468) % 146_097
-    in_century = (in_cycle * 4 + 3) % 146_097 // 4
-    return (in_century * 4 + 3) % 1461 // 4
-
-
-def calendar_part(seconds: Expression, part: str) -> Expression:
-    """The month, weekday or other part of a `Date`, in UTC and counted from 0."""
-    days = seconds // 86400
-    weekday = (days + 3) % 7
-    if part in ("weekday", "hour"):
-        return weekday if part == "weekday" else seconds // 3600 % 24
-    if part == "week":  # It belongs to the year of its Thursday. New Year is 306 days after 1 March.
-        thursday = days - weekday + 3
-        day = _from_march(thursday)
-        before_march = _from_march(thursday - day - 1) - 305
-        before_new_year = Ranges(day, np.array([306]), np.array([1, 0]), np.nan)
-        return (day + before_new_year * (before_march + 306) - 306) // 7
-    starts, day = np.cumsum([0, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31]), _from_march(days)
-    if part == "day":
-        return day - Ranges(day, starts[1:], starts, np.nan)
-    return Ranges(day, starts[1:], (np.arange(12) + 2) % 12 // (3 if part == "quarter" else 1), np.nan)

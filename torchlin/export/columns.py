@@ -8,17 +8,20 @@ from torchlin.model.fitted import Model
 
 
 def translate_columns(
-    model: Model, target: str, translate: Callable[[Expressions, range, range], None]
+    model: Model, target: str, translate: Callable[[Expressions, range, range], None], bags: bool = False
 ) -> None:
-    """`translate` is given each column's expressions, and its places in `Batch.numbers` and `Batch.codes`.
+    """`translate` is given each column's expressions, its places in `Batch.numbers`, and its fields.
 
-    The expressions have a `blank` only if that is to score as the column's average row.
+    The expressions have a `blank` only if that is to score as the column's average row. Columns of lists are
+    refused unless the target takes `bags`. Their fields come after those of `Batch.codes`, as in `Blanks`.
     """
     if not model.encoder_.columns_:
         raise InputError(f"{target} takes named columns, so a model of a sparse matrix cannot be exported.")
-    refused = []
-    for column, numeric, fields, _ in model.encoder_.layout():
+    refused, encoder = [], model.encoder_
+    for (column, numeric, *_), fields in zip(encoder.layout(), encoder.field_ranges(), strict=True):
         try:
+            if column.is_bag and not bags:
+                raise Inexpressible("a varying number of levels")
             expressions = column.expressions()
             if not column.blanks_unseen:
                 expressions = expressions._replace(blank=None)

@@ -1,7 +1,9 @@
 """Building an ONNX graph from expressions. Importing this module needs the onnx package."""
 
 import itertools
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
 
@@ -11,12 +13,16 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 
 from torchlin import __version__
-from torchlin.encoding.expressions import Call, Inexpressible, Input, Lookup, Ranges, Value
+from torchlin.encoding.expressions import Call, Expression, Inexpressible, Input, Lookup, Ranges, Value
 from torchlin.errors import InputError
+from torchlin.export.onnx_hash import hash_levels
+from torchlin.strings.numbers import ZERO_FRACTION
 
 _OPSETS = {"": 20, "ai.onnx.ml": 4, "com.microsoft": 1}
 _PLAIN = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "floor": "Floor"}
 _MOST_BYTES = 2**31 - 2**20
+# Stands between the entries of a list that has no separator of its own.
+_UNIT_SEPARATOR = "\x1f"
 
 
 class Graph:
@@ -26,6 +32,8 @@ class Graph:
         self.nodes, self.constants = list[onnx.NodeProto](), list[TensorProto]()
         self._prefix, self._written, self._inputs = "_", dict[Value, str](), dict[str, str]()
         self._numbers = itertools.count()
+        #: For each input that is a list, what its entries are joined with.
+        self.separators: dict[str, str] = {}
         while any(name.startswith(self._prefix) for name in taken):
             self._prefix += "_"
 
@@ -40,10 +48,14 @@ class Graph:
     def integers(self, values: ArrayLike) -> str:
         return self.constant(values, np.int64)
 
-    def node(self, kind: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
+    def nodes_of(self, kind: str, *inputs: str, outputs: int, **attributes: Any) -> list[str]:
+        """The outputs of a new node."""
         names = [self._new_name() for _ in range(outputs)]
         self.nodes.append(helper.make_node(kind, inputs, names, **attributes))
-        return names[0]
+        return names
+
+    def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        return self.nodes_of(kind, *inputs, outputs=1, **attributes)[0]
 
     def in_blocks(self, rows: str, size: int, body: Callable[[str], str], width: int) -> str:
         """(rows, width): `body` of the indices of each block of up to `size` of the rows that `rows` has."""
@@ -78,21 +90,48 @@ class Graph:
     def column(self, value: str) -> str:
         return self.node("Unsqueeze", value, self.integers([1]))
 
+    def sum_of_entries(self, values: str) -> str:
+        """Along the first axis."""
+        return self.node("ReduceSum", values, self.integers([0]), keepdims=0)
+
     def take(self, values: ArrayLike, places: str, dtype: DTypeLike = np.float64) -> str:
         return self.node("Gather", self.constant(values, dtype), places)
 
+    def define(self, expression: Expression, value: str) -> None:
+        self._written[expression] = value
+
+    @contextmanager
+    def binding(self, source: Input, value: str) -> Iterator[None]:
+        """Meanwhile, this value stands for the input."""
+        outer, self._written = self._written, {source: value}
+        try:
+            yield
+        finally:
+            self._written = outer
+
     def write(self, value: Value) -> str:
-        if not isinstance(value, Input | Call | Lookup):
-            return self.constant(cast(float, value))
-        if isinstance(value, Input):
-            if self._inputs.setdefault(value.name, value.form) != value.form:
-                raise Inexpressible(f"another column reads {value.name!r} as another type")
-            return value.name
+        if not isinstance(value, Expression):
+            return self.constant(value)
         if value not in self._written:
-            self._written[value] = self._call(value) if isinstance(value, Call) else self._lookup(value)
+            if isinstance(value, Input):
+                return self._input(value)
+            self.define(
+                value, self._lookup(value) if isinstance(value, Lookup) else self._call(cast(Call, value))
+            )
         return self._written[value]
 
+    def _input(self, source: Input) -> str:
+        name, form = source.name, "text" if source.form == "list" else source.form
+        if self._inputs.setdefault(name, form) != form:
+            raise Inexpressible(f"another column reads {name!r} as another type")
+        separator = source.separator or _UNIT_SEPARATOR
+        if source.form == "list" and self.separators.setdefault(name, separator) != separator:
+            raise Inexpressible(f"another column reads {name!r} with another separator")
+        return name
+
     def _call(self, call: Call) -> str:
+        if call.function == "hash_folded":
+            raise Inexpressible("a hash with fold_case")
         node, (first, *others) = self.node, map(self.write, call.arguments)
         if call.function in _PLAIN:
             return node(_PLAIN[call.function], first, *others)
@@ -111,17 +150,31 @@ class Graph:
             return first
         if call.function == "hash":
             return self.real(node("MurmurHash3", first, domain="com.microsoft", seed=0, positive=1))
+        if call.function == "hash_levels":
+            return hash_levels(self, first, *others)
+        if call.function == "if_no_list":
+            return node(
+                "Where", node("Equal", self.of_texts("trim", first), self.constant("", object)), *others
+            )
+        return self.of_texts(call.function, first)
+
+    def split(self, texts: str, delimiter: str = "", **options: int) -> list[str]:
+        """The (texts, most pieces) pieces, and each text's count of them. The default splits at spaces."""
+        return self.nodes_of("StringSplit", texts, outputs=2, delimiter=delimiter, **options)
+
+    def of_texts(self, function: str, texts: str) -> str:
+        """`lower`, `trim` or `drop_zero_fraction`."""
+        node = self.node
         # These take a last, plain text along: with no rows, or only blank ones, their results change shape.
-        texts = node("Concat", first, self.constant(["x"], object), axis=0)
-        if call.function == "lower":
+        texts = node("Concat", texts, self.constant(["x"], object), axis=0)
+        if function == "lower":
             lower = partial(node, "StringNormalizer", case_change_action="LOWER", is_case_sensitive=1)
             texts = lower(texts, locale="C")
-        elif call.function == "trim":
-            texts = node("Reshape", node("StringSplit", texts, outputs=2, maxsplit=0), self.integers([-1]))
+        elif function == "trim":
+            texts = node("Reshape", self.split(texts, maxsplit=0)[0], self.integers([-1]))
         else:
-            split = node("StringSplit", texts, outputs=2, delimiter=".", maxsplit=1)
-            digits = node("Gather", split, self.integers(0), axis=1)
-            texts = node("Where", node("RegexFullMatch", texts, pattern=r"-?\d+\.0+"), digits, texts)
+            digits = node("Gather", self.split(texts, ".", maxsplit=1)[0], self.integers(0), axis=1)
+            texts = node("Where", node("RegexFullMatch", texts, pattern=ZERO_FRACTION), digits, texts)
         return node("Slice", texts, self.integers([0]), self.integers([-1]))
 
     def _lookup(self, lookup: Lookup) -> str:
@@ -171,4 +224,6 @@ class Graph:
         domains = {node.domain for node in self.nodes}
         opsets = [helper.make_opsetid(domain, _OPSETS[domain]) for domain in sorted(domains)]
         producer = {"producer_name": "torchlin", "producer_version": __version__}
-        return helper.make_model(graph, opset_imports=opsets, ir_version=9, **producer).SerializeToString()
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=9, **producer)
+        helper.set_model_props(model, {"separators": json.dumps(self.separators)})
+        return model.SerializeToString()

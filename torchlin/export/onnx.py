@@ -11,6 +11,7 @@ from torchlin.errors import InputError
 from torchlin.estimators.wrapped import bare_classifier
 from torchlin.export.columns import translate_columns
 from torchlin.export.onnx_kernel import kernel_features, support_vector_scores
+from torchlin.export.onnx_lists import write_bag
 from torchlin.export.onnx_rows import Rows, as_array
 from torchlin.model.fitted import Model
 from torchlin.model.predictions import output_names, score_sign
@@ -26,10 +27,13 @@ _LABEL_TYPES: dict[str, DTypeLike] = {"i": np.int64, "u": np.int64, "f": np.floa
 def _scores(graph: "Graph", model: Model) -> str:
     node, spans, averages = graph.node, model.encoder_.spans, model.encoder_.averages
     numeric, levels, blanks = list[str](), list[str](), list[tuple[str, range]]()
+    bags = list[tuple[str, str]]()
 
     def encode(column: Expressions, _: range, fields: range) -> None:
         numeric.extend(graph.column(graph.write(feature)) for feature in column.numeric)
         levels.extend(map(graph.write, column.levels))
+        if column.bag:
+            bags.append(write_bag(graph, column.bag))
         if column.blank:
             blanks.append((graph.column(graph.real(node("IsNaN", graph.write(column.blank)))), fields))
 
@@ -37,9 +41,12 @@ def _scores(graph: "Graph", model: Model) -> str:
         zero, shifted = graph.constant(0), node("Add", level, graph.constant(span.start))
         return graph.whole(node("Where", node("GreaterOrEqual", level, zero), shifted, zero))
 
-    translate_columns(model, "ONNX", encode)
+    translate_columns(model, "ONNX", encode, bags=True)
     numbers, linear = node("Concat", *numeric, axis=1) if numeric else None, model._linear()
-    rows = Rows(graph, numbers, list(map(code, levels, spans)), blanks)
+    bags = [
+        (code(own, span), values) for (own, values), span in zip(bags, model.encoder_.bag_spans, strict=True)
+    ]
+    rows = Rows(graph, numbers, list(map(code, levels, spans)), blanks, bags)
     if isinstance(feature_map := model._feature_map(), SupportVectors):
         scores = support_vector_scores(rows, feature_map, linear, averages)
     else:
@@ -78,7 +85,8 @@ def to_onnx(model: BaseEstimator) -> bytes:
     """An ONNX file, with an input (rows,) for each raw column and an output for each of `predict`'s.
 
     Numbers are float64, with NaN for missing; dates the same, in seconds since 1970; and categories text,
-    with "" for missing. An output that has the name of an input gets an underscore after it.
+    with "" for missing. A list is one text, joined with what the JSON under "separators" in the file's
+    metadata has for its name. An output that has the name of an input gets an underscore after it.
     """
     try:
         from torchlin.export.graph import Graph

@@ -1,6 +1,7 @@
 """The RBF kernel in an ONNX graph."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
@@ -21,14 +22,17 @@ def _squares(rows: Rows, centred: str | None) -> list[str]:
     graph = rows.graph
     known = (graph.node("Greater", codes, graph.integers(UNKNOWN)) for codes in rows.codes)
     squares = [graph.column(graph.real(flags)) for flags in known]
+    for codes, values in rows.bags:  # Entries with one code add up before they are squared.
+        same = graph.real(graph.node("Equal", graph.column(codes), codes))
+        totals = graph.sum_of_entries(graph.node("Mul", same, graph.column(values)))
+        squares.append(graph.column(graph.sum_of_entries(graph.node("Mul", totals, values))))
     return [*squares, graph.node("ReduceSumSquare", centred, graph.integers([1]))] if centred else squares
 
 
 def kernel_features(rows: Rows, feature_map: FeatureMap, averages: Ragged) -> str:
     graph, node, dense, table = rows.graph, rows.graph.node, feature_map.dense, feature_map.table
     numbers = rows.numbers and node("Sub", rows.numbers, graph.constant(as_array(feature_map.centre)))
-    slots = graph.integers(as_array(feature_map.slots)) if rows.codes else ""
-    mapped = rows._replace(numbers=numbers, codes=[node("Gather", slots, codes) for codes in rows.codes])
+    mapped = rows._replace(numbers=numbers).renumbered(feature_map.slots)
     terms = as_array(feature_map.blank_terms(averages)) if rows.blanks else np.empty(0)
     if isinstance(feature_map, RandomFourier):
         # Runtimes have the sine in float64, but not always the cosine.
@@ -48,12 +52,14 @@ def _cells(rows: Rows, tree: Tree, cells: str) -> str:
     if not tree.depth:
         return cells
     normals, thresholds = graph.constant(as_array(tree.normals)), graph.constant(-as_array(tree.thresholds))
-    slots = graph.integers(as_array(tree.slots) * len(tree.thresholds)) if rows.codes else ""
-    table = graph.constant(as_array(tree.table).ravel()) if rows.codes else ""
+    starts = rows.renumbered(tree.slots * len(tree.thresholds))
+    table = graph.constant(as_array(tree.table).ravel()) if rows.has_levels else ""
     for _ in range(tree.depth):
         terms = [node("Gather", thresholds, nodes)]
+        terms += [node("Gather", table, node("Add", start, nodes)) for start in starts.codes]
         terms += [
-            node("Gather", table, node("Add", node("Gather", slots, codes), nodes)) for codes in rows.codes
+            graph.sum_of_entries(node("Mul", node("Gather", table, node("Add", start, nodes)), values))
+            for start, values in starts.bags
         ]
         if rows.numbers:
             products = node("Mul", rows.numbers, node("Gather", normals, nodes))
@@ -75,6 +81,30 @@ def _blank_terms(rows: Rows, vectors: SupportVectors, averages: Ragged) -> np.nd
     return np.stack([by_field[fields].sum(0) for _, fields in rows.blanks], 1)
 
 
+def _bag_products(rows: Rows, vectors: Ragged, block: str, of_cell: Callable[[str], str]) -> str:
+    """(support vectors of the cell, rows of the block): the inner products of their lists."""
+    graph, node = rows.graph, rows.graph.node
+    offsets, codes, values = map(as_array, vectors)
+    # The levels that support vectors hold are numbered from 1, and their lists filled up with zeros.
+    held, places = np.unique(codes, return_inverse=True)
+    filled = np.arange(np.diff(offsets).max(initial=1)) < np.diff(offsets)[:, None]
+    padded_places, padded_values = np.zeros(filled.shape, np.int32), np.zeros((*filled.shape, 1), np.float32)
+    padded_places[filled], padded_values[filled, 0] = places + 1, values
+    row_codes, row_values = (
+        node("Concat", *(node("Gather", own, block, axis=1) for own in parts), axis=0)
+        for parts in zip(*rows.bags, strict=True)
+    )
+    slots = np.zeros(held.max(initial=0) + 2, np.int32)
+    slots[held] = np.arange(len(held)) + 1
+    row_places = graph.take(slots, node("Min", row_codes, graph.integers(len(slots) - 1)), np.int32)
+    shape = node("Concat", graph.integers([len(held) + 1]), node("Shape", block), axis=0)
+    zeros = node("Expand", graph.constant(0), shape)
+    dense = node("ScatterElements", zeros, row_places, row_values, reduction="add")
+    found = node("Gather", dense, of_cell(graph.constant(padded_places, np.int32)))
+    terms = node("Mul", found, graph.real(of_cell(graph.constant(padded_values, np.float32))))
+    return node("ReduceSum", terms, graph.integers([1]), keepdims=0)
+
+
 def support_vector_scores(rows: Rows, vectors: SupportVectors, linear: Linear, averages: Ragged) -> str:
     """(rows, outputs). A loop takes a block of rows at a time, or each row against its own cell."""
     graph, node, gamma = rows.graph, rows.graph.node, float(vectors.gamma)
@@ -85,7 +115,7 @@ def support_vector_scores(rows: Rows, vectors: SupportVectors, linear: Linear, a
         return graph.real(graph.constant(values, values.dtype))
 
     # The exponent is linear in a row's numbers, its squared length, 1, and its flags for blanks.
-    first = rows.numbers or rows.codes[0]
+    first = rows.numbers or (rows.codes[0] if rows.codes else node("Transpose", rows.bags[0][0]))
     cells = _cells(rows, vectors.tree, node("Expand", graph.integers(0), node("Shape", first, end=1)))
     centred = rows.numbers and node("Sub", rows.numbers, graph.take(as_array(vectors.centres), cells))
     lengths = reduce(partial(node, "Add"), _squares(rows, centred))
@@ -116,10 +146,12 @@ def support_vector_scores(rows: Rows, vectors: SupportVectors, linear: Linear, a
             graph.cast(node("Equal", of_cell(field), node("Gather", values, block)), np.float32)
             for field, values in zip(fields, row_codes, strict=True)
         ]
-        if matches:
-            exponents = node(
-                "Add", exponents, node("Mul", graph.real(node("Sum", *matches)), graph.constant(2 * gamma))
-            )
+        products = [graph.real(node("Sum", *matches))] if matches else []
+        products += (
+            [_bag_products(rows, ragged, block, of_cell)] if (ragged := vectors.vectors.ragged) else []
+        )
+        for product in products:
+            exponents = node("Add", exponents, node("Mul", product, graph.constant(2 * gamma)))
         sums = node("MatMul", of_cell(weights[0], 1), node("Exp", exponents))
         return node("Add", node("Transpose", sums), node("Gather", weights[1], cell))
 

@@ -1,5 +1,7 @@
 """Encoded rows in an ONNX graph."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -22,12 +24,29 @@ class Rows(NamedTuple):
     codes: list[str]
     #: A (rows, 1) flag for each column whose blanks score as its average row, with its fields.
     blanks: list[tuple[str, range]]
+    #: The (entries, rows) codes and values of each column of lists. A row may have a code more than once.
+    bags: Sequence[tuple[str, str]] = ()
+
+    def renumbered(self, slots: Tensor) -> "Rows":
+        """With `slots[code]` for each code."""
+        table = self.graph.integers(as_array(slots)) if self.has_levels else ""
+        slot = partial(self.graph.node, "Gather", table)
+        bags = [(slot(codes), values) for codes, values in self.bags]
+        return self._replace(codes=list(map(slot, self.codes)), bags=bags)
+
+    @property
+    def has_levels(self) -> bool:
+        return bool(self.codes or self.bags)
 
     def products(self, dense: Tensor, table: Tensor, bias: np.ndarray) -> str:
         """(rows, outputs)."""
         graph, total = self.graph, self.graph.constant(bias)
-        rows = graph.constant(as_array(table), np.float32) if self.codes else ""
+        rows = graph.constant(as_array(table), np.float32) if self.has_levels else ""
         parts = [graph.real(graph.node("Gather", rows, codes)) for codes in self.codes]
+        for codes, values in self.bags:
+            weights = graph.real(graph.node("Gather", rows, codes))
+            terms = graph.node("Mul", weights, graph.node("Unsqueeze", values, graph.integers([2])))
+            parts.append(graph.sum_of_entries(terms))
         parts += [graph.node("MatMul", self.numbers, graph.constant(as_array(dense)))] if self.numbers else []
         for part in parts:
             total = graph.node("Add", total, part)

@@ -69,7 +69,7 @@ class _Writer:
         return self._written.setdefault(key, piece)
 
     def _call(self, function: str, *arguments: Piece) -> Piece:
-        if function == "hash":
+        if function.startswith("hash"):
             raise Inexpressible("a hash")
         if function == "drop_zero_fraction":
             return self.query.named(sql(self._dialect.drop_zero_fraction, *arguments))
