@@ -1,7 +1,9 @@
-"""The one place that knows the types of input in memory: frames, dicts, arrays, tensors and matrices."""
+"""The one place that knows the types of input in memory: frames, dicts, records, arrays and matrices."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,8 @@ from torchlin.strings.buffers import TEXT
 from torchlin.strings.normalize import FEW_TEXTS
 
 MAX_ROWS = 2**31 - 1
+#: The commonest types of a single value. A cell of one needs no slower test.
+PLAIN_TYPES = {str, float, int, bool, type(None)}
 _GPU_TYPES = {
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -94,6 +98,8 @@ def _by_type(data: object, stay_on_gpu: bool) -> Input:
             names = list(map(str, data))
             return Input(len(columns[0]), len(names), lambda index: widened(columns[index]), names, device)
         return _of_frame(_frame_of(data))
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        return _of_records(data)
     if isinstance(data, Tensor):
         return _of_tensor(data) if stay_on_gpu and _gpu_of([data], 2) != HOST else _of_array(to_numpy(data))
     if isinstance(data, pd.DataFrame):
@@ -109,6 +115,36 @@ def _frame_of(columns: Mapping[str, object]) -> pd.DataFrame:
         return pd.DataFrame(arrays, copy=False)
     except ValueError as error:
         raise InputError(f"A dict must hold one-dimensional columns of one length: {error}.") from None
+
+
+def _of_records(records: Sequence[Mapping[str, object]]) -> Input:
+    """Each must have the keys that are read: a misspelled one is not to pass for a missing value."""
+    for row, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise InputError(f"X is a list of records, but item {row} is of type {type(record).__name__}.")
+    keys = list(dict.fromkeys(chain.from_iterable(records)))
+
+    def fetch(index: int) -> Cells:
+        key = keys[index]
+        try:
+            return _column_of([record[key] for record in records])
+        except KeyError:
+            row = next(row for row, record in enumerate(records) if key not in record)
+            raise InputError(f"Record {row} lacks {key!r}. If the value is missing, give None.") from None
+
+    return Input(len(records), len(keys), fetch, list(map(str, keys)))
+
+
+def _column_of(cells: list[object]) -> Cells:
+    """Arrow alone would read some cells by the type of others: a time as a date, or NaT as no number."""
+    if set(map(type, cells)) <= PLAIN_TYPES:
+        return to_arrow(cells)
+    cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
+    cells = [None if pd.isna(cell) is True else cell for cell in cells]
+    kinds = set(map(type, cells)) - {type(None)}
+    if len(kinds) > 1 and any(issubclass(kind, date | np.datetime64) for kind in kinds):
+        return to_arrow([None if cell is None else str(cell) for cell in cells])
+    return to_arrow(pd.Series(cells) if kinds == {pd.Timestamp} else cells)
 
 
 def _of_frame(frame: pd.DataFrame) -> Input:

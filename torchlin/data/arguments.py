@@ -22,11 +22,15 @@ class ArrowStream(Protocol):
 type PathLike = str | os.PathLike[str]
 #: One value for each row, or the name of a column of `X`.
 type ColumnLike = ArrayLike | Tensor | str
+#: One row: a value, or for a column of lists a list, under each column's name.
+type Record = Mapping[str, object]
 #: Anything that is taken as `X`.
 type TableLike = (
     Table
     | ArrowStream
     | Mapping[str, ColumnLike]
+    | Record
+    | Sequence[Record]
     | ArrayLike
     | Tensor
     | sparray

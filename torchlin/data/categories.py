@@ -17,6 +17,7 @@ from torchlin.io.arrow_types import is_text
 from torchlin.io.source import listed
 from torchlin.strings.buffers import TEXT, raw_codes
 from torchlin.strings.factorize import numbered
+from torchlin.strings.numbers import ZERO_FRACTION
 
 # Columns are read in threads, and a sort on a GPU takes several times its column's memory.
 _sorting = threading.Lock()
@@ -154,7 +155,7 @@ def as_text(values: pa.Array) -> tuple[pa.Array, bool]:
         return pc.replace_substring_regex(texts, r"(?:\.0+|(\.\d*[1-9])0*)($|[Z+-])", r"\1\2"), True
     # Regular expressions are slow, so a column with no point in it is let off.
     if b"." in (texts.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
-        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
+        texts = pc.replace_substring_regex(texts, f"^{ZERO_FRACTION}$", r"\1")
     texts = _null_if_empty(texts)
     return texts, texts is original
 

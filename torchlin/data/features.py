@@ -48,7 +48,7 @@ def read_features(table: Table, schema: Schema) -> Table:
     """Read a table by a schema that is settled."""
     source = table.source
     if source is None:  # The columns themselves read all that has no special spelling.
-        special = {*schema.lenient, *schema.day_first, *schema.flags}
+        special = schema.respelled
         spellings = {name: name for name in table.names if name in special and name in schema.roles}
         roles = schema.roles
     elif source.matrix is None:
@@ -93,7 +93,8 @@ def read_column(
         dates = table.dates(name, day_first, lenient=lenient)
         return ColumnInfo(role, dates.instants, day_first=dates.day_first)
     kind = table.arrow_type(name)
-    if role == Role.MULTI_VALUED or (kind is not None and (is_number(kind) or pa.types.is_boolean(kind))):
+    is_spelled = kind is not None and (is_number(kind) or (pa.types.is_boolean(kind) and not flags))
+    if role == Role.MULTI_VALUED or is_spelled:
         column: pa.ChunkedArray = table.column(name)
         return ColumnInfo(role, column)
     return ColumnInfo(role, as_features(table.texts(name).trimmed(), flags), flags=flags)

@@ -58,6 +58,11 @@ class Schema:
         """Whether the features are known, and so are not to be inferred."""
         return bool(self.roles) or self.width is not None
 
+    @property
+    def respelled(self) -> set[str]:
+        """The columns whose cells are not taken just as they are written, even from a frame."""
+        return {*self.lenient, *self.day_first, *self.flags}
+
     def to_metadata(self) -> dict[str, object]:
         """All that a model's columns and classes do not tell. For most frames, nothing."""
         metadata: dict[str, object] = {"notes": list(self.notes)} if self.notes or self.target else {}

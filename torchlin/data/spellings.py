@@ -1,5 +1,6 @@
 """Levels that are one word spelled in several ways."""
 
+import unicodedata
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -62,12 +63,18 @@ def as_features(levels: Levels, flags: Mapping[str, str] | None = None) -> Level
     return levels.respelled(as_text(levels.texts)[0])
 
 
+def is_plain_text(text: str, flags: Mapping[str, str]) -> bool:
+    """Whether a text with no padding is `unified` already."""
+    if text.isascii():
+        return text.lower() not in FLAG_WORDS or text in flags.values()
+    return "\xa0" not in text and unicodedata.is_normalized("NFC", text)
+
+
 def is_plain(levels: Levels, flags: Mapping[str, str]) -> bool:
-    """A quick test that the levels are few, and have no padding, accents or other spellings of true."""
+    """A quick test that the levels are few, and have no padding or other spellings to unify."""
     texts = levels.texts[: FEW_TEXTS + 1].to_pylist()
     return len(texts) <= FEW_TEXTS and all(
-        text.isascii() and text == text.strip() and (text in flags.values() or text.lower() not in FLAG_WORDS)
-        for text in texts
+        text == text.strip() and is_plain_text(text, flags) for text in texts
     )
 
 

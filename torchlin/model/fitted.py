@@ -1,13 +1,12 @@
 """A fitted model: what it holds, and how it scores. It needs no scikit-learn."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
-from scipy.special import expit
+from scipy.special import expit, log_expit, log_softmax, softmax
 from torch import Tensor
 from torch.nn import Sequential
 from torch.nn.functional import logsigmoid
@@ -26,8 +25,9 @@ from torchlin.kernels import Backend, Mapped, choose_backend
 from torchlin.kernels.blanks import scores_with_blanks
 from torchlin.model.devices import Placement, first_that_fits, for_scoring
 from torchlin.model.importances import SampleSums
-from torchlin.model.inputs import feature_blocks, feature_table
+from torchlin.model.inputs import as_records, feature_blocks, feature_table
 from torchlin.model.profile import Profile
+from torchlin.model.records import record_scores
 from torchlin.model.row_summary import RowSummary
 from torchlin.model.threshold import Decision
 from torchlin.nn.feature_maps import FeatureMap
@@ -41,17 +41,26 @@ _FEW_VALUES = 1_000_000
 _BLOCK_CELLS = 1 << 20
 # Finding a code's weights takes about as long as copying this many, and starting as long as finding so many.
 _WEIGHTS_FOR_EACH, _FEW_CODES = 128, 8192
+_SIGNS = np.array([-1.0, 1.0])
+
+
+class _Finish(Protocol):
+    def __call__[T: (Tensor, np.ndarray)](self, scores: T, /) -> T: ...
 
 
 def _both_classes(scores: Tensor) -> Tensor:
     return torch.stack([-scores, scores], 1)
 
 
-def probabilities(scores: Tensor) -> Tensor:
+def probabilities[T: (Tensor, np.ndarray)](scores: T) -> T:
+    if isinstance(scores, np.ndarray):  # For a record, calling torch would take as long as all the rest.
+        return expit(scores[:, None] * _SIGNS) if scores.ndim == 1 else softmax(scores, 1)
     return _both_classes(scores).sigmoid_() if scores.dim() == 1 else scores.softmax(1)
 
 
-def log_probabilities(scores: Tensor) -> Tensor:
+def log_probabilities[T: (Tensor, np.ndarray)](scores: T) -> T:
+    if isinstance(scores, np.ndarray):
+        return log_expit(scores[:, None] * _SIGNS) if scores.ndim == 1 else log_softmax(scores, 1)
     return logsigmoid(_both_classes(scores)) if scores.dim() == 1 else scores.log_softmax(1)
 
 
@@ -174,9 +183,14 @@ class Model:
         columns = feature_map.without_factor().to(w.device).columns(w.dtype, backend.name)
         return Mapped(backend, w.device, columns, feature_map.n_components, None).scores(batch, w)
 
-    def _from_scores(self, X: TableLike, finish: Callable[[Tensor], Tensor]) -> np.ndarray:
+    def _from_scores(self, X: TableLike, finish: _Finish) -> np.ndarray:
         """`finish` of the float64 result of `decision_function`, computed where the rows are scored."""
-        self._require_fitted()
+        if not hasattr(self, "encoder_"):  # scikit-learn's check takes longer than a record.
+            self._require_fitted()
+        if records := as_records(self, X):
+            if (scores := record_scores(self, records)) is not None:
+                return finish(scores)
+            X = records
 
         def score(table: Table, placement: Placement) -> np.ndarray:
             table = table if table.device == placement.device else table.on_host()

@@ -1,14 +1,21 @@
 """Reading rows for a fitted model, as its training rows were read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
+from scipy import sparse
+
 from torchlin.data import loading
-from torchlin.data.arguments import ColumnLike, TableLike
+from torchlin.data.adapters import PLAIN_TYPES
+from torchlin.data.arguments import ColumnLike, Record, TableLike
 from torchlin.data.dataset import Dataset
 from torchlin.data.features import read_features
 from torchlin.data.opening import Storage
+from torchlin.data.roles import Role
 from torchlin.data.schema import Schema
 from torchlin.data.table import Table, as_table
 from torchlin.io.readers import is_readable
@@ -29,6 +36,26 @@ def storage_of(model: object) -> Storage:
     return Storage(getattr(model, "memory_limit", None), getattr(model, "cache_dir", None))
 
 
+def as_records(model: "Model", X: TableLike) -> Sequence[Record] | None:
+    """None unless `X` is a record, or a list of dicts.
+
+    A dict with a single value is a record, unless it has a list for an input that takes none. Otherwise
+    it is a dict of columns. A `Series` is a record for a model whose columns have names.
+    """
+    if isinstance(X, list | tuple):
+        return X if X and all(isinstance(item, dict) for item in X) else None
+    if isinstance(X, Mapping):
+        if PLAIN_TYPES.issuperset(map(type, X.values())):
+            return [X] if X and not sparse.issparse(X) else None  # A DOK matrix is a dict.
+        roles, lists = model.encoder_.roles, [name for name, cell in X.items() if is_list_like(cell)]
+        fitting = all(roles.get(str(name), Role.MULTI_VALUED) == Role.MULTI_VALUED for name in lists)
+        return [X] if fitting and len(lists) < len(X) and not sparse.issparse(X) else None
+    if isinstance(X, pd.Series) and model.encoder_.input_names and X.index.is_unique:
+        cells = X.to_numpy() if X.dtype == np.float32 else X.tolist()
+        return [dict(zip(X.index.tolist(), cells, strict=True))]
+    return None
+
+
 def feature_blocks(model: "Model", X: TableLike) -> Iterator[Table]:
     """Rows to score: those of a file or stream a block at a time, and any others at once."""
     if is_readable(X):
@@ -40,7 +67,7 @@ def feature_table(model: "Model", X: TableLike) -> Table:
     """Rows to score, all at once."""
     if is_readable(X):
         return loading.feature_table(X, schema_of(model), storage_of(model))
-    table = as_table(X)
+    table = as_table(as_records(model, X) or X)
     needs_reading = "recipe" in model.metadata_ and table.schema is None
     return read_features(table, schema_of(model)) if needs_reading else table
 

@@ -1,0 +1,103 @@
+"""Scoring a few records with a linear model, without making a table of them."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from torchlin import nn
+from torchlin.columns import Encoder
+from torchlin.columns.records import EncodedRecord, record_encoder
+from torchlin.data.arguments import Record
+from torchlin.encoding.expressions import Inexpressible
+from torchlin.encoding.features import FLOAT32_MAX
+from torchlin.model.inputs import schema_of
+
+if TYPE_CHECKING:
+    from torchlin.model.fitted import Model
+
+# From about this many records on, a table of them is quicker.
+_MOST_RECORDS = 500
+
+
+def _stamp(linear: nn.Linear) -> list[tuple[int, int]]:
+    """It changes when a parameter is replaced, moved or written to. Inference tensors count no writes."""
+    parts = linear.weight, linear.bias, linear.table.weight
+    return [(part.data_ptr(), 0 if part.is_inference() else part._version) for part in parts]
+
+
+class _Weights:
+    """A `Linear` as arrays, which share its memory if it is on the host."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        self.stamp = _stamp(linear)
+        # While these are held, no other tensors can take their addresses.
+        self._held = [part.detach() for part in (linear.weight, linear.bias, linear.table.weight)]
+        self._dense, self._bias, self._table = (part.to("cpu", torch.float32).numpy() for part in self._held)
+        self._averages: np.ndarray | None = None
+        self._flat = [own.ravel().data for own in (self._dense, self._bias, self._table)]
+
+    def _blank_scores(self, fields: list[int], encoder: Encoder) -> np.ndarray:
+        if self._averages is None:
+            self._averages = encoder.averages.sums(torch.from_numpy(self._table)).double().numpy()
+        return self._averages.take(fields, 0).sum(0)
+
+    def scores(self, record: EncodedRecord, encoder: Encoder) -> list[float]:
+        """One for each output."""
+        numbers, codes, entries, values, blanks = record
+        if len(self._bias) > 1:
+            scores = np.dot(numbers, self._dense) + self._bias
+            scores += np.dot([1.0] * len(codes) + values, self._table.take(codes + entries, 0))
+            return (scores + self._blank_scores(blanks, encoder) if blanks else scores).tolist()
+        # For one output, NumPy would take four times as long.
+        dense, bias, table = self._flat
+        score = bias[0] + math.sumprod(numbers, dense) + sum([table[code] for code in codes])
+        if entries:
+            score += math.sumprod(values, [table[code] for code in entries])
+        return [score + self._blank_scores(blanks, encoder).item() if blanks else score]
+
+
+class _Scorer:
+    """What is prepared for an encoder. Threads that race to replace a part each make a whole one."""
+
+    def __init__(self, model: "Model", encoder: Encoder) -> None:
+        self.columns, self.recipe = encoder.columns_, model.metadata_.get("recipe")
+        self.weights: _Weights | None = None
+        self.encode: Callable[[Record], EncodedRecord] | None = None
+        with suppress(Inexpressible):
+            self.encode = record_encoder(encoder, schema_of(model))
+
+
+# Kept apart from the models, so that scoring changes nothing that is copied, compared or pickled.
+_scorers: WeakKeyDictionary[Encoder, _Scorer] = WeakKeyDictionary()
+
+
+def record_scores(model: "Model", records: Sequence[Record]) -> np.ndarray | None:
+    """The result of `decision_function`, or None if these records, or this model, need a table."""
+    encoder, linear = model.encoder_, model.module_
+    if len(records) > _MOST_RECORDS or not isinstance(linear, nn.Linear):
+        return None
+    scorer = _scorers.get(encoder)
+    if not (scorer and scorer.columns is encoder.columns_ and scorer.recipe is model.metadata_.get("recipe")):
+        scorer = _scorers[encoder] = _Scorer(model, encoder)
+    if not (encode := scorer.encode):
+        return None
+    if not ((weights := scorer.weights) and weights.stamp == _stamp(linear)):
+        weights = scorer.weights = _Weights(linear)
+    rows = []
+    for record in records:
+        try:
+            encoded = encode(record)
+        except (ValueError, KeyError, TypeError, ArithmeticError):
+            return None
+        if not math.hypot(*encoded[0]) < FLOAT32_MAX:
+            return None
+        rows.append(row := weights.scores(encoded, encoder))
+        if not math.hypot(*row) < FLOAT32_MAX:
+            return None
+    scores = np.array(rows)
+    return scores.ravel() if scores.shape[1] == 1 else scores
