@@ -58,7 +58,7 @@ def load_estimator(flags: TrainFlags, path: Path) -> "Classifier":
         **{"memory_limit": None, "cache_dir": None} | _given(flags, model, estimator.classes_.tolist(), True)
     )
     if not hasattr(estimator, "partial_fit"):
-        raise InputError("--init-from needs a linear model with --solver auto, and no L1 or --probability.")
+        raise InputError("--init-from needs a linear model with --solver auto, and no --probability.")
     return estimator
 
 

@@ -200,6 +200,9 @@ class TrainFlags(ModelFlags):
         int | None, _large("Train on this many GPUs, or CPU processes.", "N", min=1, max=256)
     ] = None
     init_from: Annotated[Path | None, _large("Train this model incrementally on new data.", "MODEL")] = None
+    decay: Annotated[
+        float | None, _large("With --init-from: multiply the earlier rows' weights by this.", "SHARE")
+    ] = None
     resume: Annotated[
         Path | None, _large("Continue the run in this folder.", "RUN", is_eager=True, callback=load_run)
     ] = None

@@ -37,7 +37,7 @@ class Column(ABC):
     - fields, in each of which a row has one level: `field_sizes`, `fields` and `level_names`;
     - or else a bag of any number of levels with values: `is_bag`, `n_categories`, `bag` and `level_names`.
 
-    The rest has defaults. `extended` lets its features follow `partial_fit`, and `expressions` exports it.
+    The rest has defaults. `extended` and `decayed` let it follow `partial_fit`, and `expressions` exports it.
     """
 
     kinds: ClassVar[dict[str, type["Column"]]] = {}
@@ -120,6 +120,10 @@ class Column(ABC):
             totals: the weight of each level so far, or nothing if that is not known.
         """
         return self.noting_blanks(sample), Transition.identity(len(self.scalings()), self.n_categories)
+
+    def decayed(self, decay: float) -> Self:
+        """A copy with the same features, to which its rows so far count for this share of their weight."""
+        return self
 
     def noting_blanks(self, sample: Sample) -> Self:
         """A copy with the same features. If these rows have blanks, it scores blanks as they are trained."""

@@ -99,6 +99,11 @@ class Bucketized(Column):
         fitted.blanks_unseen &= not fitted._fitted.has_missing
         return fitted, Transition.of_levels(fitted.n_categories, self.n_categories, *moves)
 
+    def decayed(self, decay: float) -> Self:
+        fitted = copy(self)
+        fitted._fitted = self._fitted.decayed(decay)
+        return fitted
+
     @property
     def field_sizes(self) -> list[int]:
         return self._fitted.field_sizes

@@ -18,6 +18,7 @@ from torchlin.encoding.sample import Sample
 from torchlin.encoding.transition import Moves, Transition
 from torchlin.encoding.vocabulary import Vocabulary, commonest_first, hash_buckets
 from torchlin.errors import InputError
+from torchlin.runtime.decay import decayed
 from torchlin.strings.buffers import TEXT, buffers_of, texts_from
 from torchlin.strings.normalize import commonest_spellings, meanings
 
@@ -145,6 +146,12 @@ class Categorical(SingleField):
         moves = split_pools(new_pools, old_pools, totals, leaving, pools, earlier[earlier > 0])
         moves.append(Moves(targets, np.arange(len(targets))))
         return fitted, Transition.of_levels(fitted.n_categories, self.n_categories, *moves)
+
+    def decayed(self, decay: float) -> Self:
+        fitted = copy(self)
+        fitted._totals = None if self._totals is None else decayed(self._totals, decay)
+        fitted._pooled = self._pooled.decayed(decay)
+        return fitted
 
     def restricted_to(self, levels: np.ndarray) -> tuple[Self, Transition | None]:
         if self.vocabulary is not None or self._pools or self.oov_buckets > 1:

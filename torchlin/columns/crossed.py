@@ -207,6 +207,11 @@ class Crossed(Column):
         fitted._forget_pooled_names()
         return fitted, Transition.of_levels(fitted.n_categories, self.n_categories, *moves)
 
+    def decayed(self, decay: float) -> Self:
+        fitted = copy(self)._set_parts([part.decayed(decay) for part in self._columns])
+        fitted._pooled = self._pooled.decayed(decay)
+        return fitted
+
     def noting_blanks(self, sample: Sample) -> Self:
         return copy(self)._set_parts([part.noting_blanks(sample) for part in self._columns])
 

@@ -140,6 +140,11 @@ class Date(Column):
             transition = transition._replace(numeric=trend.numeric)
         return fitted, transition
 
+    def decayed(self, decay: float) -> Self:
+        fitted = copy(self)
+        fitted._trend = self._trend and self._trend.decayed(decay)
+        return fitted
+
     def _moves_to(self, fitted: Self) -> Iterator[Moves]:
         """A part that has only now come to vary had one level in all the earlier dates, and so at `_ends`."""
         moments = self._trend and self._trend.moments

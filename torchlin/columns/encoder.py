@@ -27,6 +27,7 @@ from torchlin.encoding.compaction import lazy_zeros
 from torchlin.encoding.sample import Sample, Totals
 from torchlin.encoding.transition import Transition
 from torchlin.errors import CellError, InputError
+from torchlin.runtime.decay import decayed
 from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 
 DEFAULT_KINDS = {kind.role: kind for kind in (Numeric, Categorical, Date, MultiValued)}
@@ -145,6 +146,15 @@ class Encoder(Layout):
             encoder.level_totals += transition.levels @ np.append(self.level_totals, self.total)
         encoder.total += self.total
         return encoder, transition
+
+    def decayed(self, decay: float) -> Self:
+        """A copy with the same features, to which its rows so far count for this share of their weight."""
+        if decay == 1:
+            return self
+        encoder = copy(self)
+        encoder._lay_out([column.decayed(decay) for column in self.columns_])
+        encoder.total, encoder.level_totals = self.total * decay, decayed(self.level_totals, decay)
+        return encoder
 
     @cached_property
     def blank_inputs(self) -> list[str]:

@@ -148,6 +148,11 @@ class MultiValued(Column):
         fitted.blanks_unseen &= full
         return fitted, transition
 
+    def decayed(self, decay: float) -> Self:
+        fitted = copy(self)
+        fitted.column = self.column.decayed(decay)
+        return fitted
+
     def noting_blanks(self, sample: Sample) -> Self:
         fitted = copy(self)
         fitted.blanks_unseen &= self._by_entry(sample)[1]

@@ -113,6 +113,11 @@ class Numeric(Column):
         numeric = np.array([value, [0, 1, 0]][: 1 + new.has_missing])
         return fitted, Transition(numeric if old.has_missing else numeric[:, [0, 2]], _NO_LEVELS)
 
+    def decayed(self, decay: float) -> Self:
+        fitted = copy(self)
+        fitted.moments = self.moments and self.moments.decayed(decay)
+        return fitted
+
     def level_totals(self, sample: Sample) -> Totals:
         return Totals()
 

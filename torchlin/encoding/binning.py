@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.encoding.transition import Moves
+from torchlin.runtime.decay import decayed
 
 #: A number of buckets, "auto", or None for the default.
 type BinCount = int | str | None
@@ -120,6 +121,12 @@ class Bins:
         old = np.arange(sum(self.field_sizes))
         new = old + (has_missing - self.has_missing) * (old > len(self.cuts))
         return replace(self, has_missing=has_missing, histogram=histogram), [Moves(new, old)]
+
+    def decayed(self, decay: float) -> "Bins":
+        if not (old := self.histogram):
+            return self
+        totals, exact_totals = decayed(old.totals, decay), decayed(old.exact_totals, decay)
+        return replace(self, histogram=old._replace(totals=totals, exact_totals=exact_totals))
 
     def _cut_again(
         self, earlier: Histogram, values: np.ndarray, weights: np.ndarray, count: BinCount, has_missing: bool

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchlin.data.strided import Values, adjacent, describe, is_nan, read_tile
 from torchlin.runtime.chunks import chunks_of
+from torchlin.runtime.decay import decayed
 from torchlin.runtime.jit import FEW_CELLS, Threaded, helper, share, thread_count
 from torchlin.runtime.simd import aligned
 
@@ -18,6 +19,8 @@ from torchlin.runtime.simd import aligned
 _CELLS = 440
 _TILE_BLOCKS, _TOGETHER = 16, 4
 _PIVOT, _FIRST, _SECOND, _ABSENT, _LOW, _HIGH = range(6)
+# Under decay the deviation keeps this share of the range, or old values would be scaled beyond float32.
+_LEAST_DEVIATION = 1e-6
 
 
 class Moments(NamedTuple):
@@ -42,10 +45,19 @@ class Moments(NamedTuple):
             figures = (mean, shares @ (variances + (means - mean) ** 2), lows.min(), highs.max())
         return cls(*map(float, (*figures, sum(part.absent for part in parts), weights.sum())))
 
+    def decayed(self, decay: float) -> "Moments":
+        absent, weight = decayed(np.array([self.absent, self.weight]), decay).tolist()
+        return self._replace(variance=max(self.variance, self._least_variance), absent=absent, weight=weight)
+
+    @property
+    def _least_variance(self) -> float:
+        return (least := _LEAST_DEVIATION * (self.high - self.low)) * least
+
     @property
     def has_two_values(self) -> bool:
         """Or fewer. Only they reach this variance."""
-        return math.isclose(self.variance, (self.mean - self.low) * (self.high - self.mean), rel_tol=1e-7)
+        most = (self.mean - self.low) * (self.high - self.mean)
+        return math.isclose(self.variance, most, rel_tol=1e-7, abs_tol=2 * self._least_variance)
 
 
 @helper

@@ -41,6 +41,9 @@ class HashedCounts(NamedTuple):
         kept = np.sort(np.argsort(-totals, kind="stable")[: min(np.count_nonzero(totals), _MOST)])
         return HashedCounts(hashes[kept], totals[kept])
 
+    def decayed(self, decay: float) -> "HashedCounts":
+        return self._replace(totals=self.totals * decay)
+
 
 def split_pools(
     new: np.ndarray,

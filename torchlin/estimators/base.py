@@ -149,10 +149,11 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
         resume: PathLike | None,
         incremental: bool = False,
         classes: np.ndarray | None = None,
+        decay: float = 1.0,
     ) -> Self:
         """The numbers are those of the steps; see `fitting/steps.py`."""
         fitted = self if incremental and hasattr(self, "classes_") else None
-        settings = checked_settings(vars(self), incremental, resume)  # 1
+        settings = checked_settings(vars(self) | {"decay": decay}, incremental, resume)  # 1
         rows, held_out = read_training_data(  # 2
             X,
             y,
@@ -165,7 +166,8 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
             incremental=incremental,
         )
         settings = replace(settings, positive=fitted.positive_ if fitted else rows.schema.positive)
-        model = steps.fit(settings, rows, held_out, PreviousFit.of(fitted) if fitted else None)  # 3 to 12
+        previous = PreviousFit.of(fitted, float(settings.decay)) if fitted else None
+        model = steps.fit(settings, rows, held_out, previous)  # 3 to 12
         model.metadata_ = (fitted.metadata_ if fitted else {}) | rows.schema.to_metadata()
         if fitted and fitted.decision_:
             model.decision_ = fitted.decision_

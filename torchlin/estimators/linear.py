@@ -21,8 +21,8 @@ _BY_POSITION = ("sklearn.feature_selection.", "shap.")
 
 def _is_incremental(model: Classifier) -> bool:
     calibrated = getattr(model, "probability", False) or getattr(model, "calibration_", None)
-    if model.solver != "auto" or model.l1_ratio or calibrated:
-        raise AttributeError("partial_fit needs solver='auto' and l1_ratio=0, and no calibration.")
+    if model.solver != "auto" or calibrated:
+        raise AttributeError("partial_fit needs solver='auto', and no calibration.")
     return True
 
 
@@ -42,6 +42,7 @@ class LinearClassifier(Classifier):
         classes: ArrayLike | None = None,
         sample_weight: ColumnLike | None = None,
         *,
+        decay: float = 1.0,
         validation: Validation | None = None,
         resume: PathLike | None = None,
     ) -> Self:
@@ -53,6 +54,7 @@ class LinearClassifier(Classifier):
 
         Args:
             classes: all labels that will ever come, if the first rows lack some.
+            decay: what the weights of all earlier rows are multiplied by first: above 0, and at most 1.
         """
         if isinstance(classes, str):
             raise InputError(
@@ -63,7 +65,9 @@ class LinearClassifier(Classifier):
             known = np.unique(classes)
         elif classes is not None and set(np.asarray(classes).tolist()) != set(self.classes_.tolist()):
             raise InputError(f"classes must stay {self.classes_.tolist()[:20]}.")
-        return self._fit(X, y, sample_weight, validation, resume, incremental=True, classes=known)
+        return self._fit(
+            X, y, sample_weight, validation, resume, incremental=True, classes=known, decay=decay
+        )
 
     def __getstate__(self) -> dict[str, object]:
         state = super().__getstate__()

@@ -25,7 +25,7 @@ from torchlin.nn import Linear
 from torchlin.runtime.cuda import HOST
 from torchlin.runtime.distributed import current_group
 from torchlin.solvers import Problem
-from torchlin.solvers.parts.centring import centre_levels
+from torchlin.solvers.parts.centring import with_least_penalty
 
 # The entries of a sparse matrix that `feature_importances_` is measured on.
 _SAMPLE_ENTRIES = 1 << 19
@@ -88,7 +88,7 @@ def _centred_update(encoded: Encoded, features: Features, problem: Problem, w: T
         span for span in encoder.spans if totals[span.start : span.stop].sum() > encoder.total * (1 - 1e-9)
     ]
     spans = list(map(features.compaction.span, full)) if features.compaction else full
-    return centre_levels(replace(problem, spans=spans), w.clone())
+    return with_least_penalty(replace(problem, spans=spans, prior=None), w)
 
 
 def _profile(encoded: Encoded) -> Profile:

@@ -59,7 +59,9 @@ def fit_encoder(
     world, transition = current_group(), None
     if previous:
         _refuse_changes(settings, previous.encoder)
-        encoder, transition = previous.encoder.extended(rows.table, rows.weights, world)
+        encoder, transition = previous.encoder.decayed(previous.decay).extended(
+            rows.table, rows.weights, world
+        )
     else:
         encoder = Encoder(settings.columns, settings.scale, settings.bins)
         encoder.fit(rows.table, rows.weights, world, incremental=settings.incremental)

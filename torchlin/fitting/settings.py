@@ -127,6 +127,8 @@ class FitSettings:
     random_state: Annotated[int | np.random.RandomState | None, _SEED | _NONE]
     log_dir: Annotated[str | PathLike[str] | None, _PATH | _NONE]
     verbose: int
+    #: The argument of `partial_fit`.
+    decay: Annotated[float, _number(lambda x: 0 < x <= 1, "a number above 0 and at most 1")] = 1.0
 
     #: None for a linear model.
     kernel: KernelSettings | None

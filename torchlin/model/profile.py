@@ -70,7 +70,7 @@ class Profile(NamedTuple):
         sampled = 1 / (share**2 / self.sampled + (1 - share) ** 2 / more.sampled)
         # Quantiles are merged only roughly, so they never count as more than one full sample.
         sampled = min(sampled, sample_size(len(means)))
-        rows, (means, deviations) = self.rows + more.rows, spreads
+        rows, (means, deviations) = 1 / (share**2 / self.rows + (1 - share) ** 2 / more.rows), spreads
         return Profile(more.total, more.level_totals, rows, sampled, means, deviations, edges, shares)
 
 

@@ -79,9 +79,11 @@ class ExpectedLoss:
         implied = self._covariances(anchor, anchor)
         self._narrowing = np.minimum((mixture.score_variances + 1e-12) / (implied + 1e-12), 1)
 
-    def reweighted(self, weights: np.ndarray) -> "ExpectedLoss":
+    def reweighted(self, decay: float, factors: np.ndarray) -> "ExpectedLoss":
+        """With the mixture decayed, and each class's groups counting for their weights times its factor."""
         other = copy(self)
-        other.weights = weights
+        other.mixture = mixture = self.mixture.decayed(decay)
+        other.weights = mixture.weights * factors[mixture.labels]
         return other
 
     def _from_own(self, w: np.ndarray, label: int) -> np.ndarray:

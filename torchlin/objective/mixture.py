@@ -11,6 +11,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from torchlin.runtime.decay import decayed
+
 #: The dense block has at most so many features.
 MOST_DENSE = 300
 _SPARSE_PARTS = ("data", "indices", "indptr")
@@ -117,6 +119,12 @@ class Mixture:
         return (pooling @ self.variances @ squared.T).toarray() + np.outer(
             pooling @ self.rest_shares, squared @ self.rest
         )
+
+    def decayed(self, decay: float) -> Self:
+        """The counts of rows fall too: old rows of little weight would not hide a new one."""
+        weights, curvatures = decayed(self.weights, decay), decayed(self.curvatures, decay)
+        rows, holders = self.rows * decay, self.holders * decay
+        return replace(self, weights=weights, curvatures=curvatures, rows=rows, holders=holders)
 
     def with_dense(self, dense: np.ndarray, pools: int) -> Self:
         """With so many covariances, among these features. A newcomer goes with no other."""

@@ -12,6 +12,7 @@ from torchlin.model.importances import SampleSums
 from torchlin.model.profile import Profile
 from torchlin.model.row_summary import RowSummary
 from torchlin.objective.prior import on_host
+from torchlin.runtime.decay import decayed
 
 # What an update takes for each level, even one that no row holds; measured with 2**22 buckets.
 _BYTES, _BYTES_PER_OUTPUT = 100, 25
@@ -28,9 +29,11 @@ class PreviousFit(NamedTuple):
     sample_sums: SampleSums | None
     #: Whether `w` is only a start, at which the true gradient is not known.
     shrunk: bool
+    #: The share of their weight that its rows are to count for. `encoder` and `summary` are before that.
+    decay: float
 
     @classmethod
-    def of(cls, model: Model) -> "PreviousFit":
+    def of(cls, model: Model, decay: float) -> "PreviousFit":
         encoder, linear, summary, shrunk = model.encoder_, model._linear(), model._row_summary, False
         require_memory("An update", encoder.levels, _BYTES + _BYTES_PER_OUTPUT * len(linear.bias))
         w = on_host(linear.stacked())
@@ -43,11 +46,14 @@ class PreviousFit(NamedTuple):
             factor = _USUAL_SCORE / max(np.sqrt(np.average(squares, weights=mixture.weights)), _USUAL_SCORE)
             mixture = replace(mixture, score_variances=mixture.score_variances * factor**2)
             w, summary, shrunk = w * factor, summary._replace(mixture=mixture), True
-        return cls(encoder, w, summary, model.profile_, model._sample_sums, shrunk)
+        profile, sums = model.profile_, model._sample_sums
+        profile = profile and profile._replace(total=profile.total * decay)
+        sums = sums and SampleSums(sums.total * decay, sums.first * decay, sums.second * decay)
+        return cls(encoder, w, summary, profile, sums, shrunk, decay)
 
     def class_totals(self, further: np.ndarray) -> np.ndarray:
-        """Where an old file does not say, the earlier rows are taken to be like the further ones."""
+        """Decayed. Where an old file does not say, the earlier rows are taken to be like the further ones."""
         if self.summary and self.summary.class_totals is not None:
-            return self.summary.class_totals
+            return decayed(self.summary.class_totals, self.decay)
         shares = further / further.sum() + 0.01 * (further == 0)
-        return shares / shares.sum() * (self.encoder.total or further.sum())
+        return shares / shares.sum() * (self.encoder.total or further.sum()) * self.decay

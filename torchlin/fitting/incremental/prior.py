@@ -78,7 +78,7 @@ def update_prior(
     factors = (weights.factors if summary.factors is None else summary.factors) / unit
     then = _expected_loss(problem, previous.summary, terms, start, factors)
     expansion, groups = then.at(then.anchor), then.mixture
-    now = then.reweighted(groups.weights * weights.row_factors[groups.labels])
+    now = then.reweighted(previous.decay, weights.row_factors)
 
     if summary.gradient is None:
         gradient = previous.w * -(problem.penalty.l2 if summary.l2 is None else summary.l2 / unit)
@@ -89,7 +89,7 @@ def update_prior(
         gradient = summary.gradient.astype(np.float64) * (previous.encoder.total / unit)
     if problem.loss.coupled:
         gradient -= gradient.mean(1, keepdims=True)
-    # The correction is not kept by class. Under "balanced" it follows their factors as a whole.
+    # The correction decays with the rows. It is not kept by class, so it follows their factors as a whole.
     curvatures = expansion.curvatures.sum(1)
     share = min((now.weights @ curvatures + 1e-300) / (then.weights @ curvatures + 1e-300), 1)
     correction = (terms @ gradient - expansion.gradient) * (0 if previous.shrunk else share)

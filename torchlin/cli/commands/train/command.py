@@ -3,6 +3,7 @@
 import time
 import warnings
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,8 @@ def _train(flags: TrainFlags) -> None:
     check_input(flags)
     if flags.model is None and not flags.init_from:
         flags = replace(flags, model=ModelName("logreg"))
+    if flags.decay is not None and not flags.init_from:
+        raise InputError("--decay needs --init-from: it multiplies the weights of that model's rows.")
     fraction, validation_file = _validation(flags)
     settings = {name: value for name, value in asdict(flags).items() if name not in NOT_RECORDED}
     settings["validation"] = validation_file or fraction
@@ -117,7 +120,8 @@ def _fit(estimator: "Classifier", loaded: Loaded, flags: TrainFlags, folder: Pat
     from sklearn.exceptions import ConvergenceWarning
 
     estimator.set_params(log_dir=folder and str(flags.log_dir))
-    fit, start = estimator.partial_fit if flags.init_from else estimator.fit, time.perf_counter()
+    decay, start = 1.0 if flags.decay is None else flags.decay, time.perf_counter()
+    fit = partial(estimator.partial_fit, decay=decay) if flags.init_from else estimator.fit
     with warnings.catch_warnings():
         warnings.simplefilter("always", ConvergenceWarning)
         fit(loaded.train, None, validation=loaded.splits.get("validation"), resume=folder)
