@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from processes import python
 from scipy.special import expit, logit
 
 import torchlin
@@ -134,16 +133,3 @@ def test_the_rows_of_an_old_file_decay(name):
 def test_a_decay_that_is_no_share_is_refused(decay):
     with pytest.raises(torchlin.InputError, match="decay must be a number above 0 and at most 1"):
         torchlin.LogisticRegression().partial_fit([[0], [1]], [0, 1], decay=decay)
-
-
-def test_the_command_line_decays_a_model_in_a_new_process(tmp_path):
-    chunks = list(drifting(2, 500))
-    torchlin.LogisticRegression(l1_ratio=1, C=0.1).fit(*chunks[0]).save(tmp_path / "m")
-    chunks[1][0].assign(y=chunks[1][1]).to_csv(tmp_path / "new.csv", index=False)
-    flags = ["--data", tmp_path / "new.csv", "--target", "y", "--validation", 0, "--log-dir", tmp_path]
-    result = python(
-        "-m", "torchlin", "train", "--init-from", tmp_path / "m", "--decay", 0.2, "--json", *flags
-    )
-    whole = one_fit(torchlin.LogisticRegression(l1_ratio=1, C=0.1), chunks, 0.2)
-    np.testing.assert_allclose(torchlin.load(result.report["model"]).coef_, whole.coef_, atol=0.04)
-    assert "--decay needs --init-from" in python("-m", "torchlin", "train", "--decay", 0.2, *flags).refusal

@@ -179,6 +179,7 @@ _Model = Annotated[ModelName, typer.Option(help="The kind of model.")]
 _Test = Annotated[str | None, _data("A file to evaluate the fitted model on.", "FILE")]
 _ModelOut = Annotated[Path | None, _output("Save a copy of the model here.", "FILE")]
 _LogDir = Annotated[Path, _output("Each run gets a folder in here.", "DIR")]
+_RunName = Annotated[str | None, _output("Name the run: its folder is LOG_DIR/NAME/version_N.", "NAME")]
 _Report = Annotated[Path | None, _output("Write a report as one HTML page.", "FILE")]
 _Saved = Annotated[Path, typer.Argument(help="A saved model.", metavar="MODEL")]
 _Keep = Annotated[list[str] | None, _output("Copy these columns to the output.", _LIST)]
@@ -208,6 +209,7 @@ class TrainFlags(ModelFlags):
     ] = None
     out: _ModelOut = None
     log_dir: _LogDir = Path("lightning_logs")
+    run_name: _RunName = None
 
 
 @dataclass(kw_only=True)
@@ -245,6 +247,7 @@ class TuneFlags(FoldFlags):
     out: _ModelOut = None
     plot: Annotated[Path | None, _output("Save a copy of the plot: .png, .svg or .pdf.", "FILE")] = None
     log_dir: _LogDir = Path("lightning_logs")
+    run_name: _RunName = None
 
 
 @dataclass(kw_only=True)

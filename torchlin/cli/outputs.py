@@ -31,6 +31,13 @@ def check_output(path: Path, inputs: Iterable[str | Path | None], flag: str = "-
         raise InputError(f"{flag} {path} cannot be written: {error.strerror}.") from None
 
 
+def runs_folder(log_dir: Path, run_name: str | None) -> Path:
+    """Where the `version_N` folders go."""
+    if run_name is not None and (run_name in ("", "..") or Path(run_name).name != run_name):
+        raise InputError(f"--run-name takes the name of one folder, such as daily; not {run_name!r}.")
+    return log_dir / (run_name or "")
+
+
 def make_log_dir(path: Path, out: Path | None) -> None:
     """Create `--log-dir` if need be, and raise unless it can be written. With `--out` it may be full."""
     try:

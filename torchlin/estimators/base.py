@@ -166,7 +166,7 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
             incremental=incremental,
         )
         settings = replace(settings, positive=fitted.positive_ if fitted else rows.schema.positive)
-        previous = PreviousFit.of(fitted, float(settings.decay)) if fitted else None
+        previous = PreviousFit.of(fitted, settings, rows) if fitted else None
         model = steps.fit(settings, rows, held_out, previous)  # 3 to 12
         model.metadata_ = (fitted.metadata_ if fitted else {}) | rows.schema.to_metadata()
         if fitted and fitted.decision_:

@@ -63,6 +63,7 @@ def assemble(
     model.solver_, model.objective_ = outcome.method, outcome.objective * problem.unit
     model.converged_, model.stopped_early_ = outcome.converged, outcome.stopped_early
     model.n_iter_, model.history_, model.run_dir_ = solution.n_epochs, solution.history, solution.run_dir
+    model.updates_, model._log_position = previous.updates if previous else [], solution.log_position
     model.collinear_columns_ = collinear_columns(encoder, features.compaction, outcome)
     model.separating_columns_ = separating = separating_columns(encoder, features.compaction, outcome)
     model.stop_reason_ = outcome.stop_reason

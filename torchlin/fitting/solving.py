@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from torchlin.fitting.encoding import Encoded
 from torchlin.fitting.features import Features
 from torchlin.fitting.fingerprint import fingerprint_of
+from torchlin.fitting.incremental.previous import PreviousFit
 from torchlin.fitting.settings import FitSettings
-from torchlin.runtime.run_folder import new_run_folder
+from torchlin.runtime.run_folder import LogPosition, new_run_folder
 from torchlin.solvers import Problem, solver_for
 from torchlin.solvers.outcome import Outcome
 
@@ -21,20 +22,28 @@ class Solution(NamedTuple):
     n_epochs: int
     history: list[dict[str, float]]
     run_dir: Path | None = None
+    log_position: LogPosition | None = None
 
 
-def solve(settings: FitSettings, encoded: Encoded, features: Features, problem: Problem) -> Solution:
+def solve(
+    settings: FitSettings,
+    encoded: Encoded,
+    features: Features,
+    problem: Problem,
+    previous: PreviousFit | None,
+) -> Solution:
     # Lightning is slow to import, and so are TensorBoard and rich below.
     from torchlin.training.driver import SolverModule, Steps
     from torchlin.training.trainer import as_rank, fit_quietly
 
     world, folder, log_dir, state = problem.world, settings.resume, settings.log_dir, None
     validation, classes = next(iter(features.held_out), None), encoded.weights.classes
+    position, updates = (previous.log_position, previous.updates) if previous else (None, [])
     if folder is None and log_dir is not None:
         folder = world.on_rank_zero(lambda: new_run_folder(log_dir))
     if folder is not None:
         from torchlin.training.resuming import Checkpoints, saved_state
-        from torchlin.training.run_log import Curves, RunLog
+        from torchlin.training.run_log import Curves, RunLog, run_for
 
         fingerprint = fingerprint_of(settings, problem, validation, (classes, encoded.encoder.state()))
         state = saved_state(folder, fingerprint, world)
@@ -56,11 +65,14 @@ def solve(settings: FitSettings, encoded: Encoded, features: Features, problem: 
             stack.enter_context(progress.bar)
         if folder is not None:
             curves = Curves(**state["log"]) if state else None
-            log = RunLog(module, folder, settings.parameters(), classes.tolist(), settings.positive, curves)
+            run = stack.enter_context(run_for(folder, position, updates, world.rank))
+            log = RunLog(
+                module, folder, run, settings.parameters(), classes.tolist(), settings.positive, curves
+            )
             checkpoints = Checkpoints(module, folder, fingerprint, log, fresh=not state)
             callbacks += [stack.enter_context(closing(log)), stack.enter_context(checkpoints)]
         fit_quietly(module, Steps(module), solver.max_epochs - len(module.history), callbacks)
         outcome = module.settle()
         if folder is not None:
-            log.finish()
-    return Solution(outcome, len(module.history), module.history, folder)
+            position = log.finish()
+    return Solution(outcome, len(module.history), module.history, folder, position)

@@ -49,7 +49,7 @@ def fit(
         else:
             features = linear_features(settings, encoded, previous)
         problem = build_problem(settings, encoded, features, previous, transition)  # 9
-        solution = solve(settings, encoded, features, problem)  # 10
+        solution = solve(settings, encoded, features, problem, previous)  # 10
         return assemble(settings, encoded, features, problem, solution, previous, transition)  # 11
 
     model = first_that_fits(placements, train_at)

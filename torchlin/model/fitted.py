@@ -34,6 +34,7 @@ from torchlin.nn.feature_maps import FeatureMap
 from torchlin.nn.support_vectors import SupportVectors
 from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.cuda import full_precision
+from torchlin.runtime.run_folder import LogPosition
 
 # Up to this many kernel values, scoring is done in float64: it then costs little, and a row scored
 # alone gets the digits that it gets among others.
@@ -79,6 +80,8 @@ class Model:
         stopped_early_: whether `early_stopping` kept the weights of an earlier epoch.
         separating_columns_, collinear_columns_: with no penalty, those that leave no optimum, or many.
         n_iter_, history_: the number of epochs, and a record of each.
+        updates_: for each call of `partial_fit` on a fitted model, up to the last 1,000: how the model did on
+            the rows before it learned them.
         backend_, device_: where training ran.
         profile_: what the training rows were like, for explanations and drift.
         positive_, threshold_: the class that is looked for, and where it starts to be predicted.
@@ -110,6 +113,8 @@ class Model:
         self.profile_: Profile | None = None
         self.metadata_: dict[str, Any] = {}
         self.run_dir_: Path | None = None
+        self.updates_: list[dict[str, float]] = []
+        self._log_position: LogPosition | None = None
         self._row_summary: RowSummary | None = None
         self._sample_sums: SampleSums | None = None
         self._logistic = False

@@ -17,6 +17,7 @@ from torchlin.model.row_summary import RowSummary
 from torchlin.model.threshold import Decision
 from torchlin.nn.feature_maps import FEATURE_MAPS
 from torchlin.nn.support_vectors import SUPPORT_VECTORS
+from torchlin.runtime.run_folder import LogPosition
 
 _RECORDED = (
     "objective_",
@@ -28,6 +29,7 @@ _RECORDED = (
     "solver_",
     "n_iter_",
     "history_",
+    "updates_",
     "backend_",
     "device_",
     "metadata_",
@@ -50,6 +52,7 @@ def state_of(model: Model) -> dict[str, object]:
         "profile": model.profile_ and model.profile_._asdict(),
         "sample_sums": model._sample_sums and model._sample_sums._asdict(),
         "decision": model.decision_ and asdict(model.decision_),
+        "log_position": model._log_position,
         "fit": {name: getattr(model, name) for name in _RECORDED},
     }
     if (feature_map := model._feature_map()) is not None:
@@ -70,6 +73,7 @@ def model_from(state: dict[str, Any]) -> Model:
         model.profile_ = model.profile_._replace(outcomes=Outcomes(*model.profile_.outcomes))
     model._sample_sums = SampleSums(**state["sample_sums"]) if state.get("sample_sums") else None
     model.decision_ = Decision(**state["decision"]) if state.get("decision") else None
+    model._log_position = LogPosition(*map(int, state["log_position"])) if state.get("log_position") else None
     vars(model).update({name: state["fit"][name] for name in _RECORDED if name in state["fit"]})
 
     def linear(n_numeric: int, n_categories: int) -> nn.Linear:

@@ -3,10 +3,13 @@
 import errno
 import logging
 import os
+import secrets
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 
 def is_full(error: OSError) -> bool:
@@ -32,6 +35,46 @@ def new_run_folder(log_dir: str | os.PathLike[str]) -> Path | None:
         _warn("the run's folder", root, error)
         return None
     return folder
+
+
+class LogPosition(NamedTuple):
+    """Where a model's TensorBoard run has got to. It names no folder, as those move and are reused."""
+
+    #: A random number. The run's folder has an empty file of that name, until an update continues the run.
+    key: int
+    #: The first step that is free, and the last update that has been logged.
+    step: int = 0
+    update: int = 0
+
+    @classmethod
+    def new(cls) -> "LogPosition":
+        return cls(secrets.randbits(52))  # JSON readers keep so many.
+
+    @property
+    def marker(self) -> str:
+        return f".model-{self.key:x}"
+
+
+@contextmanager
+def continued_run(log_dir: Path, position: LogPosition | None) -> Iterator[Path | None]:
+    """The folder, at most two below `log_dir`, whose log ends at this position; or None.
+
+    Removing the marker claims the run, so of two updates of one model only the first continues it.
+    """
+    patterns = [f"{depth}/{position.marker}" for depth in ("*", "*/*")] if position else []
+    claimed = None
+    for marker in (marker for pattern in patterns for marker in log_dir.glob(pattern)):
+        with suppress(OSError):
+            marker.unlink()
+            claimed = marker
+            break
+    try:
+        yield claimed and claimed.parent
+    except BaseException:
+        if claimed:  # The update may be tried again.
+            with suppress(OSError):
+                claimed.touch()
+        raise
 
 
 class BestEffort:

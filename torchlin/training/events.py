@@ -1,14 +1,25 @@
 """TensorBoard logs, written by Lightning's logger."""
 
+import math
+import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from matplotlib.figure import Figure
+from torch.utils.tensorboard.summary import hparams
 
 from torchlin.metrics.drawing import pixels_of
 from torchlin.training.trainer import as_rank
+
+# HParams shows five settings: those that differ between runs, and then others in alphabetical order. So all
+# but these get a prefix that sorts after them.
+_MAIN = {"C", "alpha", "bins", "class_weight", "decay", "feature_map", "gamma", "l1_ratio", "loss"}
+_MAIN |= {"n_components", "scale", "solver"}
+# A column must hold numbers or text. These may be either, or are worth showing even if they are None.
+_AS_TEXT = ("bins", "class_weight", "gamma", "memory_limit", "n_components", "random_state", "scale")
 
 
 def open_logger(folder: Path, purge_step: int | None = None) -> TensorBoardLogger:
@@ -39,6 +50,38 @@ def log_figure(logger: TensorBoardLogger, tag: str, figure: Figure, step: int = 
     logger.experiment.add_image(tag, pixels_of(figure), step, dataformats="HWC")
 
 
+def shown_settings(parameters: Mapping[str, object]) -> dict[str, object]:
+    """An estimator's parameters, named so that HParams shows the main ones first."""
+    return {
+        name if name in _MAIN else f"training/{name}": str(value) if name in _AS_TEXT else value
+        for name, value in parameters.items()
+        if name in _AS_TEXT or not (value is None or (name, value) == ("decay", 1))
+    }
+
+
+def log_settings(logger: TensorBoardLogger, settings: Mapping[str, object]) -> None:
+    """A row of HParams, whose metrics are the last values of the run's scalars.
+
+    `log_hyperparams` would also fix the columns, and TensorBoard would take one run's for all.
+    """
+    _, start, end = hparams({name: _plain(value) for name, value in settings.items()}, {})
+    for summary in (start, end):
+        logger.experiment.file_writer.add_summary(summary)
+
+
+def _plain(value: object) -> float | str:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return str(value)
+    return sys.float_info.max if value == math.inf else float(value)  # TensorBoard cannot send infinity.
+
+
+def log_updates(logger: Logger, updates: Iterable[Mapping[str, float]]) -> None:
+    """Some of a model's `updates_`, each at its own number."""
+    for record in updates:
+        metrics = {f"Before update/{name}": x for name, x in record.items() if name not in ("update", "rows")}
+        logger.log_metrics(metrics, int(record["update"]))
+
+
 @as_rank(0)
 def log_search(
     folder: Path, candidates: Sequence[tuple[Mapping[str, object], Mapping[str, float]]], figure: Figure
@@ -47,7 +90,8 @@ def log_search(
     for number, (settings, metrics) in enumerate(candidates):
         logger = open_logger(folder / f"candidate_{number}")
         with logger.experiment:
-            logger.log_hyperparams(dict(settings), dict(metrics))
+            log_settings(logger, settings)
+            logger.log_metrics(metrics, 0)
     logger = open_logger(folder)
     with logger.experiment:
         log_figure(logger, "search", figure)

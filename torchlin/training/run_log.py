@@ -1,9 +1,11 @@
 """A run's folder: TensorBoard events and a checkpoint."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,14 +16,44 @@ from torch import Tensor
 from torchlin.batch import UNKNOWN, Batch
 from torchlin.metrics import figures
 from torchlin.metrics.scored import ScoredRows
-from torchlin.runtime.run_folder import BestEffort
+from torchlin.runtime.run_folder import BestEffort, LogPosition, continued_run
 from torchlin.training.driver import SolverModule
-from torchlin.training.events import log_figure, open_logger
+from torchlin.training.events import log_figure, log_settings, log_updates, open_logger, shown_settings
 
 # Every step gets a point at first, and later ones this far apart. So a run of ten steps draws
 # a curve, and one of a million is not slowed.
 _SPACING = 1.1
 _DRAWN_ROWS = 1_000_000
+# TensorBoard opens the first two groups of tags, and HParams shows the first five tags. Capitals sort first.
+_OVERVIEW = {
+    f"{split}/{name}": f"{title}/{split}"
+    for name, title in (("loss", "Loss"), ("roc_auc", "ROC AUC"))
+    for split in ("train", "validation")
+}
+
+
+class Run(NamedTuple):
+    """The TensorBoard run that a fit writes to: a new one in its own folder, or an earlier fit's."""
+
+    folder: Path
+    #: Where this fit starts in it, with the key that the new model is to have.
+    position: LogPosition
+    #: The new model's `updates_`.
+    updates: Sequence[Mapping[str, float]]
+
+
+@contextmanager
+def run_for(
+    folder: Path, position: LogPosition | None, updates: Sequence[Mapping[str, float]], rank: int
+) -> Iterator[Run]:
+    """For a fit with this folder, of a model whose log has got to `position`. Only rank 0's counts."""
+    start = LogPosition.new()
+    with continued_run(folder.parent, None if rank else position) as earlier:
+        yield (
+            Run(earlier, position._replace(key=start.key), updates)
+            if earlier and position
+            else Run(folder, start, updates)
+        )
 
 
 @dataclass
@@ -55,6 +87,7 @@ class RunLog(Callback):
         self,
         module: SolverModule,
         folder: Path,
+        run: Run,
         hyperparameters: Mapping[str, object],
         classes: Sequence[object],
         positive: object,
@@ -62,13 +95,11 @@ class RunLog(Callback):
     ) -> None:
         self._module, self._folder, self._hyperparameters = module, folder, hyperparameters
         self._classes, self._positive, self.curves = classes, positive, curves or Curves()
-        self._rank, self._logging = (
-            module.solver.problem.world.rank,
-            BestEffort("the TensorBoard log", folder),
-        )
+        self._run, self._rank = run, module.solver.problem.world.rank
+        self._logging = BestEffort("the TensorBoard log", run.folder)
         if self._rank == 0:
-            with self._logging:  # Points past the checkpoint are about to be drawn again.
-                self._logger = open_logger(folder, curves.step if curves else None)
+            with self._logging:  # Any later points are those of an attempt that was interrupted.
+                self._logger = open_logger(run.folder, self._step)
         self._samples = {name: module.sample_of(rows) for name, rows in self._splits().items()}
 
     def close(self) -> None:
@@ -86,6 +117,10 @@ class RunLog(Callback):
     def _writes(self) -> bool:
         """Nothing can be read past a record that was cut short, so the first failure ends the log."""
         return self._rank == 0 and not self._logging.failed
+
+    @property
+    def _step(self) -> int:
+        return self._run.position.step + self.curves.step
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._log_point(self._module.solver.w, {})
@@ -131,27 +166,37 @@ class RunLog(Callback):
         self._updates, self._timed_rows, self._began = 0, 0, time.perf_counter()
 
     def _write_point(self, w: Tensor, intercept: int, scalars: Mapping[str, float]) -> None:
-        self._logger.log_metrics(scalars, self.curves.step)
+        overview = {_OVERVIEW[tag]: value for tag, value in scalars.items() if tag in _OVERVIEW}
+        self._logger.log_metrics({**scalars, **overview}, self._step)
         for name, weights in (("numeric", w[:intercept]), ("categorical", w[intercept + 2 + UNKNOWN :])):
             if weights.numel():
                 some = weights[:: max(1, weights.numel() // 100_000)]
-                self._logger.experiment.add_histogram(f"weights/{name}", some, self.curves.step, 64)
+                self._logger.experiment.add_histogram(f"weights/{name}", some, self._step, 64)
         self._logger.experiment.flush()
 
-    def finish(self) -> None:
-        """Log the kept weights, one step after the last, and write the checkpoint."""
+    def finish(self) -> LogPosition:
+        """Log the kept weights, one step after the last, and write the checkpoint. Returns the run's end."""
         self.curves.step += 1
         self._log_point(self._module.solver.w, {})
         scored = {name: self._module.scored(rows) for name, rows in self._splits().items()}
+        start, updates = self._run.position, self._run.updates
+        last = int(updates[-1]["update"]) if updates else 0
+        # Starting a log discards all points from its step on, which must not reach those of the updates.
+        end = LogPosition(start.key, max(self._step, last) + 1, last)
         if self._writes:
             with self._logging:
+                log_updates(self._logger, [record for record in updates if record["update"] > start.update])
                 self._write_results(scored)
+                self._logger.experiment.flush()
+                (self._run.folder / end.marker).touch()
         self._write_checkpoint()
+        return end
 
     def _write_results(self, scored: Mapping[str, ScoredRows]) -> None:
         final = self._metrics(scored) | {"objective": self._module.final_objective}
         final = {f"final/{name.replace('/', '_')}": value for name, value in final.items()}
-        self._logger.log_hyperparams(dict(self._hyperparameters), final)
+        self._logger.log_metrics(final, self._step)
+        log_settings(self._logger, shown_settings(self._hyperparameters))
         name, last = list(scored.items())[-1]
         drawn = last.thinned(_DRAWN_ROWS)
         rows = drawn.targets, drawn.scores, self._classes, drawn.weights
@@ -161,7 +206,7 @@ class RunLog(Callback):
             f"confusion_matrix/{name}": figures.confusion_matrix(*rows),
         }
         for tag, figure in pictures.items():
-            log_figure(self._logger, tag, figure, self.curves.step)
+            log_figure(self._logger, tag, figure, self._step)
 
     def _write_checkpoint(self) -> None:
         if self._rank == 0:

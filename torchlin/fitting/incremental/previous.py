@@ -6,13 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.columns import Encoder
+from torchlin.data.dataset import Dataset
+from torchlin.fitting.incremental.progressive import updates_with
 from torchlin.fitting.placement import require_memory
+from torchlin.fitting.settings import FitSettings
 from torchlin.model.fitted import Model
 from torchlin.model.importances import SampleSums
 from torchlin.model.profile import Profile
 from torchlin.model.row_summary import RowSummary
 from torchlin.objective.prior import on_host
 from torchlin.runtime.decay import decayed
+from torchlin.runtime.run_folder import LogPosition
 
 # What an update takes for each level, even one that no row holds; measured with 2**22 buckets.
 _BYTES, _BYTES_PER_OUTPUT = 100, 25
@@ -31,9 +35,13 @@ class PreviousFit(NamedTuple):
     shrunk: bool
     #: The share of their weight that its rows are to count for. `encoder` and `summary` are before that.
     decay: float
+    #: The next model's `updates_`.
+    updates: list[dict[str, float]]
+    log_position: LogPosition | None
 
     @classmethod
-    def of(cls, model: Model, decay: float) -> "PreviousFit":
+    def of(cls, model: Model, settings: FitSettings, rows: Dataset) -> "PreviousFit":
+        """For an update with these settings and rows."""
         encoder, linear, summary, shrunk = model.encoder_, model._linear(), model._row_summary, False
         require_memory("An update", encoder.levels, _BYTES + _BYTES_PER_OUTPUT * len(linear.bias))
         w = on_host(linear.stacked())
@@ -46,10 +54,11 @@ class PreviousFit(NamedTuple):
             factor = _USUAL_SCORE / max(np.sqrt(np.average(squares, weights=mixture.weights)), _USUAL_SCORE)
             mixture = replace(mixture, score_variances=mixture.score_variances * factor**2)
             w, summary, shrunk = w * factor, summary._replace(mixture=mixture), True
-        profile, sums = model.profile_, model._sample_sums
+        decay, profile, sums = float(settings.decay), model.profile_, model._sample_sums
+        updates = updates_with(model, rows, settings.loss)
         profile = profile and profile._replace(total=profile.total * decay)
         sums = sums and SampleSums(sums.total * decay, sums.first * decay, sums.second * decay)
-        return cls(encoder, w, summary, profile, sums, shrunk, decay)
+        return cls(encoder, w, summary, profile, sums, shrunk, decay, updates, model._log_position)
 
     def class_totals(self, further: np.ndarray) -> np.ndarray:
         """Decayed. Where an old file does not say, the earlier rows are taken to be like the further ones."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from torchlin.cli import console
 from torchlin.cli.config import save_config
 from torchlin.cli.flags import TrainFlags
-from torchlin.cli.outputs import MODEL_FILE, make_log_dir
+from torchlin.cli.outputs import MODEL_FILE, make_log_dir, runs_folder
 from torchlin.errors import InputError
 from torchlin.runtime import distributed
 from torchlin.runtime.run_folder import BestEffort, new_run_folder
@@ -42,8 +42,8 @@ def run_folder(flags: TrainFlags, settings: Mapping[str, object]) -> Iterator[Pa
 
 def _new_run(flags: TrainFlags, settings: Mapping[str, object]) -> Path | None:
     """Its config comes first, so that it can be resumed after any kill."""
-    make_log_dir(flags.log_dir, flags.out)
-    if folder := new_run_folder(flags.log_dir):
+    make_log_dir(runs := runs_folder(flags.log_dir, flags.run_name), flags.out)
+    if folder := new_run_folder(runs):
         record_config(settings, folder)
     return folder
 

@@ -14,7 +14,7 @@ from torchlin.cli.commands.tune.grid import grid_of
 from torchlin.cli.estimator import make_estimator
 from torchlin.cli.flags import TuneFlags
 from torchlin.cli.folds import CrossValidation, load_folds, shown_name, shown_title, shown_value
-from torchlin.cli.outputs import make_log_dir, save_model
+from torchlin.cli.outputs import make_log_dir, runs_folder, save_model
 from torchlin.errors import InputError
 from torchlin.runtime.run_folder import BestEffort, new_run_folder
 from torchlin.selection import SearchCV
@@ -37,7 +37,7 @@ class _Nested(TypedDict):
 def run(flags: TuneFlags) -> None:
     if flags.plot and flags.plot.suffix.lower() not in _PLOT_FORMATS:
         raise InputError(f"--plot must end in one of {', '.join(_PLOT_FORMATS)}.")
-    make_log_dir(flags.log_dir, flags.out)
+    make_log_dir(runs := runs_folder(flags.log_dir, flags.run_name), flags.out)
     cv = load_folds(flags, [flags.out, flags.plot], flags.test)
     schema, metric = cv.loaded.schema, cv.metric
     estimator = make_estimator(flags, flags.model, schema.classes, cv.loaded.columns)
@@ -60,8 +60,8 @@ def run(flags: TuneFlags) -> None:
     best, candidates, folder = search.best_estimator_, candidates_of(search.cv_results_, metric), None
     test = cv.loaded.splits.get("test")
     tested = None if test is None else results.metrics_by_split(best, {"test": test})
-    with BestEffort("the run's folder", flags.log_dir):
-        folder = new_run_folder(flags.log_dir)
+    with BestEffort("the run's folder", runs):
+        folder = new_run_folder(runs)
     path = save_model(best.save, flags.out, folder)
     figure = search_figure(search.cv_results_, shown_title(metric), loss=metric.startswith("neg_"))
     if flags.plot:
