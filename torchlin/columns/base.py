@@ -180,6 +180,11 @@ class Column(ABC):
         return f"{self.name} is missing"
 
     @property
+    def reference_level(self) -> int | None:
+        """For a column of one field, the level to set the others against. None leaves it to the commonest."""
+        return None
+
+    @property
     def knows_every_level(self) -> bool:
         """Whether every training row is sure to get a level in each field."""
         return True

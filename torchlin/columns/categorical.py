@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,6 +19,7 @@ from torchlin.encoding.sample import Sample
 from torchlin.encoding.transition import Moves, Transition
 from torchlin.encoding.vocabulary import Vocabulary, commonest_first, hash_buckets
 from torchlin.errors import InputError
+from torchlin.io.source import listed
 from torchlin.runtime.decay import decayed
 from torchlin.strings.buffers import TEXT, buffers_of, texts_from
 from torchlin.strings.normalize import commonest_spellings, meanings
@@ -38,6 +40,8 @@ class Categorical(SingleField):
         min_count: a level with less weight in training stays outside the vocabulary.
         max_levels: so do all but this many of the commonest. With either, there is at least one bucket.
         fold_case: whether spellings that differ only by case are one level in training too.
+        reference: the level that `reporting` sets the others against; by default the commonest. It changes
+            no prediction.
         penalty: a factor on the regularisation of its weights; 0 leaves them unpenalised.
     """
 
@@ -56,6 +60,7 @@ class Categorical(SingleField):
         min_count: int = 1,
         max_levels: int | None = None,
         fold_case: bool = False,
+        reference: object = None,
         penalty: float = 1.0,
     ) -> None:
         super().__init__(name, penalty)
@@ -75,6 +80,26 @@ class Categorical(SingleField):
                 )
             if self._pools:
                 raise InputError(f"{self.name!r} takes a vocabulary, or min_count and max_levels; not both.")
+        self.reference = None if reference is None else self._level_text(reference)
+
+    def _level_text(self, level: object) -> str:
+        texts = levels_of(to_arrow([level])).texts if pd.api.types.is_scalar(level) else ()
+        if not len(texts):
+            raise self._invalid("reference", "one level that is not missing", level)
+        return str(texts[0].as_py())
+
+    def fit(self, sample: Sample) -> Self:
+        fitted = super().fit(sample)
+        # An update may yet bring the level.
+        if self.reference is not None and fitted.reference_level is None and not sample.incremental:
+            wanted = f"one of its levels ({listed(fitted._known.texts[:1000].to_pylist())})"
+            raise self._invalid("reference", wanted, self.reference)
+        return fitted
+
+    @property
+    def reference_level(self) -> int | None:
+        level = -1 if self.reference is None else int(self._known.find(pa.array([self.reference], TEXT))[0])
+        return level if level >= 0 else None
 
     @property
     def _pools(self) -> bool:

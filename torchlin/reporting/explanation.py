@@ -18,6 +18,7 @@ from torchlin.estimators.linear import LinearClassifier
 from torchlin.model.inputs import feature_table
 from torchlin.model.ordering import number_order
 from torchlin.model.predictions import score_sign
+from torchlin.reporting.contrasts import contrasts, odds_ratios, references, units
 from torchlin.reporting.reason_codes import Direction, check_reasons, strongest
 from torchlin.reporting.subject import Subject
 
@@ -50,35 +51,73 @@ def _owners(model: LinearClassifier) -> tuple[list[str], np.ndarray]:
     return list(names), np.append(np.repeat(places, numeric), np.repeat(places, levels))
 
 
+class Listing(NamedTuple):
+    """The intercept, and then the features in the order of `coef_`."""
+
+    #: Each one's row of `nn.Linear.stacked`, its name, and its column's; the intercept has no column.
+    features: np.ndarray
+    names: np.ndarray
+    columns: pd.Categorical
+
+    @classmethod
+    def of(cls, model: LinearClassifier) -> "Listing":
+        encoder, names, order = model.encoder_, _feature_names(model), number_order(model.encoder_)
+        columns, owners = _owners(model) if encoder.columns_ else (list(names), np.arange(len(names)))
+        owners[: len(order)] = owners[order]
+        features = np.concatenate([[encoder.numbers], order, encoder.numbers + 2 + np.arange(encoder.levels)])
+        by_column = pd.Categorical.from_codes(np.append(-1, owners), pd.Index(columns))
+        return cls(features, np.append("(intercept)", names), by_column)
+
+
+def _impacts(model: LinearClassifier, w: np.ndarray) -> np.ndarray:
+    """Shaped as the stacked weights; NaN where the model does not know its training rows."""
+    encoder, profile, impacts = model.encoder_, model.profile_, np.full_like(w, np.nan)
+    if not (profile and encoder.columns_):
+        return impacts
+    if w.shape[1] > 1 and model._logistic:  # Softmax ignores a shift of all classes.
+        w = w - w.mean(1, keepdims=True)
+    first = encoder.numbers + 1
+    impacts[: first - 1] = np.abs(w[: first - 1]) * profile.deviations[:, None]
+    shares = profile.level_totals[:, None] / profile.total
+    # Only a list's entry can have a mean beyond 0 and 1. It is then taken for a Poisson count.
+    variances = np.where(np.abs(shares - 0.5) < 0.5 + 1e-6, shares * (1 - shares), shares)
+    table, spreads = w[first:].copy(), np.sqrt(np.abs(variances))
+    for span in encoder.spans:
+        levels, held = table[span.start : span.stop], shares[span.start : span.stop]
+        # Each level's lead over the average row that lacks it.
+        levels[:] = (levels - held.T @ levels) / np.where(held < 1 - 1e-9, 1 - held, np.inf)
+    impacts[first:] = np.abs(table) * spreads
+    return impacts
+
+
 def coefficients(model: BaseEstimator) -> pd.DataFrame:
     """A row for the intercept and for each feature; with more than two classes, for each `class` too.
 
-    `coefficient` is in the input's units, and points toward `model.positive_`. `odds_ratio` is its
-    exponential. `count` is the training weight of a level, and `impact` the standard deviation that the
-    feature alone gives the scores of the training rows.
+    `coefficient` is in the input's units, and points toward `model.positive_`. A level's is its lead over its
+    column's `reference`. `odds_ratio` is for an increase of one `unit`. `count` is the training weight of a
+    level. `impact` is the standard deviation that the feature alone gives the scores of the training rows;
+    for it, a level is set against all other rows.
     """
     model = require_linear(Subject.of(model).model, "coefficients")
-    encoder, profile, features = model.encoder_, model.profile_, _feature_names(model)
-    values = score_sign(model) * np.column_stack([model.intercept_, model.coef_])
-    counts, spreads = np.full((2, 1 + len(features)), np.nan)
-    names, owners = _owners(model) if encoder.columns_ else (list(features), np.arange(len(features)))
+    encoder, profile, (features, names, columns) = model.encoder_, model.profile_, Listing.of(model)
+    w = score_sign(model) * model._linear().stacked().cpu().double().numpy()
+    values, outputs, counts = (contrasts(encoder, features) @ w).T, w.shape[1], np.full(len(names), np.nan)
     if profile and encoder.columns_:
-        counts[1 + encoder.numbers :] = totals = profile.level_totals[1:]
-        shares = totals / profile.total
-        # Only a list's entry can have a mean beyond 0 and 1. It is then taken for a Poisson count.
-        variances = np.where(np.abs(shares - 0.5) < 0.5 + 1e-6, shares * (1 - shares), shares)
-        spreads[1:] = np.append(profile.deviations / encoder.scalings()[1], np.sqrt(np.abs(variances)))
-    order = number_order(encoder)
-    owners[: len(order)], spreads[1 : 1 + len(order)] = owners[order], spreads[1 + order]
+        counts[1 + encoder.numbers :] = profile.level_totals[1:]
     table = {
-        "column": pd.Categorical.from_codes(np.tile(np.append(-1, owners), len(values)), pd.Index(names)),
-        "feature": np.tile(np.append("(intercept)", features), len(values)),
-        **({"class": model.classes_.repeat(values.shape[1])} if len(values) > 1 else {}),
+        "column": columns.take(np.tile(np.arange(len(names)), outputs)),
+        "feature": np.tile(names, outputs),
+        **({"class": model.classes_.repeat(len(names))} if outputs > 1 else {}),
         "coefficient": values.ravel(),
     }
     if hasattr(model, "predict_proba"):
-        table["odds_ratio"] = np.exp(values.ravel().clip(-700, 700))
-    table |= {"count": np.tile(counts, len(values)), "impact": np.abs(values * spreads).ravel()}
+        steps = units(encoder, profile, features)
+        table |= {"unit": np.tile(steps, outputs), "odds_ratio": odds_ratios(values * steps).ravel()}
+    table |= {
+        "count": np.tile(counts, outputs),
+        "impact": _impacts(model, w)[features].T.ravel(),
+        "reference": np.tile(references(encoder, features) == features, outputs),
+    }
     return pd.DataFrame(table)
 
 

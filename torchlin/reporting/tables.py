@@ -140,6 +140,13 @@ def columns(evaluation: "Evaluation") -> TextTable:
     return TextTable(title, ["Column", "Missing", "Unseen", "Drift (PSI)", ""], rows)
 
 
+def feature_label(name: str, row: Mapping[str, float]) -> str:
+    """Says if it is the reference level, or if its odds ratio is for another increase than 1."""
+    unit = row.get("unit", 1)
+    per = f" (odds per {unit:,.0f})" if 1 < unit < 1e15 else f" (odds per {unit:g})" * (unit != 1)
+    return f"{name} (reference)" if row["reference"] else f"{name}{per}"
+
+
 def coefficients(table: pd.DataFrame, most: int) -> TextTable:
     """The features with the most impact, or where that is not known, the largest coefficients."""
     features, intercepts = table[table["column"].notna()], table[table["column"].isna()]
@@ -147,14 +154,15 @@ def coefficients(table: pd.DataFrame, most: int) -> TextTable:
     formats: Mapping[str, Callable[..., str]] = {
         "feature": str,
         "class": str,
-        "coefficient": "{:+.4g}".format,
-        "odds_ratio": "{:.5g}".format,
+        "coefficient": lambda value: f"{value:+.4g}" if value else "0",
+        "odds_ratio": "{:.4g}".format,
         "count": _amount,
         "impact": lambda value: "" if np.isnan(value) else f"{value:.3f}",
     }
     shown = pd.concat([intercepts[: 0 if "class" in table else 1], table.loc[sizes.nlargest(most).index]])
     names = [name for name in formats if name in table]
-    rows = [[formats[name](row[name]) for name in names] for row in shown.to_dict("records")]
+    records = (row | {"feature": feature_label(row["feature"], row)} for row in shown.to_dict("records"))
+    rows = [[formats[name](row[name]) for name in names] for row in records]
     title = (
         f"The {most} strongest of {len(features):,} coefficients" if len(features) > most else "Coefficients"
     )
