@@ -14,6 +14,7 @@ COMMANDS = {
     "interfaces": "time start-up, each type of input and each solver",
     "scoring": "time prediction and evaluation",
     "search": "time hyperparameter searches",
+    "constrained": "time monotone, signed and offset fits, and check them against glum",
     "sweep": "check that fits reach the optimum on fixed tables",
     "sweep-random": "check the same on random problems",
 }

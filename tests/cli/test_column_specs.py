@@ -39,7 +39,7 @@ def test_yaml_declares_what_python_does(text, column):
     ("text", "message"),
     [
         ("age", "is declared as in"),
-        ("{kind: spline, name: x}", "no kind of column 'spline'.* multi_valued"),
+        ("{kind: wavelet, name: x}", "no kind of column 'wavelet'.* multi_valued"),
         ("{kind: hashed, name: x}", "needs buckets"),
         ("{kind: numeric, name: x, lgo: true}", "takes name, log"),
         ("{kind: numeric, name: x, log: maybe}", "True or False"),

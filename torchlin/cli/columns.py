@@ -8,7 +8,19 @@ from torchlin.cli.column_specs import from_spec
 from torchlin.cli.config import specs_in
 from torchlin.cli.flags import ColumnFlags
 from torchlin.cli.lists import split_list
-from torchlin.columns import Bucketized, Categorical, Column, Crossed, Date, Hashed, MultiValued, Numeric
+from torchlin.cli.shapes import with_shapes
+from torchlin.columns import (
+    Bucketized,
+    Categorical,
+    Column,
+    Crossed,
+    Date,
+    Hashed,
+    MultiValued,
+    Numeric,
+    Offset,
+    Spline,
+)
 from torchlin.columns.base import roles_of
 from torchlin.columns.encoder import DEFAULT_KINDS
 from torchlin.data.roles import Role
@@ -19,6 +31,7 @@ from torchlin.strings.normalize import Spellings
 
 _BUCKETS = 2**18
 _CROSSED_BINS = 10
+_NO_LEVELS = (Numeric, Offset, Spline)
 
 
 def _sized(item: str) -> tuple[str, int | None]:
@@ -57,6 +70,7 @@ class Declared:
 
         columns = [from_spec(spec, named("--columns")) for spec in specs_in(flags.columns)]
         columns += [Numeric(named("--log")(name), log=True) for name in split_list(flags.log)]
+        columns = with_shapes(columns, flags, source)
         for name, buckets in map(_sized, split_list(flags.hash)):
             size = _BUCKETS if buckets is None else buckets
             columns.append(Hashed(named("--hash")(name), size, fold_case=flags.fold_case))
@@ -107,6 +121,9 @@ class Declared:
                 for part in cross.parts
             ]
             columns.append(cross.with_options(parts=parts))
+        offsets = [column.name for column in columns if isinstance(column, Offset)]
+        if fixed := [name for name in self.penalties if name in offsets]:
+            raise InputError(f"--penalty-factor names {listed(fixed)}, but an offset has no penalty.")
         names = list(dict.fromkeys(column.name for column in columns))
         if absent := [name for name in self.penalties if name not in names]:
             raise InputError(
@@ -126,8 +143,8 @@ class Declared:
 
     def _part(self, name: str, role: Role, cross: Crossed) -> str | Column:
         """What a name stands for in a cross: the column declared for it, or else the usual for its role."""
-        if declared := [c for c in self.single if c.name == name and not isinstance(c, Numeric)]:
-            return declared[0]
+        if declared := [c for c in self.single if c.name == name and not isinstance(c, _NO_LEVELS)]:
+            return declared[0].with_options(monotone=None) if declared[0].monotone else declared[0]
         if role == Role.NUMERIC:
             return Bucketized(name, bins=_CROSSED_BINS)
         if role == Role.DATE:

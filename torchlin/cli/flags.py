@@ -107,6 +107,16 @@ class ColumnFlags(LabelFlags):
     hash: Annotated[list[str] | None, _features("Hash these into N buckets (262,144).", "COL[=N],...")] = None
     multi: Annotated[list[str] | None, _features("Split this into several levels.", "COL=SEP")] = None
     cross: Annotated[list[str] | None, _features("Add a cross; hashed, with N.", "COL,COL[=N]")] = None
+    spline: Annotated[
+        list[str] | None, _features("Fit a smooth curve with N features (4).", "COL[=N],...")
+    ] = None
+    monotone: Annotated[
+        list[str] | None,
+        _features("Bin in order: increasing, decreasing or auto (default).", "COL[=WAY],..."),
+    ] = None
+    special: Annotated[list[str] | None, _features("Keep a code out of the bins.", "COL=X,...")] = None
+    sign: Annotated[list[str] | None, _features("Fix the sign of a slope: +1 or -1.", "COL=X,...")] = None
+    offset: Annotated[list[str] | None, _features("Add these to the score with weight 1.", _LIST)] = None
     penalty_factor: Annotated[
         list[str] | None, _features("Multiply the penalty on these by X; 0 frees them.", "COL=X,...")
     ] = None

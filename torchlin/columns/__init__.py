@@ -10,6 +10,8 @@ from torchlin.columns.hashed import Hashed
 from torchlin.columns.identity import Identity
 from torchlin.columns.multi_valued import MultiValued
 from torchlin.columns.numeric import Numeric
+from torchlin.columns.offset import Offset
+from torchlin.columns.spline import Spline
 
 __all__ = [
     "Bucketized",
@@ -22,4 +24,6 @@ __all__ = [
     "Identity",
     "MultiValued",
     "Numeric",
+    "Offset",
+    "Spline",
 ]

@@ -53,6 +53,12 @@ class Column(ABC):
     blanks_unseen = False
     #: Whether further rows never change its levels. There may then be too many to list.
     has_fixed_levels = False
+    #: The least and the greatest weight that its first numeric feature may have, toward the positive class.
+    bounds: tuple[float, float] | None = None
+    #: The direction in which the weights of its `ordered_levels` must run.
+    monotone: str | None = None
+    #: If each of its levels stands for several, how many: that multiplies its penalty.
+    multiplicities: np.ndarray | None = None
 
     def __init_subclass__(cls) -> None:
         Column.kinds.setdefault(cls.__name__, cls)
@@ -70,6 +76,21 @@ class Column(ABC):
         if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
             raise self._invalid(option, f"a whole number from {least} to {most:,}", value)
         return int(value)
+
+    def _ascending(
+        self, option: str, value: Iterable[float], least: int, most: int, hint: str
+    ) -> list[float]:
+        try:
+            numbers = np.array(list(value), np.float64)
+        except (TypeError, ValueError):
+            numbers = np.empty(0)
+        usable = numbers.ndim == 1 and least <= len(numbers) <= most and np.isfinite(numbers).all()
+        if isinstance(value, str) or not (usable and (np.diff(numbers) > 0).all()):
+            raise InputError(
+                f"{option} of {self.name!r} must be a list of {least} to {most:,} finite numbers, each "
+                f"above the last. {hint}"
+            )
+        return numbers.tolist()
 
     def _flag(self, option: str, value: object) -> bool:
         if not isinstance(value, bool | np.bool_):
@@ -93,6 +114,10 @@ class Column(ABC):
     def penalty_factor(self) -> float:
         """What the penalty on each of its weights is multiplied by."""
         return self.penalty
+
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.bounds or self.monotone)
 
     def inputs(self) -> list[tuple[str, Role]]:
         """The input columns that it reads, and how."""
@@ -167,6 +192,11 @@ class Column(ABC):
     def n_categories(self) -> int:
         """How many levels it has in all: its rows of the embedding table."""
         return sum(self.field_sizes)
+
+    @property
+    def ordered_levels(self) -> range:
+        """Those that have an order, from the lowest."""
+        return range(0)
 
     def bag(self, table: Table) -> sparse.csr_array:
         """If `is_bag`: (rows, n_categories), the value of each level in each row."""

@@ -91,6 +91,8 @@ class Crossed(Column):
         self.min_count = self._whole("min_count", min_count, 1, 2**31)
         if self.buckets and self.min_count > 1:
             raise InputError(f"{self.name!r} takes buckets or min_count, not both.")
+        if constrained := [part for part in parts if isinstance(part, Column) and part.is_constrained]:
+            raise InputError(f"A cross has no order, so it cannot keep the constraint of {constrained[0]!r}.")
         self._set_parts([part if isinstance(part, Column) else str(part) for part in parts])
 
     def _set_parts(self, parts: Sequence[str | Column]) -> Self:

@@ -18,6 +18,7 @@ from torchlin.columns.date import Date
 from torchlin.columns.layout import Layout, for_each, readable
 from torchlin.columns.multi_valued import MultiValued
 from torchlin.columns.numeric import SCALES, Numeric
+from torchlin.columns.spline import Spline
 from torchlin.data.arguments import ColumnLike, TableLike
 from torchlin.data.roles import Role
 from torchlin.data.table import Table, as_table
@@ -176,10 +177,12 @@ class Encoder(Layout):
         columns = [c if isinstance(c, Column) else DEFAULT_KINDS[table.role(str(c))](c) for c in self.columns]
         # So `[*X, Numeric("age", penalty=0)]` changes one column, and does not add a second.
         declared = {(type(c), c.name) for c in self.columns if isinstance(c, Column)}
+        # Nor does a free slope come back beside an offset, a constraint or a spline.
+        shaped = {c.name for c in columns if c.is_constrained or isinstance(c, Spline)}
         columns = [
             column
             for column, given in zip(columns, self.columns, strict=True)
-            if column is given or (type(column), column.name) not in declared
+            if column is given or not ((type(column), column.name) in declared or column.name in shaped)
         ]
         table.require(list(roles_of(columns)))
         return columns

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import cached_property
 from itertools import accumulate, chain, count, pairwise, starmap
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -125,15 +126,26 @@ class Layout:
             codes: the codes to give factors for, as for `stacked`; by default all, from the unknown level on.
         """
         factors = np.array([column.penalty_factor for column in self.columns_])
-        if (factors == 1).all():
+        merged = [place for place in self._layout if place.column.multiplicities is not None]
+        if (factors == 1).all() and not merged:
             return None
         numeric = factors.repeat([len(placement.numeric) for placement in self._layout])
         by_column = np.append(1.0, factors)  # The unknown level comes before the first column's.
-        if codes is None:
-            counts = [*[1] * (len(numeric) + 1), *np.diff(self._starts, prepend=0)]
-            return np.concatenate([numeric, [0.0], by_column]).repeat(counts)
-        owners = np.searchsorted(self._starts, codes.cpu().numpy(), "right")
-        return np.concatenate([numeric, [0.0], by_column[owners]])
+        if codes is None or merged:
+            levels = by_column.repeat(np.diff(self._starts, prepend=0))
+            for column, _, _, span in merged:
+                levels[span.start : span.stop] *= column.multiplicities
+            levels = levels if codes is None else levels[codes.cpu().numpy()]
+        else:
+            levels = by_column[np.searchsorted(self._starts, codes.cpu().numpy(), "right")]
+        return np.concatenate([numeric, [0.0], levels])
+
+    def with_columns(self, columns: list[Column], level_totals: np.ndarray) -> Self:
+        """A copy that has these fitted columns of the same inputs."""
+        other = copy(self)
+        other._lay_out(columns)
+        other.level_totals = level_totals
+        return other
 
     def full_spans(self, batch: Batch) -> list[range]:
         """Those of `spans` in which every one of these rows, the training rows, has a level."""

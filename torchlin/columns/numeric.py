@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from copy import copy
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ SCALES = ("standard", "minmax", None)
 # An unscaled column whose mean is this many deviations from zero is still centred: in float32 it
 # would lose its digits. That moves only the intercept, which is not penalised.
 _FAR = 32
+_BOUNDS = {1: (0.0, math.inf), -1: (-math.inf, 0.0)}
 _NO_LEVELS = Transition.identity(0, 0).levels
 
 
@@ -44,20 +46,29 @@ class Numeric(Column):
 
     Args:
         log: whether to take `sign(x) * log(1 + |x|)` first, which tames counts and amounts.
+        sign: 1 if a larger value may only raise the score of the positive class, or -1 if it may only lower
+            it. Where the rows disagree, the weight is exactly zero. The indicator stays free.
         penalty: a factor on the regularisation of its weights; 0 leaves them unpenalised.
-            The buckets that an estimator's `bins` adds for this column take the same factor.
+            The buckets that an estimator's `bins` adds for this column take the same factor and direction.
     """
 
     role = Role.NUMERIC
     learns_from_moments = True
+    sign: int | None = None
     _fitted: _Fitted
     #: Of all its training rows. None if an old file does not say, and then the scaling stays as it is.
     moments: Moments | None
 
-    def __init__(self, name: str | int, *, log: bool = False, penalty: float = 1.0) -> None:
+    def __init__(
+        self, name: str | int, *, log: bool = False, sign: int | None = None, penalty: float = 1.0
+    ) -> None:
         super().__init__(name, penalty)
         self.log = self._flag("log", log)
         self.is_linear = not log
+        if sign is not None and (isinstance(sign, bool) or not isinstance(sign, Real) or sign not in _BOUNDS):
+            raise self._invalid("sign", "1, -1 or None", sign)
+        self.sign = None if sign is None else int(sign)
+        self.bounds = None if self.sign is None else _BOUNDS[self.sign]
 
     def _values(self, table: Table) -> Values:
         values = table.numbers(self.name)
@@ -129,7 +140,7 @@ class Numeric(Column):
         value = Scaling(f"log({self.name})" if self.log else self.name, shift, factor, peak, *spread)
         if not has_missing:
             return [value]
-        return [value, Scaling(self.missing_name, 0.0, 1.0, 1.0, missing, math.sqrt(missing * (1 - missing)))]
+        return [value, Scaling.of_indicator(self.missing_name, missing)]
 
     def numeric_features(self, table: Table) -> list[NumericFeature]:
         values, (mean, shift, factor, _, has_missing, empty) = self._values(table), self._fitted

@@ -75,7 +75,7 @@ class Bins:
         gaps = np.diff(values, prepend=-np.inf, append=np.inf)
         slack = np.minimum(np.maximum(np.abs(values) * _SLACK, 1e-300), np.minimum(gaps[1:], gaps[:-1]) / 3)
         if isinstance(count, int):
-            below, above, discrete = _quantiles(weights, count), np.empty(0, int), False
+            below, above, discrete = quantile_places(weights, count), np.empty(0, int), False
         else:
             below, above, discrete = _automatic(weights)
         cuts = np.append(values[below] - slack[below], np.nextafter(values[above] + slack[above], np.inf))
@@ -182,7 +182,7 @@ def _bucket_totals(cuts: np.ndarray, values: np.ndarray, weights: np.ndarray) ->
     return np.bincount(np.searchsorted(cuts, values, "right"), weights, len(cuts) + 1).astype(float)
 
 
-def _quantiles(totals: np.ndarray, bins: int) -> np.ndarray:
+def quantile_places(totals: np.ndarray, bins: int) -> np.ndarray:
     """The values that start a bucket other than the first: those that come nearest to equal shares."""
     if len(totals) < 2:
         return np.empty(0, int)
@@ -198,7 +198,7 @@ def _automatic(totals: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
     bins = int(np.clip(round(_BINS_PER_ROOT * weight ** (1 / 3)), 2, _MOST_AUTO_BINS))
     heavy = totals >= max(weight / bins, _COMMON)
     light, alone = np.flatnonzero(~heavy), np.flatnonzero(heavy)
-    below = np.union1d(light[_quantiles(totals[light], bins)], alone[alone > 0])
+    below = np.union1d(light[quantile_places(totals[light], bins)], alone[alone > 0])
     # No bucket is left empty, so a value between two training values goes with the lower one.
     above = alone[(alone < len(totals) - 1) & ~np.isin(alone + 1, alone)]
     below = np.setdiff1d(below, above + 1)

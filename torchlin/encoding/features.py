@@ -1,5 +1,6 @@
 """What a column hands over for a table's rows. Packing then scales and looks up the values in one pass."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,10 @@ class Scaling(NamedTuple):
     peak: float
     mean: float
     deviation: float
+
+    @classmethod
+    def of_indicator(cls, name: str, share: float) -> "Scaling":
+        return cls(name, 0.0, 1.0, 1.0, share, math.sqrt(share * (1 - share)))
 
 
 class NumericFeature(NamedTuple):

@@ -14,6 +14,7 @@ from torch import Tensor
 from torchlin.data.roles import Role
 from torchlin.data.strided import Values, count_indices, is_nan
 from torchlin.data.table import Table
+from torchlin.encoding.features import NumericFeature
 from torchlin.encoding.moments import Moments, moments
 from torchlin.io.arrow_types import is_list
 from torchlin.runtime.cuda import weighted_counts
@@ -84,6 +85,22 @@ class Sample:
         """The weight of the rows where an input is missing, and then of those with each of its texts."""
         levels = self.table.levels(name)
         return self.totals(levels.indices, len(levels.texts), levels.counted)
+
+    def distinct(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted float64 values that occur in an input, and the weight of each."""
+        given = self.table.numbers(name)
+        values = given.cpu().numpy() if isinstance(given, Tensor) else given
+        values = values.astype(np.float64) if values.dtype == np.int64 else values  # Large ones may merge.
+        totals: np.ndarray
+        if self.weights is None:
+            found, totals = np.unique(values, return_counts=True)
+        else:
+            found, indices = np.unique(values, return_inverse=True)
+            totals = np.bincount(indices, self.weights.cpu().numpy())
+        if np.isinf(found).any():
+            NumericFeature(values).check_finite(name, self.table)
+        present = slice(len(found) - bool(np.isnan(found[-1])))
+        return found[present].astype(np.float64), totals[present].astype(np.float64)
 
     def has_nan(self, name: str) -> bool:
         return bool(is_nan(self.table.numbers(name)).any())

@@ -16,6 +16,7 @@ from torchlin.errors import InputError, TrainingError
 from torchlin.estimators.base import Classifier
 from torchlin.fitting.assembly import assemble
 from torchlin.fitting.class_weights import weigh_classes
+from torchlin.fitting.constraints import check_constraints
 from torchlin.fitting.encoding import Encoded, encode, fit_encoder
 from torchlin.fitting.features import Features, linear_features
 from torchlin.fitting.kernel.features import KernelFeatures
@@ -163,11 +164,13 @@ def fit_path(
 
     A fit that fails is reported as its error. What would fail them all is raised.
     """
+    positive = train.schema.positive
     checked = [
-        _Point(number, values, checked_settings(vars(estimator) | dict(values)))
+        _Point(number, values, replace(checked_settings(vars(estimator) | dict(values)), positive=positive))
         for number, values in enumerate(points)
     ]
     settings = checked[0].settings
+    check_constraints(settings, settings.columns, len(train.classes))
 
     def follow_at(placement: Placement) -> None:
         started = time.perf_counter()

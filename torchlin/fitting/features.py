@@ -72,6 +72,8 @@ def _compaction(encoded: Encoded) -> Compaction | None:
         return None
     # The weights of a list's entries may sum to zero.
     entries = world.all_gather(data.ragged.codes.unique().cpu()) if data.ragged else []
+    # An empty bucket must keep its place in an order.
+    entries += [torch.tensor(codes) for column, *_, codes in encoder.layout() if column.monotone]
     return Compaction.of([torch.from_numpy(np.flatnonzero(encoder.level_totals)), *entries], encoder.levels)
 
 

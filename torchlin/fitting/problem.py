@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from torchlin.encoding.transition import Transition
 from torchlin.fitting.class_weights import ClassWeights
+from torchlin.fitting.constraints import constraints_of
 from torchlin.fitting.encoding import Encoded
 from torchlin.fitting.features import Features
 from torchlin.fitting.incremental.previous import PreviousFit
@@ -41,6 +42,7 @@ def build_problem(
         if factors is not None:
             factors = factors.clip(min=weakest / l2)
             factors[len(peaks)] = 0  # The intercept stays free.
+    penalty = Penalty.of(l2, l1, len(peaks), features.n_categories, features.train.numbers.device, factors)
     problem = Problem(
         data=features.train,
         class_totals=weights.totals * weights.row_factors,
@@ -48,7 +50,7 @@ def build_problem(
         levels=features.n_categories,
         spans=features.spans,
         loss=loss_named(settings.loss, weights.outputs),
-        penalty=Penalty.of(l2, l1, len(peaks), features.n_categories, features.train.numbers.device, factors),
+        penalty=penalty.under(constraints_of(settings, encoded, features)),
         backend=features.backend,
         components=features.n_components,
         cells_per_row=features.cells_per_row,

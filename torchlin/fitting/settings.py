@@ -134,7 +134,7 @@ class FitSettings:
     kernel: KernelSettings | None
     #: `random_state`, or else a number drawn from it.
     seed: int
-    #: Whether this is `partial_fit`; the run to continue; and the class that the log's figures look for.
+    #: Whether this is `partial_fit`; the run to continue; and the class that is looked for.
     incremental: bool = False
     resume: Path | None = None
     positive: Label | None = None

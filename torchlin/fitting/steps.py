@@ -9,6 +9,7 @@ from torchlin.errors import InputError
 from torchlin.fitting.assembly import assemble
 from torchlin.fitting.calibration import calibrate, check_calibration_rows
 from torchlin.fitting.class_weights import weigh_classes
+from torchlin.fitting.constraints import check_constraints
 from torchlin.fitting.encoding import encode, fit_encoder
 from torchlin.fitting.features import linear_features
 from torchlin.fitting.incremental.previous import PreviousFit
@@ -36,6 +37,8 @@ def fit(
     settings = replace(settings, seed=current_group().broadcast_object(settings.seed))
     if settings.probability:  # What can be refused comes before the longest step.
         check_calibration_rows(rows, validation)
+    for columns in (settings.columns, previous and previous.encoder.columns_):
+        check_constraints(settings, columns, len(rows.classes))
     placements = choose_placements(settings, rows.table)  # 3
 
     def train_at(placement: Placement) -> Model:

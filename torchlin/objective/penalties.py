@@ -1,4 +1,4 @@
-"""The elastic-net penalty, with a factor for each feature."""
+"""The elastic-net penalty, with a factor for each feature and any constraints on the weights."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchlin.objective.constraints import Constraints
 from torchlin.objective.updates import penalty, shrink
 
 # A strength beyond this leaves its weight at zero in float32, and would only overflow.
@@ -25,6 +26,8 @@ class Penalty[Array: (Tensor, np.ndarray)]:
     #: The smallest factor but the intercept's, and whether all of those are 1.
     least_factor: float = 1.0
     uniform: bool = True
+    #: Outside these it is infinite. The methods here leave that to `solvers/constrained/`.
+    constraints: Constraints | None = None
 
     @staticmethod
     def of(
@@ -47,6 +50,19 @@ class Penalty[Array: (Tensor, np.ndarray)]:
 
     def at(self, l2: float, l1: float) -> Self:
         return replace(self, l2=l2, l1=l1)
+
+    def under(self, constraints: Constraints | None) -> Self:
+        """With these constraints. A weight that they fix is not penalised."""
+        return self._with(constraints, constraints.fixed, 0.0) if constraints else self
+
+    def unconstrained(self) -> Self:
+        """A fixed weight becomes an ordinary one."""
+        return self._with(None, self.constraints.fixed, 1.0) if self.constraints else self
+
+    def _with(self, constraints: Constraints | None, features: np.ndarray, factor: float) -> Self:
+        factors = self.factors * 1
+        factors[features] = factor
+        return replace(self, factors=factors, uniform=int((factors != 1).sum()) == 1, constraints=constraints)
 
     def in_numpy(self, features: np.ndarray | slice = slice(None)) -> "Penalty[np.ndarray]":
         """For a vector of these features' weights."""
@@ -75,7 +91,10 @@ class Penalty[Array: (Tensor, np.ndarray)]:
     @cached_property
     def free(self) -> Array:
         """Which features it leaves alone."""
-        return self.factors * self.strength == 0
+        free = self.factors * self.strength == 0
+        if self.constraints:
+            free[self.constraints.fixed] = False
+        return free
 
     @property
     def curvature(self) -> Array:

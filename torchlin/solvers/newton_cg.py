@@ -1,10 +1,12 @@
 """Newton steps on all the rows, each by conjugate gradients and a line search."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
-from torchlin.solvers.parts.conjugate_gradients import newton_direction
+from torchlin.solvers.parts.conjugate_gradients import Newton, newton_direction
 from torchlin.solvers.parts.damping import Damping
 from torchlin.solvers.parts.hessian import Hessian
 from torchlin.solvers.parts.line_search import line_search
@@ -69,17 +71,16 @@ class NewtonCG(Stateful):
         if self._damping:
             hessian = replace(hessian, ridge=hessian.ridge + self._damping.ridge(start.gradient))
             self._credit = 0
-        preconditioner = self._preconditioner_for(hessian, start.objective)
         # Under the hinge the duality gap closes long after the true one, so the estimate must serve.
         suffices = problem.loss.nonsmooth and not stopping.needs_gap
 
         def would_stop(predicted: float, hidden: float) -> bool:
             return suffices and stopping.is_close(start.objective, start, predicted + 2 * hidden)
 
-        newton = newton_direction(hessian, preconditioner, start.gradient, would_stop)
+        newton, preconditioner = self._solve(hessian, start, would_stop)
         self._credit, self.spent = self._credit - newton.iterations, self.spent + newton.iterations
         self.effort, self._iterations = self.effort + newton.iterations + _STEP_PASSES, newton.iterations
-        point, lengths = line_search(smoothed, start, newton.direction, first)
+        point, lengths = self._search(start, newton.direction, first)
         self._damping.adapt(problem, newton.direction, np.where(lengths == first, 1, lengths))
         self._falls.append(fell := float(start.values.sum() - point.values.sum()))
         if not fell > 0:  # A row that has lost its curvature may still pin a direction in the preconditioner.
@@ -111,6 +112,15 @@ class NewtonCG(Stateful):
             suffices=sure and problem.loss.nonsmooth and not stopping.is_masked(point),
             excess=excess,
         )
+
+    def _solve(
+        self, hessian: Hessian, start: Point, would_stop: Callable[[float, float], bool]
+    ) -> tuple[Newton, Preconditioner]:
+        preconditioner = self._preconditioner_for(hessian, start.objective)
+        return newton_direction(hessian, preconditioner, start.gradient, would_stop), preconditioner
+
+    def _search(self, start: Point, direction: Tensor, first: float) -> tuple[Point, np.ndarray]:
+        return line_search(self._smoothed, start, direction, first)
 
     def _preconditioner_for(self, hessian: Hessian, objective: float) -> Preconditioner:
         """The last one serves until its solves have cost as much as a new one, or the objective halves."""

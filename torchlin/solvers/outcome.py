@@ -44,7 +44,8 @@ def outcome_of(solver: Solver) -> Outcome:
 
 
 def _diagnosed(problem: Problem, outcome: Outcome, tol: float) -> Outcome:
-    if outcome.objective < problem.zero:
+    constraints = problem.penalty.constraints
+    if outcome.objective < problem.zero and not (constraints and len(constraints.fixed)):
         # Any multiple is as good, and lifts margins clear of rounding errors.
         outcome = outcome._replace(w=outcome.w * 1.1)
     if is_plainly_regular(problem, outcome.w):
@@ -55,7 +56,9 @@ def _diagnosed(problem: Problem, outcome: Outcome, tol: float) -> Outcome:
     objective = exact.objective(w.to(outcome.w).to(w))
     # Features that only an outlier makes alike are not collinear, and moving between them costs.
     if objective <= outcome.objective * (1 + tol / 10) + problem.zero:
-        outcome = outcome._replace(w=w.to(outcome.w), objective=objective, collinearity=collinearity)
+        outcome = outcome._replace(collinearity=collinearity)
+        if not constraints:  # The smallest weights might break them.
+            outcome = outcome._replace(w=w.to(outcome.w), objective=objective)
     if problem.is_likelihood and len(separating := separating_features(exact, outcome.w.to(w))):
         return outcome._replace(converged=False, separating=separating)
     return outcome

@@ -201,7 +201,7 @@ def _fewest(problem: Problem, margins: _Margins, w: Tensor, features: np.ndarray
 def separating_features(problem: Problem, w: Tensor) -> np.ndarray:
     """Those whose weights can lower the loss without end, the chief first. `w` must be near the infimum."""
     margins, world, free = _Margins(problem, w), problem.world, problem.penalty.free
-    w = w * free
+    given, w = w, w * free
     squares = _squares(problem, margins.counts(margins.exist))
 
     def chief(direction: Tensor) -> np.ndarray:
@@ -222,6 +222,11 @@ def separating_features(problem: Problem, w: Tensor) -> np.ndarray:
     features = _best(problem, settled[:, outputs].amax(1), _MOST_WEIGHTS // len(outputs))
     whole, start = margins.gram(margins.exist, features, outputs), relative[features][:, outputs].T.flatten()
 
+    held = torch.zeros_like(whole)
+    if constraints := problem.penalty.constraints:  # Those that are active pin weights, as rows in doubt do.
+        active = constraints.active(constraints.read(given))
+        held += torch.from_numpy(constraints.gram(active, features.cpu().numpy()))
+
     def direction_of(found: Tensor) -> Tensor:
         direction = torch.zeros_like(w)
         direction[features[:, None], outputs] = world.broadcast(found).view(len(outputs), -1).T.to(w)
@@ -229,7 +234,7 @@ def separating_features(problem: Problem, w: Tensor) -> np.ndarray:
 
     for _ in range(_ROUNDS):
         # The direction whose margins are nearest to those of `w`.
-        basis = _unpinned(margins.gram(margins.in_doubt, features, outputs), whole)
+        basis = _unpinned(margins.gram(margins.in_doubt, features, outputs) + held, whole)
         found, before = _least_squares(basis, whole, whole @ start.double().cpu()), None
         # If it lowers some, Newton steps on a squared hinge follow. No separator moves what they leave short.
         for _ in range(_NEWTON_STEPS):

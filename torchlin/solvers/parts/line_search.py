@@ -12,9 +12,9 @@ _FLATNESS = 0.25
 
 
 def line_search(
-    smoothed: Smoothed, start: Point, direction: Tensor, first: float
+    smoothed: Smoothed, start: Point, direction: Tensor, first: float, longest: float = np.inf
 ) -> tuple[Point, np.ndarray]:
-    """A point no worse than `start`, where the slope has shrunk to a small share of what it was.
+    """A point no worse than `start`, where the slope has mostly gone or the step is the `longest`.
 
     Each independent problem gets a length of its own, starting from `first`, and these are returned too.
     The point is the one last evaluated.
@@ -41,13 +41,14 @@ def line_search(
             & (np.abs(derivatives) <= -initial * _FLATNESS)
             & (falling | (point.values <= start.values + noise))
         )
+        done |= falling & (lengths >= longest)
         if smoothed.problem.loss.nonsmooth:  # An output that is solved has a slope of mere rounding errors.
             done |= finite & (np.abs(point.values - start.values) - initial * lengths <= noise)
         if done.all():
             return point, lengths
         trial = np.stack([lengths, point.values, derivatives])
         low, high = np.where(falling, trial, low), np.where(falling, high, trial)
-        lengths = np.where(done, lengths, _next_length(initial, low, high))
+        lengths = np.where(done, lengths, _next_length(initial, low, high).clip(max=longest))
     lengths = np.where(done, lengths, low[0])
     return evaluate(lengths), lengths
 
