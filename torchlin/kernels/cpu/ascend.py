@@ -15,7 +15,10 @@ from torchlin.kernels.cpu.stages import SIGNS, TERMS, VALUES, run_stage
 from torchlin.kernels.cpu.tiles import (
     Rows,
     add_scaled,
+    add_to_entries,
+    add_to_levels,
     entries_of,
+    prefetch_levels,
     scatter_levels,
     score_levels,
     sum_of_entries,
@@ -178,6 +181,7 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
                 row, ahead = item(order, i), item(order, min(i + 6, count - 1))
                 _prefetch_row(design, ahead)
                 prefetch(duals, ahead)
+                prefetch_levels(table, rows, item(order, min(i + 2, count - 1)), 1)
                 first, last = entries_of(rows, row)
                 score = item(w, width) + sum_of_levels(table, rows.codes, row * columns, (row + 1) * columns)
                 score += sum_of_entries(table, rows.ragged_codes, rows.ragged_values, first, last)
@@ -194,10 +198,8 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
                 excess, gain = excess + step, gain + abs(step * (new - old)) * reach
                 _add(w, step, x, width)
                 add_to(w, width, step * design.intercept_square)
-                for j in range(row * columns, (row + 1) * columns):
-                    add_to(table, item(rows.codes, j), step)
-                for entry in range(first, last):
-                    add_to(table, item(rows.ragged_codes, entry), step * item(rows.ragged_values, entry))
+                add_to_levels(table, rows.codes, row * columns, (row + 1) * columns, step)
+                add_to_entries(table, rows.ragged_codes, rows.ragged_values, first, last, step)
                 table[UNKNOWN] = 0
             done, gained, before, count = done + count, gained + gain, count, 0
             for row in active[:before]:

@@ -18,8 +18,10 @@ def table_gram(part: int, parts: int, job: tuple) -> None:
     first, last = share(part, parts, len(weights))
     for row in range(first, last):
         found = 0
+        for j in range(codes.shape[1]):  # Apart from the next loop, so that the cache misses overlap.
+            places[j] = slots[codes[row, j]]
         for j in range(codes.shape[1]):
-            slot = slots[codes[row, j]]
+            slot = np.int64(places[j])
             places[found], values[found] = slot, 1.0
             found += slot >= 0
         if len(offsets):

@@ -149,12 +149,59 @@ def sum_of_entries(
 
 
 @inlined
+def four_codes(codes: np.ndarray, at: int) -> tuple:
+    """To be read before any of them is written to. A sandbox or a virtual machine may forbid loads to pass a
+    store whose address is still unknown, and taking one code at a time is then three times as slow."""
+    return item(codes, at), item(codes, at + 1), item(codes, at + 2), item(codes, at + 3)
+
+
+@inlined
+def add_to_levels(table: np.ndarray, codes: np.ndarray, first: int, last: int, value: np.float32) -> None:
+    while first + 8 <= last:
+        for code in four_codes(codes, first) + four_codes(codes, first + 4):
+            add_to(table, code, value)
+        first += 8
+    if first + 4 <= last:
+        for code in four_codes(codes, first):
+            add_to(table, code, value)
+        first += 4
+    for at in range(first, last):
+        add_to(table, item(codes, at), value)
+
+
+@inlined
+def add_to_entries(
+    table: np.ndarray, codes: np.ndarray, values: np.ndarray, first: int, last: int, factor: np.float32
+) -> None:
+    while first + 4 <= last:
+        for code in four_codes(codes, first):
+            add_to(table, code, factor * item(values, first))
+            first += 1
+    for at in range(first, last):
+        add_to(table, item(codes, at), factor * item(values, at))
+
+
+@inlined
+def _add_lanes_to_entries(
+    table: np.ndarray, codes: np.ndarray, values: np.ndarray, first: int, last: int, lanes: object
+) -> None:
+    """Each entry's value is 1 if there are no `values`."""
+    outputs = table.shape[1]
+    while first + 4 <= last:
+        for code in four_codes(codes, first):
+            _add_lanes(table, code * outputs, item(values, first) if len(values) else 1.0, lanes)
+            first += 1
+    for at in range(first, last):
+        _add_lanes(table, item(codes, at) * outputs, item(values, at) if len(values) else 1.0, lanes)
+
+
+@inlined
 def entries_of(rows: Rows, row: int) -> tuple[int, int]:
     return (item(rows.offsets, row), item(rows.offsets, row + 1)) if len(rows.offsets) else (0, 0)
 
 
 @inlined
-def _prefetch_levels(table: np.ndarray, rows: Rows, row: int, outputs: int) -> None:
+def prefetch_levels(table: np.ndarray, rows: Rows, row: int, outputs: int) -> None:
     """Fetch the rare levels of a row that is still to come, so that many cache misses overlap."""
     at = min(row, len(rows.codes) - 1) * rows.codes.shape[1]
     for j in range(len(rows.wide)):
@@ -204,7 +251,7 @@ def _score_one_output(
         store_totals(out, i, *_four_products(numbers, (start + i) * width, size - i, width, w))
     for i in range(size if columns else 0):
         row = start + i
-        _prefetch_levels(table, rows, row + _ROWS_AHEAD, 1)
+        prefetch_levels(table, rows, row + _ROWS_AHEAD, 1)
         for j in range(0, columns, 16):
             prefetch(codes, row * columns + j + _AHEAD)
         add_to(out, i, sum_of_levels(table, codes, row * columns, (row + 1) * columns))
@@ -224,7 +271,7 @@ def score_levels(
     columns, outputs, table = codes.shape[1], w.shape[1], w[width + 1 :]
     for i in range(size):
         row = start + i
-        _prefetch_levels(table, rows, row + _ROWS_AHEAD, outputs)
+        prefetch_levels(table, rows, row + _ROWS_AHEAD, outputs)
         first, last = entries_of(rows, row)
         add_scaled(out, i * outputs, 1.0, w, width * outputs, outputs)
         if outputs > LANES:
@@ -328,22 +375,19 @@ def scatter_levels(rows: Rows, start: int, size: int, values: np.ndarray, table:
         return
     for i in range(size):
         row = start + i
-        _prefetch_levels(table, rows, row + _ROWS_AHEAD, outputs)
+        prefetch_levels(table, rows, row + _ROWS_AHEAD, outputs)
         first, last = entries_of(rows, row)
         if outputs == 1:
             value = values[i]
             if value != 0:
-                for j in range(row * columns, (row + 1) * columns):
-                    add_to(table, item(codes, j), value)
-                for entry in range(first, last):
-                    add_to(table, item(ragged_codes, entry), value * item(ragged_values, entry))
+                add_to_levels(table, codes, row * columns, (row + 1) * columns, value)
+                add_to_entries(table, ragged_codes, ragged_values, first, last, value)
         elif outputs <= LANES:
             lanes = load(values, i * outputs, outputs)
-            for j in range(row * columns, (row + 1) * columns):
-                _add_lanes(table, item(codes, j) * outputs, 1.0, lanes)
+            _add_lanes_to_entries(table, codes, values[:0], row * columns, (row + 1) * columns, lanes)
             for entry in range(first, last):
                 _prefetch_entries(table, rows, entry, outputs)
-                _add_lanes(table, item(ragged_codes, entry) * outputs, item(ragged_values, entry), lanes)
+            _add_lanes_to_entries(table, ragged_codes, ragged_values, first, last, lanes)
         else:
             for j in range(row * columns, (row + 1) * columns):
                 add_scaled(table, item(codes, j) * outputs, 1.0, values, i * outputs, outputs)
