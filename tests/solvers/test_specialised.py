@@ -83,6 +83,8 @@ CASES = [
     (LBFGS, "sparse", "logistic", 1),
     (LBFGS, "levels 4", "logistic", 1),
     (LBFGS, "numbers 10", "logistic", 0),
+    (ProximalNewton, "sparse 4", "logistic", 1),
+    (ProximalNewton, "sparse 4", "squared_hinge", 0.5),
     *[(LBFGS, "numbers", loss, 0) for loss in ("squared_hinge", "logistic")],
 ]
 

@@ -131,7 +131,9 @@ class DualCoordinateDescent(SpecialisedSolver):
             gaps = self._excesses(found)
         enough = min(enough, allowed)
         self._settle(gaps, enough / len(gaps))
-        self._gaps.append(min([float(gaps.sum()) / max(enough, 1e-300), *self._gaps[-1:]]))
+        # Against the objective alone, early gaps are all near 1, and would hide how fast they fall.
+        wanted = max(enough * min(max(lower / max(objective, 1e-300), self.tol), 1), 1e-300)
+        self._gaps.append(min([float(gaps.sum()) / wanted, *self._gaps[-1:]]))
         self._spent.append(self._spent[-1] + visits * self.costs.dual_visit + self.costs.dual_check)
         return Progress(
             found, Report.unclipped(visits // len(gaps)), objective, lower, bool(gaps.sum() <= allowed)

@@ -10,7 +10,6 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchlin.objective.penalties import Penalty
 from torchlin.runtime.cuda import HOST, empty
 from torchlin.solvers.base import Settings, Solver
 from torchlin.solvers.parts.accuracy import allowed_excess
@@ -197,8 +196,7 @@ class LBFGS(SpecialisedSolver):
     def _duality_gap(self) -> float:
         at, penalty = self.problem.intercept, self.problem.penalty
         if penalty.nonsmooth:
-            w, slopes = (part.double().numpy() for part in (self._point, self._loss_gradient))
-            return left_to_gain(w, slopes, at, Penalty(penalty.l2, penalty.l1, penalty.factors.numpy()))
+            return left_to_gain(self._point, self._loss_gradient, at, penalty)
         gradient = self._steepest()  # The same for L2 alone, in a tenth of the time.
         of_intercept = float(gradient[at].abs() @ (self._point[at].abs() + 1))
         gradient[at] = 0

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from torchlin.objective.losses import LOGISTIC
 from torchlin.solvers.base import Report, Settings
@@ -90,7 +91,8 @@ class NewtonCholesky(SpecialisedSolver):
         self._stuck, objective = not moved, model.objective
         if self._peaks is not None and moved:
             return Progress(w, report, objective)
-        left = left_to_gain(model.w, model.gradient, problem.intercept, model.penalty)
+        point, gradient = (model.stacked(part, torch.float64) for part in (model.w, model.gradient))
+        left = left_to_gain(point, gradient, problem.intercept, problem.penalty)
         lower, allowed = objective - left, allowed_excess(problem, self.tol, self.settings.accurate)
         # The Hessian's rows may have drifted, by a factor of 2 at most.
         accurate = left <= allowed or (

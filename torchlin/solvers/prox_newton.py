@@ -8,8 +8,10 @@ from scipy import sparse
 from torch import Tensor
 
 from torchlin.kernels.cpu.columnwise import settle_columns
+from torchlin.runtime.cuda import HOST, empty
+from torchlin.runtime.jit import thread_count
 from torchlin.solvers.base import Report, Settings
-from torchlin.solvers.parts.backtracking import backtrack
+from torchlin.solvers.parts.backtracking import NOISE
 from torchlin.solvers.parts.costs import Costs
 from torchlin.solvers.parts.duality_gap import left_to_gain
 from torchlin.solvers.problem import Problem
@@ -17,11 +19,13 @@ from torchlin.solvers.specialised import Progress, SpecialisedSolver
 
 # Numbers are correlated, which slows coordinates. The copy by columns takes 12 bytes a cell.
 _MOST_NUMBERS, _MOST_CELLS = 16, 50_000_000
-_PATIENCE, _MOST_SWEEPS = 60, 100
+_PATIENCE, _MOST_TRIALS = 60, 20
+# A step's sweeps may take this share of the estimate for L-BFGS.
+_STEP_SHARE = 0.2
 
 
-def _by_columns(problem: Problem) -> sparse.csc_array:
-    """The rows, with nothing in the columns of the intercept and of unknown levels."""
+def _by_columns(problem: Problem) -> tuple[np.ndarray, ...]:
+    """The CSC arrays of the rows, with nothing in the columns of the intercept and of unknown levels."""
     rows, width = problem.data, problem.intercept
     (count, fields), shape = rows.codes.shape, (len(rows), 1 + problem.levels)
     ones = np.ones(count * fields, np.float32)
@@ -37,73 +41,67 @@ def _by_columns(problem: Problem) -> sparse.csc_array:
         (count, width + 2),
     )
     matrix = sparse.hstack([numbers, table[:, 1:]], "csc")
-    parts = (matrix.data.astype(np.float64), matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32))
-    return sparse.csc_array(parts, matrix.shape)
+    indices = (part.astype(np.uint32) for part in (matrix.indptr, matrix.indices))
+    return (*indices, matrix.data.astype(np.float32, copy=False))
 
 
 class ProximalNewton(SpecialisedSolver):
+    """Outputs step side by side, in threads. Softmax's curvature between classes is left to a line search."""
+
     name = "proximal-newton"
-    saved = (*SpecialisedSolver.saved, "_point", "_margins", "_duals", "_derivatives", "_gradient")
+    saved = (*SpecialisedSolver.saved, "_point", "_values", "_derivatives", "_gradient", "_spent")
 
     @staticmethod
     def cost(problem: Problem, costs: Costs) -> float:
         sparse_rows = problem.intercept <= _MOST_NUMBERS and problem.wide
         able = problem.backend.has_coordinates and problem.data.cells <= _MOST_CELLS
-        lasso = problem.penalty.nonsmooth and problem.penalty.coercive
-        smooth = problem.outputs == 1 and not problem.loss.nonsmooth
-        return costs.proximal_newton if able and sparse_rows and lasso and smooth else math.inf
+        lasso = problem.penalty.nonsmooth and problem.penalty.coercive and not problem.loss.nonsmooth
+        return costs.proximal_newton if able and sparse_rows and lasso else math.inf
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
-        self._matrix, rows = _by_columns(problem), problem.data
-        assert rows.targets is not None
-        self._signs = rows.targets.double().mul_(2).sub_(1)
-        self._weights = torch.ones_like(self._signs) if rows.weights is None else rows.weights.double()
-        w = self.w.double().numpy()[:, 0]
-        self.objective = self._evaluate(w, self._signs * w[problem.intercept])
-        self._differentiate()
+        self._matrix, self._spent = _by_columns(problem), 0.0
+        self._derivatives = empty((len(problem.data), problem.outputs), problem.dtype, HOST)
+        self._evaluate(self.w)
 
     def warm_start(self, problem: Problem) -> None:
         super().warm_start(problem)
-        self.objective = self._evaluate(self._point, self._margins)
+        self._spent = 0.0
+        self._evaluate(self._point)
 
-    def _evaluate(self, w: np.ndarray, margins: Tensor) -> float:
-        self._point, self._margins = w, margins
-        penalty = self.problem.penalty.in_numpy().terms(w).sum()
-        return float(self.problem.loss.value(margins) @ self._weights) + float(penalty)
+    def _evaluate(self, w: Tensor) -> None:
+        problem = self.problem
+        self._gradient, sums = problem.backend.gradient(problem.data, w, problem.loss, out=self._derivatives)
+        self._point, self._values = w, problem.by_problem(sums.loss + problem.penalty.terms(w).sum(0))
+        self._spent += self.costs.lbfgs_iteration
 
-    def _differentiate(self) -> None:
-        self._duals = self.problem.loss.dual(self._margins, 0.0, 1.0)
-        self._derivatives = (self._duals * self._signs).mul_(self._weights).neg_().numpy()
-        self._gradient = self._matrix.T @ self._derivatives
-        self._gradient[self.problem.intercept] = self._derivatives.sum()
+    def _target(self) -> Tensor:
+        """Near the optimum of each output's quadratic model."""
+        problem, costs, penalty = self.problem, self.costs, self.problem.penalty.in_numpy()
+        curvatures = problem.loss.curvature(self._derivatives.abs(), 1.0).clamp_(min=1e-12)
+        weights = 1 if problem.data.weights is None else problem.data.weights[:, None]
+        arrays = self._derivatives * weights, curvatures.mul_(weights), self._gradient, self._point.clone()
+        lines = tuple(array.T.contiguous().numpy() for array in arrays)
+        parts = min(thread_count(problem.data.cells * problem.outputs), problem.outputs)
+        scratch = np.empty((parts, problem.features), np.int64), np.empty((parts, 4, problem.features))
+        most = float(_STEP_SHARE * costs.lbfgs / costs.column_entry / problem.outputs)
+        budget, work = (most, int(self.generator.integers(2**62))), np.zeros(problem.outputs, np.int64)
+        strengths = penalty.curvature, penalty.thresholds
+        settle_columns(parts, (self._matrix, problem.intercept, lines, strengths, budget, scratch, work))
+        self._spent += costs.column_entry * int(work.sum())
+        return torch.from_numpy(lines[-1]).T.contiguous()
 
     def _iterate(self) -> Progress:
-        problem, start, before, w = self.problem, self._point, self._margins, self._point.copy()
-        penalty, matrix = problem.penalty.in_numpy(), self._matrix
-        active = (w != 0) | (np.abs(self._gradient) > 0.8 * penalty.thresholds)
-        active[problem.intercept] = False
-        curvatures = problem.loss.curvature(self._duals, 1.0).clamp_(min=1e-12).mul_(self._weights).numpy()
-        w[problem.intercept] += settle_columns(
-            (matrix.indptr.view(np.uint32), matrix.indices.view(np.uint32), matrix.data),
-            (self._derivatives, curvatures, w, np.flatnonzero(active), np.empty((4, len(w)))),
-            (penalty.curvature, penalty.thresholds),
-            _MOST_SWEEPS,
-            int(self.generator.integers(2**62)),
-        )
-        margins = torch.from_numpy(matrix @ w + w[problem.intercept]).mul_(self._signs)
-        objective = self.objective
-
-        def objective_at(length: float) -> float:
-            nonlocal objective
-            objective = self._evaluate(w * length + start * (1 - length), before.lerp(margins, length))
-            return objective
-
-        self._stuck = not backtrack(objective_at, self.objective)
-        self._differentiate()
-        left = left_to_gain(self._point, self._gradient, problem.intercept, penalty)
-        found = torch.from_numpy(self._point).float()[:, None]
-        return Progress(found, Report.unclipped(len(margins)), objective, objective - left)
+        problem, start, before, target = self.problem, self._point, self._values, self._target()
+        lengths = np.ones(len(before), np.float32)
+        for _ in range(_MOST_TRIALS):
+            self._evaluate(start.lerp(target, torch.from_numpy(lengths)))
+            if (fell := self._values <= before * (1 + NOISE)).all():
+                break
+            lengths[~fell] /= 2
+        objective, self._stuck = float(self._values.sum()), not fell.all()
+        left = left_to_gain(self._point, self._gradient, problem.intercept, problem.penalty)
+        return Progress(self._point, Report.unclipped(len(problem.data)), objective, objective - left)
 
     def _pays(self) -> bool:
-        return self.iterations < _PATIENCE
+        return self._spent < 2 * self.costs.lbfgs and self.iterations < _PATIENCE

@@ -70,10 +70,15 @@ class Costs:
         )
 
     @property
+    def column_entry(self) -> float:
+        """Of a visit to an entry of a column. Outputs share the threads."""
+        return 3 if self.problem.outputs == 1 else 1.5
+
+    @property
     def proximal_newton(self) -> float:
-        return (8 + 4 * self.difficulty) * (
-            8 * self.problem.data.cells + 30 * self._rows + 40 * self._operation + _CALLS
-        )
+        cells, difficulty = self.problem.data.cells, self.difficulty
+        sweeps = (1 + 4 * difficulty) * cells * self.problem.outputs * self.column_entry
+        return 40 * cells + (5 + difficulty) * (self.lbfgs_iteration + sweeps)
 
     @property
     def correlations(self) -> float:

@@ -10,7 +10,6 @@ radius of its present value, and the bound then holds for that box.
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -51,16 +50,15 @@ def left_in_box(
     return problem.number(duality_gap(w.double(), gradient, problem.intercept, problem.penalty, radii))
 
 
-def left_to_gain(
-    w: np.ndarray, loss_gradient: np.ndarray, intercept: int, penalty: Penalty[np.ndarray]
-) -> float:
+def left_to_gain(w: Tensor, loss_gradient: Tensor, intercept: int, penalty: Penalty[Tensor]) -> float:
     """The duality gap; in a box, once L1 all but balances the gradient."""
-    derivatives = np.abs(loss_gradient + penalty.gradient(w))
-    derivatives[intercept] = 0
-    balanced = (derivatives <= (1 + _LOOSEST) * penalty.thresholds).all()
+    balanced = False
+    if penalty.nonsmooth:
+        excess = loss_gradient.addcmul(w, penalty.curvature.to(w)).abs_()
+        excess.sub_(penalty.thresholds.to(w), alpha=1 + _LOOSEST)[intercept] = 0
+        balanced = bool(excess.max() <= 0)
     if not (penalty.strongly_convex or balanced):
         return math.inf
     # On adult, amazon, a9a and bank the box's gap was at least five times what was left.
-    radius, tensor = 0.1 if balanced else math.inf, torch.from_numpy
-    in_torch = Penalty(penalty.l2, penalty.l1, tensor(penalty.factors))
-    return float(duality_gap(tensor(w), tensor(loss_gradient), intercept, in_torch, radius))
+    radius = 0.1 if balanced else math.inf
+    return float(duality_gap(w.double(), loss_gradient.double(), intercept, penalty, radius))

@@ -48,8 +48,8 @@ class QuadraticModel(Stateful):
         self.hessian = self._gram(rows, self._curvatures)
         self._floor = _NEGLIGIBLE
 
-    def stacked(self, values: np.ndarray) -> Tensor:
-        w = self._problem.zeros()
+    def stacked(self, values: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
+        w = torch.zeros((self._problem.features, 1), dtype=dtype or self._problem.dtype)
         w.numpy()[self._features, 0] = values
         return w
 
