@@ -36,6 +36,8 @@ _PASS_SHARPENING = 1.75
 _TRUSTED = 3
 # A last step is taken unchecked only if no weight's change moves any row's score by more than this.
 _HARMLESS = 0.1
+# Nor may it predict more than so many times the tolerance.
+_LONGEST_LAST_STEP = 10
 # A pass in which one weight moves a usual row's score by this much has thrown a class or level so far into
 # the loss's flat tail that Newton steps would crawl back, whatever the others have gained.
 _WILD = 100
@@ -225,11 +227,11 @@ class SVRGNewton(Solver):
         close = stopping.is_close(point.objective, point, seen * self._understatement)
         small = self._sample.stop == len(problem.data)
         trusted = 0 < self._trusted < _TRUSTED
-        sure, excess, step = False, math.inf, None
+        sure, excess, step, lower = False, math.inf, None, None
         # Few nonsmooth terms have curvature at once, so a sample tells too little; a Newton step must check.
         if trusted and stopping.is_close(point.objective, point, 1.5 * seen * self._understatement):
             sure = True
-        elif close and not (small or self.problem.nonsmooth):
+        elif (close or self._step_would_do(point, seen, 0)) and not (small or self.problem.nonsmooth):
             sure, excess, step = self._check_on_sample(point, passes.sketch, seen)
         elif close or (small and not self._heavy and self.settings.batch_size is None):
             self._passes = None
@@ -240,9 +242,10 @@ class SVRGNewton(Solver):
         elif sure and step:
             self.w = problem.world.broadcast(point.w + step.direction)
             self._point = point._replace(w=self.w, objective=point.objective - step.predicted)
+            lower = self._point.objective - MARGIN * excess
         elif sure and excess > 1000 * stopping.allowed:  # Newton steps add digits faster.
             self._passes = None
-        lower = smoothed.lower_bound(point, MARGIN * self._understatement * seen)
+        lower = lower or smoothed.lower_bound(point, MARGIN * self._understatement * seen)
         self._estimate = Estimate(lower, sure, suffices=True, excess=excess)
         gap = 1 - smoothed.lower_bound(point, seen) / point.objective
         self._slow_passes += gap > (0.7 if self.problem.nonsmooth else 0.35) * self._pass_gap
@@ -250,39 +253,54 @@ class SVRGNewton(Solver):
         if self._slow_passes >= 2 or self._understatement > 10:
             self._passes = None
 
+    def _after_step(self, point: Point, predicted: float, unsolved: float) -> float:
+        """What a Newton step on the sample's Hessian leaves. That Hessian is a little off, and drifts."""
+        drawn = self._sample.stop * self.problem.world.size
+        return 4 * (self.problem.features / drawn + predicted / point.objective) * predicted + 2 * unsolved
+
+    def _step_would_do(self, point: Point, predicted: float, unsolved: float) -> bool:
+        """Whether such a step could end training with no pass after it. A path needs the gradient there."""
+        enough = self.tol * point.objective
+        able = self.settings.accurate and self.problem.penalty.coercive
+        allowed = min(self._stopping.allowed, enough / 10)
+        return (
+            able
+            and predicted < _LONGEST_LAST_STEP * enough
+            and self._after_step(point, predicted, unsolved) <= allowed
+        )
+
     def _check_on_sample(
         self, point: Point, sketch: Sketch, seen: float
     ) -> tuple[bool, float, Newton | None]:
         """A Newton solve on the sample's Hessian, which errs toward predicting too much.
 
-        Returns whether the point is within `tol`; the `Estimate.excess`; and the solve, if that excess is the
-        one after its step, which is then safe to take without another pass.
+        Returns whether training may end; the `Estimate.excess`; and the solve, if both are for the point after
+        its step, which is then safe to take without another pass.
         """
         problem, stopping, peaks = self.problem, self._stopping, self._smoothed.scales.peak_squares
         hessian = self._smoothed.hessian(self._sample, point.objective, point.w)
         hessian, sketch = self._sketcher.for_sample(hessian, sketch, stale=bool(self._optima))
         preconditioner = Preconditioner.of(hessian.problem, sketch)
-        # The share of its prediction that a step misses, because the sample's Hessian is a little off.
-        missed = 4 * problem.features / (len(hessian.rows) * problem.world.size)
 
-        def after_step(predicted: float, hidden: float) -> float:
-            return missed * predicted + 2 * hidden / preconditioner.condition
+        def lands(predicted: float, hidden: float) -> bool:
+            solved = stopping.is_close(point.objective, point, hidden)
+            return solved and self._step_would_do(point, predicted, hidden / preconditioner.condition)
 
         def would_stop(predicted: float, hidden: float) -> bool:
-            nearly = missed * predicted < stopping.allowed / 2 < after_step(predicted, hidden) / 2
-            return stopping.is_close(point.objective, point, predicted + hidden) and not nearly
+            if self._step_would_do(point, predicted, 0):
+                return lands(predicted, hidden)
+            return stopping.is_close(point.objective, point, predicted + hidden)
 
         newton = newton_direction(hessian, preconditioner, point.gradient, would_stop)
         self._understatement, self._trusted = max(1.0, newton.predicted / max(seen, 1e-300)), _TRUSTED
-        excess = newton.predicted + newton.hidden
+        excess, unsolved = newton.predicted + newton.hidden, newton.hidden / preconditioner.condition
         sure = stopping.is_close(point.objective, point, excess)
-        if not (sure and problem.penalty.coercive) or excess <= stopping.allowed:
-            return sure, excess, None
-        after = after_step(newton.predicted, newton.hidden)
+        if sure and (excess <= stopping.allowed or not problem.penalty.coercive):
+            return True, excess, None
         if (
-            after <= stopping.allowed
+            lands(newton.predicted, newton.hidden)
             and problem.number((newton.direction.square() * peaks).max()) < _HARMLESS**2
         ):
-            return True, after, newton
-        worst = preconditioner.worst_excess(newton.direction, stopping.allowed)
-        return True, min(excess, worst), None
+            return True, self._after_step(point, newton.predicted, unsolved), newton
+        worst = preconditioner.worst_excess(newton.direction, stopping.allowed) if sure else excess
+        return sure, min(excess, worst), None
