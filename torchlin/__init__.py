@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from torchlin.estimators.loading import load
     from torchlin.estimators.svm import RBFSVM, LinearSVM
     from torchlin.io.readers import File
+    from torchlin.lightning import ClassifierModule, TableDataModule
     from torchlin.runtime.distributed import together
     from torchlin.selection import SearchCV
-    from torchlin.training import ClassifierModule, TableDataModule
 
 __version__ = "0.3.0"
 __all__ = [
@@ -49,7 +49,7 @@ _MODULES = {
     "io.readers": ["File"],
     "runtime.distributed": ["together"],
     "selection": ["SearchCV"],
-    "training": ["ClassifierModule", "TableDataModule"],
+    "lightning": ["ClassifierModule", "TableDataModule"],
 }
 
 

@@ -59,9 +59,11 @@ class Layout:
     input_names: list[str] | None
     total: float
     level_totals: np.ndarray
+    #: Set where a `ClassifierModule` is to tell this encoder's batches from another's.
+    fingerprint: str | None = None
 
     def _lay_out(self, columns: list[Column]) -> None:
-        for cached in ("averages", "blank_inputs"):
+        for cached in ("averages", "blank_inputs", "fingerprint"):
             vars(self).pop(cached, None)
         self.columns_, self.roles = columns, roles_of(columns)
         scalings = [column.scalings() for column in columns]
@@ -197,6 +199,7 @@ class Layout:
             batch.ragged = ragged_of_table(table, places)
         elif bags:
             batch.ragged = ragged_of_bags(bags, self.bag_spans, places)
+        batch.fingerprint = self.fingerprint
         return batch.to(target)
 
     def _blank_mask(

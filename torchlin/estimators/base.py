@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from torchlin.data.schema import Label, Schema
 from torchlin.estimators.thresholds import ThresholdMixin
 from torchlin.fitting import steps
 from torchlin.fitting.incremental.previous import PreviousFit
-from torchlin.fitting.settings import checked_settings
+from torchlin.fitting.settings import Callbacks, Loggers, checked_settings
 from torchlin.io.readers import is_readable
 from torchlin.io.source import listed
 from torchlin.model import model_file
@@ -33,6 +33,10 @@ from torchlin.model.fitted import Model, log_probabilities, probabilities
 from torchlin.model.inputs import labelled_rows, schema_of, storage_of
 from torchlin.model.ordering import number_order
 from torchlin.model.state import model_from, state_of
+
+if TYPE_CHECKING:
+    from torchlin.lightning.module import ClassifierModule
+    from torchlin.lightning.optimizers import OptimizerFactory
 
 
 def _calibrated(model: "Classifier") -> bool:
@@ -127,6 +131,8 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
         *,
         validation: Validation | None = None,
         resume: PathLike | None = None,
+        callbacks: Callbacks = None,
+        logger: Loggers = None,
     ) -> Self:
         """Train from nothing.
 
@@ -137,8 +143,10 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
             sample_weight: (rows,); a weight of 2 equals a repeated row.
             validation: `(X, y)` or `(X, y, sample_weight)`, for the curves and early stopping.
             resume: the `run_dir_` of an interrupted fit with these very arguments, to continue it.
+            callbacks, logger: as for Lightning's `Trainer`. They see each epoch's `loss`, `accuracy` and
+                `roc_auc` under `train/` and `validation/`.
         """
-        return self._fit(X, y, sample_weight, validation, resume)
+        return self._fit(X, y, sample_weight, validation, resume, callbacks, logger)
 
     def _fit(
         self,
@@ -147,6 +155,8 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
         sample_weight: ColumnLike | None,
         validation: Validation | None,
         resume: PathLike | None,
+        callbacks: Callbacks,
+        logger: Loggers,
         incremental: bool = False,
         classes: np.ndarray | None = None,
         decay: float = 1.0,
@@ -165,10 +175,17 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
             classes=classes,
             incremental=incremental,
         )
-        settings = replace(settings, positive=fitted.positive_ if fitted else rows.schema.positive)
+        settings = replace(
+            settings,
+            positive=fitted.positive_ if fitted else rows.schema.positive,
+            metadata=(fitted.metadata_ if fitted else {}) | rows.schema.to_metadata(),
+            decision=fitted.decision_ if fitted else None,
+            callbacks=callbacks,
+            logger=logger,
+        )
         previous = PreviousFit.of(fitted, settings, rows) if fitted else None
         model = steps.fit(settings, rows, held_out, previous)  # 3 to 12
-        model.metadata_ = (fitted.metadata_ if fitted else {}) | rows.schema.to_metadata()
+        model.metadata_ = dict(settings.metadata)
         if fitted and fitted.decision_:
             model.decision_ = fitted.decision_
             model._linear().bias.detach().add_(fitted.decision_.shift)
@@ -240,6 +257,16 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
         names, order = self.encoder_.feature_names(), number_order(self.encoder_)
         names[: len(order)] = names[order]
         return names
+
+    def to_module(self, optimizer: "OptimizerFactory | None" = None) -> "ClassifierModule":
+        """A `ClassifierModule` with this encoder and objective and a copy of the weights, to train further.
+
+        The module's scores are those before any calibration or correction for sampling.
+        """
+        from torchlin.lightning.module import ClassifierModule
+
+        check_is_fitted(self)
+        return ClassifierModule._of_estimator(self, optimizer)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one safetensors file, which `torchlin.load` reads."""

@@ -13,6 +13,7 @@ from torchlin.data.arguments import ColumnLike, PathLike, TableLike, Validation
 from torchlin.errors import InputError
 from torchlin.estimators.base import Classifier
 from torchlin.estimators.docstrings import with_inherited_sections
+from torchlin.fitting.settings import Callbacks, Loggers
 from torchlin.model.importances import importances
 from torchlin.model.ordering import is_by_input, number_order
 
@@ -45,6 +46,8 @@ class LinearClassifier(Classifier):
         decay: float = 1.0,
         validation: Validation | None = None,
         resume: PathLike | None = None,
+        callbacks: Callbacks = None,
+        logger: Loggers = None,
     ) -> Self:
         """Train on further rows, keeping what the earlier ones taught. Other arguments are `fit`'s.
 
@@ -66,7 +69,16 @@ class LinearClassifier(Classifier):
         elif classes is not None and set(np.asarray(classes).tolist()) != set(self.classes_.tolist()):
             raise InputError(f"classes must stay {self.classes_.tolist()[:20]}.")
         return self._fit(
-            X, y, sample_weight, validation, resume, incremental=True, classes=known, decay=decay
+            X,
+            y,
+            sample_weight,
+            validation,
+            resume,
+            callbacks,
+            logger,
+            incremental=True,
+            classes=known,
+            decay=decay,
         )
 
     def __getstate__(self) -> dict[str, object]:

@@ -44,9 +44,8 @@ def assemble(
     """Without `summarise`, the model keeps no summary of its rows for `partial_fit`."""
     encoder, outcome, model = encoded.encoder, solution.outcome, Model()
     w = _centred_update(encoded, features, problem, outcome.w) if problem.prior else outcome.w
-    dtype = w.dtype if problem.machine else torch.float32
-    model.module_ = features.to_module(w.to(HOST, dtype, memory_format=torch.contiguous_format))
-    model.classes_, model.profile_ = encoded.weights.classes, _profile(encoded)
+    model.module_ = module_at(features, w)
+    model.classes_, model.profile_ = encoded.weights.classes, profile_of(encoded)
     if previous and transition:
         model.profile_ = previous.profile and previous.profile.extended(model.profile_, encoder, transition)
     if summarise and model.profile_:
@@ -79,6 +78,12 @@ def assemble(
     return model
 
 
+def module_at(features: Features, w: Tensor) -> torch.nn.Module:
+    """The module on the host that scores as the solver's weights do."""
+    dtype = w.dtype if features.machine else torch.float32
+    return features.to_module(w.to(HOST, dtype, memory_format=torch.contiguous_format))
+
+
 def _centred_update(encoded: Encoded, features: Features, problem: Problem, w: Tensor) -> Tensor:
     """As a solver leaves the weights where it has no prior: with each column's levels around zero."""
     if not encoded.weights.totals_so_far.all():
@@ -92,7 +97,7 @@ def _centred_update(encoded: Encoded, features: Features, problem: Problem, w: T
     return with_least_penalty(replace(problem, spans=spans, prior=None), w)
 
 
-def _profile(encoded: Encoded) -> Profile:
+def profile_of(encoded: Encoded) -> Profile:
     data, encoder = encoded.train, encoded.encoder
     numeric = replace(data, codes=data.codes[:, :0], ragged=None)
     some, weights = drawn(encoded, numeric, sample_size(encoder.numbers))

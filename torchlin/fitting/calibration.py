@@ -86,7 +86,7 @@ def _out_of_fold(
     some = np.arange(0, len(ends), -(-len(ends) // _ENOUGH_ROWS))
     sample, parts, final = rows.take(distinct.rows[some]).table, [], model.decision_function
     final_scores, counts = final(sample), np.zeros(len(by_class))
-    settings = replace(settings, probability=False, log_dir=None, resume=None)
+    settings = replace(settings, probability=False, log_dir=None, resume=None, callbacks=None, logger=None)
     if settings.kernel and (feature_map := model._feature_map()):
         settings = replace(
             settings, kernel=settings.kernel.resolved(feature_map.kind, feature_map.n_components)

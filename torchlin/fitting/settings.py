@@ -1,12 +1,12 @@
 """An estimator's parameters, checked once before any work is done."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -17,11 +17,20 @@ from torchlin.columns.numeric import SCALES
 from torchlin.data.schema import Label
 from torchlin.errors import InputError
 from torchlin.kernels import BACKENDS
+from torchlin.model.threshold import Decision
 from torchlin.nn.feature_maps import FEATURE_MAPS, MAX_COMPONENTS
 from torchlin.nn.support_vectors import SUPPORT_VECTORS
 from torchlin.runtime import memmap
 from torchlin.runtime.distributed import current_group
 from torchlin.solvers import SOLVERS, Settings
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
+    from lightning.pytorch.loggers import Logger
+
+#: What Lightning's `Trainer` takes as `callbacks` and as `logger`.
+type Callbacks = Callback | Iterable[Callback] | None
+type Loggers = Logger | Iterable[Logger] | bool | None
 
 #: What `n_components="auto"` gives: this many, and twice as many from so many rows on.
 AUTO_COMPONENTS, _MANY_ROWS = 2048, 50_000
@@ -138,6 +147,12 @@ class FitSettings:
     incremental: bool = False
     resume: Path | None = None
     positive: Label | None = None
+    #: The arguments of `fit`.
+    callbacks: Callbacks = None
+    logger: Loggers = None
+    #: What the model will have that no step of the fit gives it. Checkpoints need them sooner.
+    metadata: Mapping[str, object] = field(default_factory=dict)
+    decision: Decision | None = None
 
     @property
     def is_unpenalised(self) -> bool:
@@ -181,7 +196,17 @@ class FitSettings:
         )
 
 
-_NOT_PARAMETERS = ("kernel", "seed", "incremental", "resume", "positive")
+_NOT_PARAMETERS = (
+    "kernel",
+    "seed",
+    "incremental",
+    "resume",
+    "positive",
+    "callbacks",
+    "logger",
+    "metadata",
+    "decision",
+)
 
 
 def _checked(kind: type, parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,9 +33,13 @@ def solve(
     previous: PreviousFit | None,
 ) -> Solution:
     # Lightning is slow to import, and so are TensorBoard and rich below.
-    from torchlin.training.driver import SolverModule, Steps
-    from torchlin.training.trainer import as_rank, fit_quietly
+    from torchlin.fitting.snapshots import Snapshots
+    from torchlin.training.driver import SolverModule
+    from torchlin.training.observed import ObservedModule, checked_callbacks, checked_loggers
+    from torchlin.training.trainer import as_rank, bare_trainer, fit_quietly, observed_trainer
 
+    given, logger = checked_callbacks(settings.callbacks), checked_loggers(settings.logger)
+    observed = bool(given or logger)
     world, folder, log_dir, state = problem.world, settings.resume, settings.log_dir, None
     validation, classes = next(iter(features.held_out), None), encoded.weights.classes
     position, updates = (previous.log_position, previous.updates) if previous else (None, [])
@@ -50,7 +54,12 @@ def solve(
     options = settings.for_solver(features.default_tol)
     solver = solver_for(problem, options)
     patience = options.patience if settings.early_stopping else None
-    module = SolverModule(solver, settings.loss, validation, patience, problem.unit)
+    snapshots = Snapshots(settings, encoded, features) if observed or folder is not None else None
+    module = (ObservedModule if observed else SolverModule)(
+        solver, settings.loss, validation, patience, snapshots
+    )
+    if isinstance(module, ObservedModule):
+        module.observe(given, settings.parameters())
     if state:
         module.go_on_from(state["module"])
 
@@ -71,7 +80,9 @@ def solve(
             )
             checkpoints = Checkpoints(module, folder, fingerprint, log, fresh=not state)
             callbacks += [stack.enter_context(closing(log)), stack.enter_context(checkpoints)]
-        fit_quietly(module, Steps(module), solver.max_epochs - len(module.history), callbacks)
+        fit_quietly(
+            observed_trainer(given, logger, folder) if observed else bare_trainer(), module, callbacks
+        )
         outcome = module.settle()
         if folder is not None:
             position = log.finish()

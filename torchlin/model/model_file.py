@@ -25,7 +25,7 @@ FORMAT_VERSION = 3
 _LONG = 1 << 16
 
 
-def _checksum(description: str, arrays: Mapping[str, np.ndarray]) -> str:
+def checksum(description: str, arrays: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256(description.encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
@@ -33,7 +33,8 @@ def _checksum(description: str, arrays: Mapping[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def write(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
+def describe(state: Mapping[str, object]) -> tuple[str, dict[str, np.ndarray]]:
+    """The description, and the arrays that it names."""
     arrays: dict[str, np.ndarray] = {}
     written: dict[int, object] = {}
 
@@ -59,12 +60,30 @@ def write(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
             return os.fspath(value)
         raise InputError(f"A model file cannot hold {value!r}; use JSON values in metadata_.")
 
-    description = json.dumps(state, default=plain)
+    return json.dumps(state, default=plain), arrays
+
+
+def from_description(description: str, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The inverse of `describe`."""
+
+    def with_arrays(value: dict[str, Any]) -> Any:
+        if value.keys() == {"$rows", "places", "values"} and isinstance(value["values"], np.ndarray):
+            array = np.zeros((value["$rows"], *value["values"].shape[1:]), value["values"].dtype)
+            array[value["places"]] = value["values"]
+            return array
+        name = value.get("$array")
+        return arrays[name] if len(value) == 1 and isinstance(name, str) and name in arrays else value
+
+    return dict(json.loads(description, object_hook=with_arrays))
+
+
+def write(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
+    description, arrays = describe(state)
     metadata = {
         "format": "torchlin",
         "format_version": str(FORMAT_VERSION),
         "model": description,
-        "sha256": _checksum(description, arrays),
+        "sha256": checksum(description, arrays),
     }
     with replacing(path) as scratch:
         scratch.write_bytes(save(arrays, metadata))
@@ -86,21 +105,9 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{path} has format version {version}, from a newer torchlin; this one reads up to version "
             f"{FORMAT_VERSION}. Upgrade torchlin."
         )
-    if (
-        not version.isdecimal()
-        or not int(version)
-        or metadata.get("sha256") != _checksum(description, arrays)
-    ):
+    if not version.isdecimal() or not int(version) or metadata.get("sha256") != checksum(description, arrays):
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
 
-    def with_arrays(value: dict[str, Any]) -> Any:
-        if value.keys() == {"$rows", "places", "values"} and isinstance(value["values"], np.ndarray):
-            array = np.zeros((value["$rows"], *value["values"].shape[1:]), value["values"].dtype)
-            array[value["places"]] = value["values"]
-            return array
-        name = value.get("$array")
-        return arrays[name] if len(value) == 1 and isinstance(name, str) and name in arrays else value
-
-    state = dict(json.loads(description, object_hook=with_arrays))
+    state = from_description(description, arrays)
     migrate(state, int(version))
     return state

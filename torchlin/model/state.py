@@ -37,6 +37,30 @@ _RECORDED = (
 )
 
 
+def inputs_state(model: Model) -> dict[str, object]:
+    """The part that checkpoints hold too, for which the model need have no weights."""
+    return {
+        "classes": {"dtype": model.classes_.dtype.str, "labels": model.classes_.tolist()},
+        "encoder": model.encoder_.state(),
+        "profile": model.profile_ and model.profile_._asdict(),
+        "sample_sums": model._sample_sums and model._sample_sums._asdict(),
+        "decision": model.decision_ and asdict(model.decision_),
+    }
+
+
+def inputs_from(state: dict[str, Any]) -> Model:
+    """The inverse of `inputs_state`, given the "parameters" too."""
+    model, parameters = Model(), state["parameters"]
+    model.classes_ = np.array(state["classes"]["labels"], state["classes"]["dtype"])
+    model.encoder_ = Encoder.restore(state["encoder"], parameters["scale"], parameters.get("bins"))
+    model.profile_ = Profile(**state["profile"]) if state.get("profile") else None
+    if model.profile_ and model.profile_.outcomes:
+        model.profile_ = model.profile_._replace(outcomes=Outcomes(*model.profile_.outcomes))
+    model._sample_sums = SampleSums(**state["sample_sums"]) if state.get("sample_sums") else None
+    model.decision_ = Decision(**state["decision"]) if state.get("decision") else None
+    return model
+
+
 def state_of(model: Model) -> dict[str, object]:
     """All but the keys "model" and "parameters", which are the estimator's."""
     # Support vectors' weights have the type that they need.
@@ -45,13 +69,9 @@ def state_of(model: Model) -> dict[str, object]:
     if not np.isfinite(w.sum(dtype=np.float64)):
         raise InputError("The model has weights that are not finite, and was not saved.")
     state: dict[str, object] = {
-        "classes": {"dtype": model.classes_.dtype.str, "labels": model.classes_.tolist()},
-        "encoder": model.encoder_.state(),
+        **inputs_state(model),
         "weights": w,
         "memory": model._row_summary and model._row_summary.anonymised(w).state(),
-        "profile": model.profile_ and model.profile_._asdict(),
-        "sample_sums": model._sample_sums and model._sample_sums._asdict(),
-        "decision": model.decision_ and asdict(model.decision_),
         "log_position": model._log_position,
         "fit": {name: getattr(model, name) for name in _RECORDED},
     }
@@ -62,17 +82,11 @@ def state_of(model: Model) -> dict[str, object]:
 
 
 def model_from(state: dict[str, Any]) -> Model:
-    model, parameters = Model(), state["parameters"]
+    model, parameters = inputs_from(state), state["parameters"]
     model.device, model.backend = parameters["device"], parameters["backend"]
     model._logistic = state["model"] == "LogisticRegression"
-    model.classes_ = np.array(state["classes"]["labels"], state["classes"]["dtype"])
-    model.encoder_ = encoder = Encoder.restore(state["encoder"], parameters["scale"], parameters.get("bins"))
+    encoder = model.encoder_
     model._row_summary = RowSummary.restore(state["memory"]) if state.get("memory") else None
-    model.profile_ = Profile(**state["profile"]) if state.get("profile") else None
-    if model.profile_ and model.profile_.outcomes:
-        model.profile_ = model.profile_._replace(outcomes=Outcomes(*model.profile_.outcomes))
-    model._sample_sums = SampleSums(**state["sample_sums"]) if state.get("sample_sums") else None
-    model.decision_ = Decision(**state["decision"]) if state.get("decision") else None
     model._log_position = LogPosition(*map(int, state["log_position"])) if state.get("log_position") else None
     vars(model).update({name: state["fit"][name] for name in _RECORDED if name in state["fit"]})
 

@@ -44,6 +44,16 @@ class ColumnEmbedding(nn.Module):
     def reset_parameters(self) -> None:
         self.weight.normal_(0, self.width**-0.5)[UNKNOWN] = 0
 
+    def fits(self, encoder: Encoder) -> bool:
+        """Whether it is laid out as this encoder's batches are."""
+        starts = [span.start for span in encoder.bag_spans]
+        sizes = (
+            1 + encoder.levels,
+            encoder.numbers + (len(encoder.spans) + len(starts)) * self.width,
+            starts,
+        )
+        return sizes == (len(self.weight), self.out_features, self.bag_starts.tolist())
+
     def by_field(self, batch: Batch) -> Tensor:
         """(rows, fields, width)."""
         vectors = self._of_levels(batch.without_blanks())

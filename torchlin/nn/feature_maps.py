@@ -172,6 +172,21 @@ class FeatureMap(nn.Module, ABC):
         return f"n_components={self.n_components}, gamma={float(self.gamma):.4g}"
 
 
+def _squares_and_factor(dense: Tensor, table: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """Of landmarks: their squared lengths, and the Cholesky factor of their kernel matrix."""
+    # In place, as 8,192 landmarks make a matrix of half a gigabyte.
+    kernel = dense.double().T @ dense.double()
+    for part in table[1:].split(1024):
+        kernel.addmm_(part.double().T, part.double())
+    squares = kernel.diagonal().clone()
+    kernel.mul_(2).sub_(squares).sub_(squares[:, None]).mul_(gamma).clamp_(geometry.LEAST_EXPONENT, 0).exp_()
+    rounding = geometry.check_spread(gamma, float(squares.max()), len(kernel))
+    kernel.diagonal().fill_(1 + max(_JITTER, rounding))
+    factor = torch.linalg.cholesky(kernel.T, out=kernel.T).float()
+    del kernel
+    return squares, nn.functional.hardshrink(factor, math.exp(geometry.LEAST_EXPONENT))
+
+
 class Nystroem(FeatureMap):
     """The kernel against a set of landmarks, whitened by the Cholesky factor of their own kernel matrix.
 
@@ -197,21 +212,14 @@ class Nystroem(FeatureMap):
         cluster: bool = True,
     ) -> dict[str, Tensor]:
         dense, table = landmarks.choose_landmarks(sample, len(slots) - 1, count, slots, generator, cluster)
-        # In place, as 8,192 landmarks make a matrix of half a gigabyte.
-        kernel = dense.double().T @ dense.double()
-        for part in table[1:].split(1024):
-            kernel.addmm_(part.double().T, part.double())
-        squares = kernel.diagonal().clone()
-        kernel.mul_(2).sub_(squares).sub_(squares[:, None]).mul_(gamma).clamp_(
-            geometry.LEAST_EXPONENT, 0
-        ).exp_()
-        rounding = geometry.check_spread(gamma, float(squares.max()), len(kernel))
-        kernel.diagonal().fill_(1 + max(_JITTER, rounding))
-        factor = torch.linalg.cholesky(kernel.T, out=kernel.T).float()
-        del kernel
-        factor = nn.functional.hardshrink(factor, math.exp(geometry.LEAST_EXPONENT))
+        squares, factor = _squares_and_factor(dense, table, gamma)
         dense = dense.contiguous()
         return {"dense": dense, "table": table, "slots": slots, "squares": squares, "factor": factor}
+
+    def with_factor(self) -> "Nystroem":
+        """The inverse of `without_factor`."""
+        factor = _squares_and_factor(self.dense, self.table, float(self.gamma))[1]
+        return Nystroem({**dict(self.named_buffers()), "factor": factor})
 
     def _term_size(self) -> float:
         return float(self.gamma * self.squares.max())

@@ -43,7 +43,7 @@ class Objective(nn.Module):
             raise InputError("penalty_factors must be finite numbers of 0 or more.")
         self.register_buffer("penalty_factors", factors, persistent=False)
 
-    def forward(self, model: Linear, batch: Batch) -> Tensor:
+    def forward(self, model: nn.Module, batch: Batch) -> Tensor:
         return self.mean_loss(model(batch), batch) + self.penalty(model)
 
     def mean_loss(self, scores: Tensor, batch: Batch) -> Tensor:
@@ -53,8 +53,13 @@ class Objective(nn.Module):
         losses = loss_named(self.loss, scores.shape[1]).of_rows(scores, batch.targets)
         return losses.mean() if batch.weights is None else (losses * batch.weights).mean() / self.mean_weight
 
-    def penalty(self, model: Linear) -> Tensor:
-        """The second term."""
+    def penalty(self, model: nn.Module) -> Tensor:
+        """The second term, over each `Linear` in the model. Other layers have no penalty."""
+        return sum(
+            (self._of_layer(part) for part in model.modules() if isinstance(part, Linear)), torch.zeros(())
+        )
+
+    def _of_layer(self, model: Linear) -> Tensor:
         l2, l1 = self.alpha * (1 - self.l1_ratio), self.alpha * self.l1_ratio
         numeric, levels = penalty(model.weight, l2, l1), penalty(model.table.weight, l2, l1)
         if self.penalty_factors is None:

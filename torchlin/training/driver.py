@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
+from lightning.pytorch import LightningModule
 from torch import Tensor
 from torch.nn import Module
 
@@ -14,7 +15,9 @@ from torchlin.metrics.scored import ScoredRows
 from torchlin.solvers import Report, Solver
 from torchlin.solvers.outcome import Outcome, centred, outcome_of
 from torchlin.solvers.state import State, packed, unpacked
-from torchlin.training.module import ClassifierModule
+
+if TYPE_CHECKING:
+    from torchlin.fitting.snapshots import Snapshots
 
 # Curves are measured on at most this many rows and cells.
 _CURVE_ROWS, _CURVE_CELLS = 30_000, 1 << 25
@@ -30,14 +33,14 @@ class Steps:
         yield from self._module.steps()
 
 
-class SolverModule(ClassifierModule):
+class SolverModule(LightningModule):
     """Lets a solver make the updates. Its checkpoints load as those of a `ClassifierModule`.
 
     Args:
         validation: rows whose loss is recorded after each epoch.
         patience: if given, stop after this many epochs without a lower validation loss, and keep
             the weights that had the lowest.
-        unit: what a weight of 1 in the solver's problem stands for.
+        snapshots: what makes a model of the solver's weights, if a checkpoint may be written.
 
     Attributes:
         report: of the latest step.
@@ -47,45 +50,54 @@ class SolverModule(ClassifierModule):
     report: Report
 
     def __init__(
-        self, solver: Solver, loss: str, validation: Batch | None, patience: int | None, unit: float
+        self,
+        solver: Solver,
+        loss: str,
+        validation: Batch | None,
+        patience: int | None,
+        snapshots: "Snapshots | None",
     ) -> None:
-        problem = solver.problem
-        strength, total = problem.penalty.strength, problem.total_weight
-        sizes = (problem.intercept, problem.levels, problem.outputs)
-        l1_ratio = problem.penalty.l1 / strength if strength else 0.0
-        mean_weight = unit * total / len(problem.data)
-        factors = None if problem.penalty.uniform else problem.penalty.factors[:, 0].cpu()
-        super().__init__(*sizes, loss, strength / total, l1_ratio, mean_weight, penalty_factors=factors)
+        super().__init__()
         self.automatic_optimization = False
         self.solver, self.loss, self.validation = solver, loss, validation
         self.history: list[dict[str, Any]] = []
-        self._patience, self._unit = patience, unit
+        self._patience, self._snapshots = patience, snapshots
         self._best: tuple[float, int, Tensor, float] | None = None
         self._start = time.perf_counter()
-        self._steps, self._pending = 0, range(0)
+        self._pending, self._whole_epochs = range(0), False
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         """Lightning sets 20 attributes a step, and a `Module` is slow to find that they are not its parts."""
-        (Module if isinstance(value, Module | Tensor) else object).__setattr__(self, name, value)
+        if isinstance(value, Module | Tensor):
+            Module.__setattr__(self, name, value)
+        else:
+            object.__setattr__(self, name, value)
 
     def configure_optimizers(self) -> None:
         return None
 
+    def loader(self, whole_epochs: bool) -> Iterable[int]:
+        """With `whole_epochs`, each of Lightning's steps is one of the solver's epochs. That costs least."""
+        self._whole_epochs = whole_epochs
+        return range(self.solver.max_epochs) if whole_epochs else Steps(self)
+
     def steps(self) -> range:
-        """Those of the next epoch, or the rest of the one that was interrupted."""
-        steps, self._pending = self._pending or range(self.solver.begin_epoch()), range(0)
-        self._steps = steps.stop
-        return steps
+        """Those of the epoch at hand, or the rest of the one that was interrupted."""
+        self._pending = self._pending or range(self.solver.begin_epoch())
+        return self._pending
 
     def state_at(self, step: int) -> object:
         """All that is needed to go on exactly from before that step, as `torch.load` reads it safely."""
-        where = {"steps": [step, self._steps], "seconds": time.perf_counter() - self._start}
-        return packed(
-            {"solver": self.solver.state_dict(), "history": self.history, "best": self._best, **where}
-        )
+        where = {"steps": [step, self._pending.stop], "seconds": time.perf_counter() - self._start}
+        return packed(self._state() | where)
+
+    def _state(self) -> State:
+        return {"solver": self.solver.state_dict(), "history": self.history, "best": self._best}
 
     def go_on_from(self, saved: object) -> None:
-        state: State = unpacked(saved, self.solver.w.device)
+        self._load(unpacked(saved, self.solver.w.device))
+
+    def _load(self, state: State) -> None:
         self.solver.load_state_dict(state["solver"])
         self.history, self._best, self._pending = state["history"], state["best"], range(*state["steps"])
         self._start -= state["seconds"]
@@ -94,7 +106,7 @@ class SolverModule(ClassifierModule):
         """With those of the other ranks. `w` is by default the solver's."""
         problem, w = self.solver.problem, self.solver.w if w is None else w
         scores = problem.scores(rows, w)
-        return ScoredRows.concat([ScoredRows.of_batch(rows, scores, self.objective.loss)], problem.world)
+        return ScoredRows.concat([ScoredRows.of_batch(rows, scores, self.loss)], problem.world)
 
     def sample_of(self, rows: Batch) -> Batch:
         """As many of the rows as can be scored often."""
@@ -102,28 +114,31 @@ class SolverModule(ClassifierModule):
         cells = problem.cells(rows) if problem.machine else rows.cells
         return rows.sample(min(_CURVE_ROWS, max(1000, _CURVE_CELLS * len(rows) // max(cells, 1))))
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.model.load_stacked(self.solver.w)
-        super().on_save_checkpoint(checkpoint)
+    def on_save_checkpoint(self, checkpoint: dict[str, object]) -> None:
+        assert self._snapshots
+        checkpoint.update(self._snapshots.checkpoint(self.solver.w, len(self.history)))
 
-    def training_step(self, step: int, index: int) -> None:  # type: ignore[override]
-        self.report = self.solver.step(step)
+    def training_step(self, step: int, index: int) -> None:
+        for number in self.steps() if self._whole_epochs else [step]:
+            self.report = self.solver.step(number)
 
-    def on_train_epoch_end(self) -> None:
-        solver = self.solver
-        solver.end_epoch()
-        epoch = len(self.history) + 1
-        record = {"epoch": epoch, "objective": solver.objective * self._unit, "gap": solver.gap}
-        record["mean_objective"] = solver.objective / solver.problem.total_weight
-        if self.validation is not None:
-            loss = self.scored(self.validation).mean_loss(self.objective.loss)
-            record["validation_loss"] = loss = solver.problem.world.broadcast_object(
-                loss
-            )  # Ranks may round differently.
+    def on_train_batch_end(self, outputs: object, step: int, index: int) -> None:
+        """An epoch ends here, so that every callback's `on_train_epoch_end` finds it done."""
+        if self._whole_epochs or step == self._pending[-1]:
+            self._pending = range(0)
+            self.solver.end_epoch()
+            self._record_epoch(None if self.validation is None else self.scored(self.validation))
+            self.trainer.should_stop |= self.solver.stop_reason is not None
+
+    def _record_epoch(self, validation: ScoredRows | None) -> None:
+        solver, problem, epoch = self.solver, self.solver.problem, len(self.history) + 1
+        record = {"epoch": epoch, "objective": solver.objective * problem.unit, "gap": solver.gap}
+        record["mean_objective"] = solver.objective / problem.total_weight
+        if validation is not None:  # Ranks may round differently.
+            record["validation_loss"] = loss = problem.world.broadcast_object(validation.mean_loss(self.loss))
             if self._patience:
                 self._stop_early(epoch, loss, self._patience)
         self.history.append({**record, "seconds": time.perf_counter() - self._start})
-        self.trainer.should_stop = solver.stop_reason is not None
 
     def _stop_early(self, epoch: int, loss: float, patience: int) -> None:
         if self._best is None or loss < self._best[0]:
@@ -134,10 +149,10 @@ class SolverModule(ClassifierModule):
 
     def release(self) -> None:
         """Let go of the rows."""
-        del self.solver, self.validation
+        del self.solver, self.validation, self._snapshots
 
     def settle(self) -> Outcome:
-        """Put the weights to keep into `model`, and set `final_objective`."""
+        """Give the solver the weights to keep, and set `final_objective`."""
         solver = self.solver
         if self._best is None or self._best[1] == len(self.history):
             outcome = outcome_of(solver)
@@ -152,5 +167,5 @@ class SolverModule(ClassifierModule):
             raise TrainingError(
                 "Training ended with weights that are not finite. Try scale='standard' and a smaller C."
             )
-        solver.w, self.final_objective = outcome.w, outcome.objective * self._unit
+        solver.w, self.final_objective = outcome.w, outcome.objective * solver.problem.unit
         return outcome
