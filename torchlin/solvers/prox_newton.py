@@ -11,7 +11,7 @@ from torchlin.kernels.cpu.columnwise import settle_columns
 from torchlin.runtime.cuda import HOST, empty
 from torchlin.runtime.jit import thread_count
 from torchlin.solvers.base import Report, Settings
-from torchlin.solvers.parts.backtracking import NOISE
+from torchlin.solvers.parts.backtracking import MOST_TRIALS, NOISE
 from torchlin.solvers.parts.costs import Costs
 from torchlin.solvers.parts.duality_gap import left_to_gain
 from torchlin.solvers.problem import Problem
@@ -19,7 +19,7 @@ from torchlin.solvers.specialised import Progress, SpecialisedSolver
 
 # Numbers are correlated, which slows coordinates. The copy by columns takes 12 bytes a cell.
 _MOST_NUMBERS, _MOST_CELLS = 16, 50_000_000
-_PATIENCE, _MOST_TRIALS = 60, 20
+_PATIENCE = 60
 # A step's sweeps may take this share of the estimate for L-BFGS.
 _STEP_SHARE = 0.2
 
@@ -94,7 +94,7 @@ class ProximalNewton(SpecialisedSolver):
     def _iterate(self) -> Progress:
         problem, start, before, target = self.problem, self._point, self._values, self._target()
         lengths = np.ones(len(before), np.float32)
-        for _ in range(_MOST_TRIALS):
+        for _ in range(MOST_TRIALS):
             self._evaluate(start.lerp(target, torch.from_numpy(lengths)))
             if (fell := self._values <= before * (1 + NOISE)).all():
                 break

@@ -274,8 +274,8 @@ class SVRGNewton(Solver):
     ) -> tuple[bool, float, Newton | None]:
         """A Newton solve on the sample's Hessian, which errs toward predicting too much.
 
-        Returns whether training may end; the `Estimate.excess`; and the solve, if both are for the point after
-        its step, which is then safe to take without another pass.
+        Returns whether training may end; the `Estimate.excess`; and the solve, if both are for the point
+        after its step, which is then safe to take without another pass.
         """
         problem, stopping, peaks = self.problem, self._stopping, self._smoothed.scales.peak_squares
         hessian = self._smoothed.hessian(self._sample, point.objective, point.w)
