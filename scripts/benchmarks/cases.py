@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pandas as pd
+from lightning.pytorch.callbacks import Timer
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -16,6 +18,7 @@ from benchmarks.design import LinearModel
 from benchmarks.reference import Reference
 
 _ROWS = 2_000_000
+_LONGEST_REFERENCE = timedelta(seconds=45)
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Case:
             )
             if cache.read(key) is None:
                 model = ours.estimator(self.loss, self.C, l1_ratio=self.l1_ratio, scale=self.scale, tol=tol)
-                model.fit(*self.data)
+                model.fit(*self.data, callbacks=[Timer(_LONGEST_REFERENCE)])
                 cache.write(key, self.reference.objective(model, self.loss, self.C, self.l1_ratio))
             return float(cache.read(key))
         return self.reference.optimum(self.loss, self.C, self.l1_ratio, tol=tol)

@@ -36,8 +36,9 @@ class Standing(NamedTuple):
 
     @property
     def lead(self) -> float:
-        """Zero if torchlin has missed the gap."""
-        return self.peer_seconds / self.ours.seconds if self.ours.reached and self.ours.seconds else 0.0
+        """Zero if torchlin has ended above the gap. Either side that ran out of time counts at its limit."""
+        timed = self.ours.reached or self.ours.note.startswith(TIMED_OUT)
+        return self.peer_seconds / self.ours.seconds if timed and self.ours.seconds else 0.0
 
     @property
     def counts(self) -> bool:
@@ -68,7 +69,7 @@ def print_table(standings: list[Standing]) -> None:
             ours.seconds if ours.reached else ours.note or "missed the gap",
             peer.contestant if peer else "none",
             peer.seconds if peer else f"over {standing.limit:g}",
-            "over " * (not peer) + _times(standing.lead),
+            "over " * (ours.reached and not peer) + _times(standing.lead),
             sooner,
             peaks,
         )

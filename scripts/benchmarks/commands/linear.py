@@ -19,12 +19,12 @@ from benchmarks import summary, workloads
 from benchmarks.cases import CASES, Case
 from benchmarks.contestant import Contestant
 from benchmarks.peers import LIBRARIES, PEERS
-from benchmarks.race import LEVELS_OFF, Race, Result
+from benchmarks.race import LEVELS_OFF, TIMED_OUT, Race, Result
 from benchmarks.summary import Standing
 
 TORCHLIN = Contestant("torchlin", "ours", [0], lambda task: True)  # It ignores its setting.
-# torchlin is timed to the end, however badly it loses.
-_OUR_LIMIT = 600
+# torchlin gets so many times as long as the peers.
+_OUR_PATIENCE = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,7 +90,9 @@ def run_case(name: str, family: str | None, case: Case, options: argparse.Namesp
     with tempfile.TemporaryDirectory() as folder:
         race = Race(case, Path(folder))
         peers = time_peers(race, limit, options)
-        ours = race.time(TORCHLIN, None, options.repeats, _OUR_LIMIT)
+        ours = race.time(TORCHLIN, None, options.repeats, _OUR_PATIENCE * limit)
+        if ours.note.startswith(TIMED_OUT):
+            ours = replace(ours, seconds=_OUR_PATIENCE * limit)
         # An optimum that is torchlin's own tighter fit stands only if no peer has done better.
         if (ours.gap or 0) - min((peer.gap or 0 for peer in peers), default=0) > case.target:
             ours = replace(ours, reached=False, note="a peer found a lower objective")
