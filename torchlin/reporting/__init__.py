@@ -3,14 +3,18 @@
 from torchlin.reporting.evaluation import Evaluation, evaluate
 from torchlin.reporting.explanation import coefficients, contributions, reasons
 from torchlin.reporting.importance import permutation_importance
+from torchlin.reporting.inference.result import Summary
+from torchlin.reporting.inference.summary import summary
 from torchlin.reporting.page import write_report
 
 __all__ = [
     "Evaluation",
+    "Summary",
     "coefficients",
     "contributions",
     "evaluate",
     "permutation_importance",
     "reasons",
+    "summary",
     "write_report",
 ]

@@ -68,6 +68,9 @@ class Listing(NamedTuple):
         by_column = pd.Categorical.from_codes(np.append(-1, owners), pd.Index(columns))
         return cls(features, np.append("(intercept)", names), by_column)
 
+    def take(self, places: np.ndarray) -> "Listing":
+        return Listing(self.features[places], self.names[places], self.columns[places])
+
 
 def _impacts(model: LinearClassifier, w: np.ndarray) -> np.ndarray:
     """Shaped as the stacked weights; NaN where the model does not know its training rows."""

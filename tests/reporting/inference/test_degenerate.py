@@ -1,0 +1,103 @@
+"""Separation, collinearity, and columns of very many levels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+from torchlin import InputError, LogisticRegression
+from torchlin.columns import Categorical, MultiValued
+from torchlin.reporting import summary
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::scipy.linalg.LinAlgWarning"
+)
+
+
+def summarised(X, y, C=np.inf, columns=None, **options):
+    return summary(LogisticRegression(C, columns=columns).fit(X, y), X, y, **options)
+
+
+@pytest.mark.parametrize("cov", ["model", "robust"])
+def test_a_separated_level_leaves_the_others_their_limits(study, agree, cov):
+    X, y, design = study()
+    X.loc[:9, "shop"], y[:10] = "rare", 0
+    found = summarised(X, y, cov=cov)
+    agree(
+        found, sm.Logit(y[10:], design[10:]).fit(disp=0, cov_type="HC0" if cov == "robust" else "nonrobust")
+    )
+    assert found.coefficients.loc["shop=rare", ["estimate", "odds_ratio"]].tolist() == [-np.inf, 0]
+    assert found.columns.df["shop"] == 3 and "'shop=rare': no finite estimate" in found.notes[0]
+
+
+def test_a_separating_number_and_a_separated_reference(study, agree):
+    X, y, design = study()
+    X["arrears"], y[:30] = np.maximum(30.0 - np.arange(600), 0) ** 2, 1
+    agree(found := summarised(X, y), wanted := sm.Logit(y[30:], design[30:]).fit(disp=0))
+    assert found.coefficients.estimate["arrears"] == np.inf
+    X.loc[:29, "sex"] = "x"
+    found = summarised(X, y, columns=["income", "age", "shop", Categorical("sex", reference="x")])
+    agree(found, wanted, ["income", "age", "shop=a"])
+    assert found.coefficients.estimate[["(intercept)", "sex=f"]].tolist() == [np.inf, -np.inf]
+
+
+def test_complete_separation_is_refused(study):
+    X, _, _ = study()
+    with pytest.raises(InputError, match="separate the classes completely"):
+        summarised(X, X.age > 40)
+    assert summarised(X, X.age > 40, C=1).coefficients.z["age"] > 5
+
+
+def test_a_far_outlier_is_not_taken_for_separation(study, agree):
+    X, y, design = study()
+    slope = sm.Logit(y, design).fit(disp=0).params["income"]
+    X.loc[0, "income"], y[0] = 1e9, slope > 0
+    found = summarised(X, y)
+    wanted = sm.Logit(y[1:], design[1:]).fit(disp=0)
+    assert found.coefficients.z["income"] == pytest.approx(wanted.tvalues["income"], 1e-4) and not found.notes
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_later_collinear_features_are_aliased(study, classes):
+    X, y, _ = study(classes=classes)
+    more = X.assign(both=X.income / 1000 + X.age, late=np.where(X.shop == "d", "yes", "no"), same=7.0)
+    found, wanted = summarised(more, y, columns=list(more)), summarised(X, y)
+    figures = ["estimate", "std_error"]
+    np.testing.assert_allclose(
+        found.coefficients.loc[wanted.coefficients.index, figures], wanted.coefficients[figures], 5e-5
+    )
+    assert found.notes[0].startswith("'both', 'late=yes', 'same': aliased")
+    assert found.aic == pytest.approx(wanted.aic) and "aliased" in repr(found)
+
+
+@pytest.mark.parametrize(
+    ("classes", "C", "cov"),
+    [(2, np.inf, "model"), (2, np.inf, "cluster"), (2, 1, "robust"), (3, 0.5, "robust")],
+)
+def test_large_columns_leave_the_others_their_errors(study, monkeypatch, classes, C, cov):
+    X, y, _ = study(900, classes)
+    rng = np.random.default_rng(0)
+    X["doctor"] = (doctors := rng.integers(60, size=900)).astype(str)
+    X["region"], X["ward"] = (
+        (doctors % 3).astype(str),
+        ((doctors + rng.integers(9, size=900)) % 40).astype(str),
+    )
+    X["drugs"] = [list(map(str, rng.choice(30, 1 + row % 3, replace=False))) for row in range(900)]
+    y[doctors == 7] = 0
+    columns = ["income", "shop", *map(Categorical, ["doctor", "ward", "region"]), MultiValued("drugs")]
+    model = LogisticRegression(C, columns=columns).fit(X, y)
+    options = {"cov": cov, "groups": "age" if cov == "cluster" else None}
+    wanted = summary(model, X, y, **options)
+    monkeypatch.setattr("torchlin.reporting.inference.parameters.MOST_PARAMETERS", 20)
+    found = summary(model, X, y, **options)
+    large = found.coefficients.column.isin(["doctor", "ward", "drugs"])
+    assert found.coefficients.std_error[large].isna().all() and "too many levels" in found.notes[-1]
+    # With no penalty the regions, which the doctors determine, are aliased.
+    kept = ~large & (found.coefficients.column.isin(["income", "shop"]) | (np.inf > C))
+    pd.testing.assert_frame_equal(found.coefficients[kept], wanted.coefficients[kept], rtol=2e-3, atol=1e-6)
+    np.testing.assert_allclose(found.coefficients.std_error[kept], wanted.coefficients.std_error[kept], 5e-5)
+    np.testing.assert_allclose(found.coefficients.estimate, wanted.coefficients.estimate, atol=1e-5)
+    pd.testing.assert_frame_equal(found.columns[:2], wanted.columns[:2], rtol=1e-3)
+    with pytest.raises(InputError, match="limited to 1"):
+        monkeypatch.setattr("torchlin.reporting.inference.parameters.MOST_PARAMETERS", 1)
+        summary(model, X, y, **options)

@@ -1,0 +1,1 @@
+"""Standard errors, intervals and tests for a logistic regression. `summary.py` takes the steps in order."""
