@@ -20,6 +20,7 @@ Strategy = StrEnum("Strategy", ["grid", "random", "halving"])
 Format = StrEnum("Format", ["onnx", "sql"])
 Dialect = StrEnum("Dialect", ["sqlite", "duckdb", "postgresql"])
 Direction = StrEnum("Direction", ["any", "adverse", "favourable"])
+Cov = StrEnum("Cov", ["model", "robust", "cluster"])
 Backend = StrEnum("Backend", ["auto", "numba", "triton", "torch"])
 
 
@@ -35,6 +36,7 @@ _model, _solver, _output = _panel("Model"), _panel("Solver"), _panel("Output")
 _features, _kernel, _stopping = _panel("Features"), _panel("RBF kernel"), _panel("Early stopping")
 _search, _large = _panel("Search"), _panel("Large and long runs")
 _threshold, _evaluation = _panel("Threshold"), _panel("Evaluation")
+_inference = _panel("Standard errors")
 _LIST = "COL,..."
 
 
@@ -309,6 +311,12 @@ class ExplainFlags(SavedModelFlags, LabelFlags):
 
     top: Annotated[int, _output("How many rows to print.", "N", min=1)] = 30
     permute: Annotated[bool, _evaluation("Permutation importance, for linear models too.")] = False
+    intervals: Annotated[bool, _inference("Standard errors and tests; --data has the training rows.")] = False
+    cov: Annotated[Cov | None, _inference("The kind of error: model, robust or cluster.", "NAME")] = None
+    group: Annotated[str | None, _inference("Cluster the errors by this column.", "COL")] = None
+    frequency_weights: Annotated[bool, _inference("A weight of 5 is five rows, and not one.")] = False
+    level: Annotated[float, _inference("The intervals' coverage.", "SHARE")] = 0.95
+    reference_class: Annotated[str | None, _inference("The class that odds are against.", "LABEL")] = None
     out: Annotated[Path | None, _output("Write all of it: .csv, .tsv or .parquet.", "FILE")] = None
     keep: _Keep = None
 

@@ -10,6 +10,7 @@ from torchlin.cli.commands.evaluate import evaluation_of
 from torchlin.cli.flags import ExplainFlags
 from torchlin.cli.lists import split_list
 from torchlin.cli.saved import Opened, check_outputs
+from torchlin.cli.summary import show_summary
 from torchlin.errors import InputError
 from torchlin.estimators.base import Classifier
 from torchlin.io.writing import check_format, write_table, write_tables
@@ -19,6 +20,10 @@ def run(flags: ExplainFlags) -> None:
     check_outputs(flags, out=flags.out)
     if flags.out:
         check_format(flags.out)
+    if flags.intervals:
+        return show_summary(flags)
+    if flags.cov or flags.group or flags.frequency_weights or flags.reference_class:
+        raise InputError("--cov, --group, --frequency-weights and --reference-class are for --intervals.")
     opened = Opened.of(flags, torchlin.load) if flags.data or flags.dataset else None
     model = opened.model if opened else torchlin.load(flags.model)
     from torchlin.estimators.linear import LinearClassifier

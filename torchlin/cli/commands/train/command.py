@@ -56,7 +56,9 @@ def _train(flags: TrainFlags) -> None:
             with console.recording() as notes:
                 estimator, loaded = _set_up(flags, fraction, validation_file)
             seconds = _fit(estimator, loaded, flags, folder)
-        estimator.metadata_.update(notes=notes)
+        # With this, `explain --intervals` finds the training rows among those of the file.
+        split = {"share": fraction, "seed": flags.seed, "group": flags.group, "time": flags.time}
+        estimator.metadata_.update(notes=notes, held_out=split if fraction and not flags.init_from else {})
         sampled = ["train"] if validation_file else ["train", "validation"]
         splits = apply_threshold(flags, estimator, loaded.splits, loaded.schema.positive, sampled)
         metrics = results.metrics_by_split(estimator, splits)
