@@ -9,7 +9,6 @@ from sklearn.datasets import load_breast_cancer
 @pytest.mark.parametrize(
     ("name", "paths", "floors", "plots"),
     [
-        ("heart_disease", ["saheart/SAheart.data"], {"test accuracy": 0.75}, 2),
         (
             "building_insurance",
             ["building_insurance"],
@@ -30,6 +29,14 @@ def test_a_study_reaches_its_figures(data_dir, tmp_path, name, paths, floors, pl
     figures = importlib.import_module(name).study(*(data_dir / path for path in paths), tmp_path)
     assert {key: figures[key] for key, floor in floors.items() if figures[key] < floor} == {}
     assert len(list(tmp_path.glob("*.png"))) == plots
+
+
+def test_heart_disease_has_the_textbooks_table(data_dir, tmp_path):
+    figures = importlib.import_module("heart_disease").study(data_dir / "saheart/SAheart.data", tmp_path)
+    assert [round(value, 3) for value in figures.values()][:4] == [-4.130, 0.964, 0.939, 0.225]
+    assert figures["test accuracy"] >= 0.75 and len(list(tmp_path.glob("*.png"))) == 2
+    lead = figures["mean accuracy over 50 splits"] - figures["plain SGD's mean accuracy"]
+    assert lead > -figures["standard error of the difference"]
 
 
 def test_breast_cancer_as_a_script(tmp_path, monkeypatch, capsys):
