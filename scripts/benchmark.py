@@ -15,6 +15,8 @@ COMMANDS = {
     "scoring": "time prediction and evaluation",
     "search": "time hyperparameter searches",
     "constrained": "time monotone, signed and offset fits, and check them against glum",
+    "summary": "time a fit with its standard errors, beside statsmodels and glum",
+    "coverage": "check by simulation that confidence intervals cover",
     "sweep": "check that fits reach the optimum on fixed tables",
     "sweep-random": "check the same on random problems",
 }
