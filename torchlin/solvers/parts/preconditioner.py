@@ -137,9 +137,14 @@ class Preconditioner:
     def solve_centred(self, gradient: Tensor) -> Tensor:
         """`solve`, among weights that are `centred`."""
         return self.centred(
-            self.solve(centred_gradient(self.problem, gradient) if self.outside else gradient)
+            self.solve(centred_gradient(self.problem, gradient) if self._centres else gradient)
         )
 
+    @property
+    def _centres(self) -> bool:
+        """Steps centre levels outside the block only slowly. With no penalty, rounding errors shift them."""
+        return bool(self.outside or self.problem.free_spans)
+
     def centred(self, w: Tensor) -> Tensor:
-        """`centre_levels`, unless all levels are in the block. Steps would centre the others only slowly."""
-        return centre_levels(self.problem, w) if self.outside else w
+        """`centre_levels`, unless the block sees to that."""
+        return centre_levels(self.problem, w) if self._centres else w
