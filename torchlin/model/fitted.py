@@ -6,7 +6,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
-from scipy.special import expit, log_expit, log_softmax, softmax
+from scipy.special import expit, log_expit, log_softmax
 from torch import Tensor
 from torch.nn import Sequential
 from torch.nn.functional import logsigmoid
@@ -24,6 +24,7 @@ from torchlin.errors import InputError
 from torchlin.kernels import Backend, Mapped, choose_backend
 from torchlin.kernels.blanks import scores_with_blanks
 from torchlin.model.devices import Placement, first_that_fits, for_scoring
+from torchlin.model.float64_scores import float64_scores
 from torchlin.model.importances import SampleSums
 from torchlin.model.inputs import as_records, feature_blocks, feature_table
 from torchlin.model.profile import Profile
@@ -32,14 +33,12 @@ from torchlin.model.row_summary import RowSummary
 from torchlin.model.threshold import Decision
 from torchlin.nn.feature_maps import FeatureMap
 from torchlin.nn.support_vectors import SupportVectors
-from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.cuda import full_precision
 from torchlin.runtime.run_folder import LogPosition
 
 # Up to this many kernel values, scoring is done in float64: it then costs little, and a row scored
 # alone gets the digits that it gets among others.
 _FEW_VALUES = 1_000_000
-_BLOCK_CELLS = 1 << 20
 # Finding a code's weights takes about as long as copying this many, and starting as long as finding so many.
 _WEIGHTS_FOR_EACH, _FEW_CODES = 128, 8192
 _SIGNS = np.array([-1.0, 1.0])
@@ -54,9 +53,13 @@ def _both_classes(scores: Tensor) -> Tensor:
 
 
 def probabilities[T: (Tensor, np.ndarray)](scores: T) -> T:
-    if isinstance(scores, np.ndarray):  # For a record, calling torch would take as long as all the rest.
-        return expit(scores[:, None] * _SIGNS) if scores.ndim == 1 else softmax(scores, 1)
-    return _both_classes(scores).sigmoid_() if scores.dim() == 1 else scores.softmax(1)
+    if isinstance(scores, Tensor):
+        return _both_classes(scores).sigmoid_() if scores.dim() == 1 else scores.softmax(1)
+    # For a record, torch's functions or SciPy's softmax would take as long as all the rest.
+    if scores.ndim == 1:
+        return expit(scores[:, None] * _SIGNS)
+    odds = np.exp(scores - scores.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
 
 
 def log_probabilities[T: (Tensor, np.ndarray)](scores: T) -> T:
@@ -174,14 +177,7 @@ class Model:
             levels = len(w) - batch.numbers.shape[1] - 2
             if w.is_cuda or self.backend_ != "torch":
                 return scores_with_blanks(backend, batch, w, levels)
-            # A model that was trained without compiling scores so too. In float64, the order of BLAS's sums
-            # does not show, so a row's score still depends on no other row.
-            size = _BLOCK_CELLS * len(batch) // (batch.cells + len(batch) * w.shape[1] + 1)
-            blocks = (
-                batch[rows].to(w.device, torch.float64) for rows in chunks_of(len(batch), size) or [slice(0)]
-            )
-            w, backend = w.double(), choose_backend("torch", w.device)
-            return torch.cat([scores_with_blanks(backend, block, w, levels).float() for block in blocks])
+            return float64_scores(batch, w, levels, may_compile=backend.name == "numba")
         if max(len(batch), len(feature_map.table)) * feature_map.n_components <= _FEW_VALUES:
             w, backend = w.double(), choose_backend("torch", w.device)
         # A new module around the same buffers, as moving the model's own would disturb other threads.
