@@ -3,7 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from torchlin.columns import Bucketized, Categorical, Crossed, Date, Hashed, Identity, MultiValued, Numeric
+from torchlin.columns import (
+    Bucketized,
+    Categorical,
+    Crossed,
+    Date,
+    Hashed,
+    Identity,
+    MultiValued,
+    Numeric,
+    Spline,
+)
 
 
 def draw_rows(generator, rows, reach, blanks, lists=False):
@@ -57,7 +67,7 @@ def draw_columns(generator, hashes_and_lists):
         *[Hashed("city", 11), Categorical("plan", ["pro"], oov_buckets=3)] * hashes_and_lists,
     ]
     crosses = [cross(levelled, min_count=least) for least in (1, 1, 4)]
-    plain = [Numeric("amount", log=True), Numeric("count"), Date("at", [])]
+    plain = [Numeric("amount", log=True), Numeric("count"), Date("at", []), Spline("amount", 3)]
     columns = list(generator.choice([*levelled, *crosses, *plain], generator.integers(2, 9), replace=False))
     if not hashes_and_lists:
         return columns

@@ -18,7 +18,18 @@ from sklearn.exceptions import NotFittedError
 
 import torchlin
 from torchlin import InputError, LinearSVM, LogisticRegression
-from torchlin.columns import Bucketized, Categorical, Crossed, Date, Hashed, Identity, MultiValued, Numeric
+from torchlin.columns import (
+    Bucketized,
+    Categorical,
+    Crossed,
+    Date,
+    Hashed,
+    Identity,
+    MultiValued,
+    Numeric,
+    Offset,
+    Spline,
+)
 from torchlin.model.records import record_scores
 
 
@@ -40,7 +51,7 @@ def respelled(generator, cell):
         forms = [cell, np.str_(cell)]
     else:
         forms = [cell, np.float64(cell), repr(cell), Decimal(repr(cell))]
-        forms += [int(cell), np.int16(cell)] if cell.is_integer() else []
+        forms += [int(cell), np.int16(cell), np.float32(cell)] if cell.is_integer() else []
     return forms[generator.integers(len(forms))]
 
 
@@ -81,6 +92,8 @@ DAYS = [f"{day:02}/0{day % 9 + 1}/2024" for day in range(1, 29)]
 TRAINED_ON = {
     "numbers": ([0, 0.5, 1, 7, 9], [Numeric("x", log=True), Bucketized("x", [0.7, 7]), Numeric("x")]),
     "numbers as levels": ([0, 0.1, 1, 7, 7.5, None], [Numeric("x"), Categorical("x"), Hashed("x", 9)]),
+    "special numbers": ([0, 0.1, 1, 7], [Bucketized("x", bins=2, special=[0.1])]),
+    "offsets": ([0, 0.1, 1, 7], [Offset("x"), Spline("x", 2)]),
     "ids": ([0, 1, 7], [Crossed([Identity("x", 8)])]),
     "levels": ([*TEXTS, " "], [Categorical("x"), Categorical("x", ["7"], oov_buckets=9, fold_case=True)]),
     "hashes": (TEXTS, [Hashed("x", 9), Hashed("x", 9, fold_case=True), Crossed(["x"], 9)]),
@@ -123,9 +136,9 @@ def test_many_levels_and_buckets():
     close(record_scores(model, frame.to_dict("records")), model.decision_function(frame))
 
 
-@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("classes", [2, 5])
 @pytest.mark.parametrize(
-    "model", [LogisticRegression(), torchlin.RBFSVM(probability=True)], ids=["linear", "rbf"]
+    "model", [LogisticRegression(), torchlin.RBFSVM(n_components=8, probability=True)], ids=["linear", "rbf"]
 )
 def test_every_method_takes_records(table, model, classes):
     frame, y = table(200, classes)

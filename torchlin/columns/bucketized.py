@@ -186,7 +186,8 @@ class Bucketized(Column):
         return pa.concat_arrays([special, ranges, exact])
 
     def expressions(self) -> Expressions:
-        value, cuts, levels = Input(self.name, "number"), self._fitted.lookups[0], list[Expression]()
+        value = Input(self.name, "number", rounded=(*(self.boundaries or ()), *(self.special or ())))
+        cuts, levels = self._fitted.lookups[0], list[Expression]()
         for lookup in self._lookups():
             missing, ranges, special = np.split(lookup, [1, len(cuts) + 2])
             level: Expression = Ranges(value, cuts, ranges, missing[0])

@@ -14,8 +14,8 @@ from torchlin.encoding.python_source import Function
 # A table is quicker for more combinations than this, and knows the limit.
 _MOST_COMBINATIONS = 2000
 
-#: A row of a `Batch`: its numbers, its codes, the codes and values of its lists, and its blank fields.
-type EncodedRecord = tuple[list[float], list[int], list[int], list[float], list[int]]
+#: A row of a `Batch`: its numbers, its codes with their values, and its blank fields.
+type EncodedRecord = tuple[list[float], list[int], list[float], list[int]]
 
 
 def _add_bag(function: Function, bag: Bag, start: int) -> None:
@@ -42,7 +42,7 @@ def record_encoder(layout: Layout, schema: Schema) -> Callable[[Record], Encoded
     """
     if not layout.columns_:
         raise Inexpressible("a sparse matrix")
-    function, spans, numbers, codes = Function(schema), layout.spans, [], []
+    function, spans, numbers, codes = Function(schema), layout.spans, list[str](), list[str]()
     function.line("entries, values, blanks = [], [], []")
     for (column, *_, own_codes), fields in zip(layout.layout(), layout.field_ranges(), strict=True):
         expressions = column.expressions()
@@ -56,4 +56,7 @@ def record_encoder(layout: Layout, schema: Schema) -> Callable[[Record], Encoded
             blank = function.write(expressions.blank)
             with function.block(f"if {blank} != {blank}"):
                 function.line(f"blanks += {list(fields)}")
-    return function.compiled(f"[{', '.join(numbers)}], [{', '.join(codes)}], entries, values, blanks")
+    ones = function.constant([1.0] * len(codes))
+    return function.compiled(
+        f"[{', '.join(numbers)}], [{', '.join(codes)}] + entries, {ones} + values, blanks"
+    )

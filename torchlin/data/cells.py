@@ -37,7 +37,7 @@ class NeedsTable(ValueError):
 
 
 class CellReader:
-    """Reads the cells of one input column."""
+    """Reads the cells of one input column. The options are those of `expressions.Input`."""
 
     def __init__(
         self,
@@ -46,19 +46,14 @@ class CellReader:
         separator: str | None = None,
         day_first: bool | None = None,
         format: str | None = None,
+        rounded: Sequence[float] = (),
     ) -> None:
         self._name, self._schema, self._flags = name, schema, schema.flags.get(name)
         self._separator, self._day_first, self._format = separator, day_first, format
         self._as_written = name not in schema.respelled
         self._kept = lru_cache(_KEPT, typed=True)(self._read)
-        self._rounded_cuts: set[float] = set()
-
-    def note_cuts(self, cuts: np.ndarray) -> None:
-        """A table of float32 may round the boundaries of its buckets, so a cell at one needs a table."""
         with np.errstate(over="ignore"):
-            rounded = cuts.astype(np.float32).astype(np.float64)
-        # A cut that is just above a value was learned, and is never rounded.
-        self._rounded_cuts.update(rounded[np.nextafter(rounded, cuts) != cuts].tolist())
+            self._roundings = {float(np.float32(number)) for number in rounded} - set(rounded)
 
     def _read(self, form: str, cell: object) -> object:
         name = self._name
@@ -82,7 +77,7 @@ class CellReader:
         elif cell is None:
             return math.nan
         elif isinstance(cell, np.float32):
-            if (number := float(cell)) in self._rounded_cuts:
+            if (number := float(cell)) in self._roundings:
                 raise NeedsTable
         else:
             found = self._by_table("number", cell)

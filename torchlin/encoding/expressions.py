@@ -48,6 +48,8 @@ class Input(Expression):
     separator: str | None = None
     day_first: bool | None = None
     format: str | None = None
+    #: The numbers that are rounded before a column of float32 is compared with them.
+    rounded: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -97,7 +97,6 @@ class Function:
     def __init__(self, schema: Schema) -> None:
         self._schema, self._numbers, self._depth = schema, count(), 1
         self._reading, self._lines = list[str](), list[str]()
-        self._readers: dict[Input, CellReader] = {}
         #: The variable of each expression, in this block and in those around it.
         self._written: ChainMap[Expression, str] = ChainMap()
         self._namespace: dict[str, object] = {
@@ -152,10 +151,12 @@ class Function:
 
     def _input(self, source: Input) -> str:
         """Each is read first, since a bad cell is an error even where nothing needs it."""
-        reader = CellReader(source.name, self._schema, source.separator, source.day_first, source.format)
+        reader = CellReader(
+            source.name, self._schema, source.separator, source.day_first, source.format, source.rounded
+        )
         name, read = self.variable(), self.constant(getattr(reader, source.form))
         self._reading.append(f" {name} = {read}(record[{self.constant(source.name)}])")
-        self._readers[source], self._written.maps[-1][source] = reader, name
+        self._written.maps[-1][source] = name
         return name
 
     def _call(self, call: Call) -> str:
@@ -185,14 +186,12 @@ class Function:
             lookup.values,
         )
         if isinstance(lookup, Ranges):
-            if isinstance(lookup.argument, Input) and lookup.argument in self._readers:
-                self._readers[lookup.argument].note_cuts(keys)
             place = f"bisect({self.constant(keys.tolist())}, {key})"
             return f"{self.constant(values.tolist())}[{place}] if {key} == {key} else {default}"
         if not len(keys):
             return default
         if isinstance(keys, np.ndarray) and len(keys) > _MOST_KEYS:
-            find = partial(_bisected, *(memoryview(np.ascontiguousarray(own)) for own in (keys, values)))
+            find = partial(_bisected, keys.data, values.data)
             return f"{self.constant(find)}({key}, {default})"
         return (
             f"{self.constant(dict(zip(keys.tolist(), values.tolist(), strict=True)))}.get({key}, {default})"

@@ -25,6 +25,14 @@ _MOST_BYTES = 2**31 - 2**20
 _UNIT_SEPARATOR = "\x1f"
 
 
+def _inputs_of(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
+    """With those in the body of a loop."""
+    for node in nodes:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _inputs_of(attribute.g.node)
+
+
 class Graph:
     """Every value has one entry for each row. Names start with a prefix that no column's has."""
 
@@ -218,6 +226,8 @@ class Graph:
                 name += "_"
             self.nodes.append(helper.make_node("Identity", [value], [name]))
             results[name] = described(name, dtype)
+        needed = set(_inputs_of(self.nodes))  # The runtime would warn of any other constant.
+        self.constants = [constant for constant in self.constants if constant.name in needed]
         if sum(part.ByteSize() for parts in (self.constants, self.nodes) for part in parts) > _MOST_BYTES:
             raise InputError("The model is too large for an ONNX file, which holds 2 GB.")
         graph = helper.make_graph(self.nodes, title, inputs, list(results.values()), self.constants)

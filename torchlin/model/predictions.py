@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from torchlin.errors import InputError
 from torchlin.io.source import listed
@@ -25,7 +26,11 @@ def score_sign(model: Model) -> int:
 def prediction_columns(model: Model, scores: np.ndarray) -> dict[str, pa.Array | np.ndarray]:
     """From the result of `decision_function`."""
     labels = pa.array(model.classes_.tolist()).take(model.indices_from_scores(scores))
-    values = probabilities(scores) if model._gives_log_odds() else score_sign(model) * scores
+    values = (
+        probabilities(torch.from_numpy(scores)).numpy()
+        if model._gives_log_odds()
+        else score_sign(model) * scores
+    )
     return dict(zip(output_names(model), [labels, *(values.T if values.ndim > 1 else [values])], strict=True))
 
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # From about this many records on, a table of them is quicker.
 _MOST_RECORDS = 500
+# Up to this many outputs, Python's own sums are quicker than calling NumPy.
+_FEW_OUTPUTS = 4
 
 
 def _stamp(linear: nn.Linear) -> list[tuple[int, int]]:
@@ -38,27 +40,26 @@ class _Weights:
         # While these are held, no other tensors can take their addresses.
         self._held = [part.detach() for part in (linear.weight, linear.bias, linear.table.weight)]
         self._dense, self._bias, self._table = (part.to("cpu", torch.float32).numpy() for part in self._held)
-        self._averages: np.ndarray | None = None
-        self._flat = [own.ravel().data for own in (self._dense, self._bias, self._table)]
-
-    def _blank_scores(self, fields: list[int], encoder: Encoder) -> np.ndarray:
-        if self._averages is None:
-            self._averages = encoder.averages.sums(torch.from_numpy(self._table)).double().numpy()
-        return self._averages.take(fields, 0).sum(0)
+        self._averages: list[list[float]] | None = None
+        by_output = zip(self._dense.T, self._bias[:, None], self._table.T, strict=True)
+        self._views = [(dense.data, bias.data, table.data) for dense, bias, table in by_output]
 
     def scores(self, record: EncodedRecord, encoder: Encoder) -> list[float]:
         """One for each output."""
-        numbers, codes, entries, values, blanks = record
-        if len(self._bias) > 1:
-            scores = np.dot(numbers, self._dense) + self._bias
-            scores += np.dot([1.0] * len(codes) + values, self._table.take(codes + entries, 0))
-            return (scores + self._blank_scores(blanks, encoder) if blanks else scores).tolist()
-        # For one output, NumPy would take four times as long.
-        dense, bias, table = self._flat
-        score = bias[0] + math.sumprod(numbers, dense) + sum([table[code] for code in codes])
-        if entries:
-            score += math.sumprod(values, [table[code] for code in entries])
-        return [score + self._blank_scores(blanks, encoder).item() if blanks else score]
+        numbers, codes, values, blanks = record
+        if len(self._views) <= _FEW_OUTPUTS:
+            scores = [
+                bias[0] + math.sumprod(numbers, dense) + math.sumprod(values, [table[code] for code in codes])
+                for dense, bias, table in self._views
+            ]
+        else:
+            products = np.dot(numbers, self._dense) + np.dot(values, self._table.take(codes, 0))
+            scores = (products + self._bias).tolist()
+        if not blanks:
+            return scores
+        if self._averages is None:
+            self._averages = encoder.averages.sums(torch.from_numpy(self._table)).double().tolist()
+        return [*map(sum, zip(scores, *[self._averages[field] for field in blanks], strict=True))]
 
 
 class _Scorer:
