@@ -13,6 +13,8 @@ from benchmarks.click_file import click_frame
 from benchmarks.peers.pipeline import scaler_and_one_hot
 from benchmarks.processes import best_seconds
 
+_RECORDS = 10_000
+
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(frame.select_dtypes("category"), "str"))
@@ -25,7 +27,7 @@ def compare(trained: int, scored: pd.DataFrame) -> None:
     encoder = scaler_and_one_hot(categories=levels, handle_unknown="ignore")
     # Scoring takes as long whatever the weights are, so a few rows fit them.
     pipeline = make_pipeline(encoder, SGDClassifier("log_loss")).fit(as_text(X[:1000]), y[:1000])
-    text = as_text(scored)
+    text, levels_shown = as_text(scored), f"{model.encoder_.levels:,}"
     frames = {
         f"{len(text):,} rows of text": text,
         f"{len(text):,} rows of categories": scored,
@@ -34,7 +36,13 @@ def compare(trained: int, scored: pd.DataFrame) -> None:
     for name, frame in frames.items():
         ours = best_seconds(partial(model.predict_proba, frame), 5)
         theirs = best_seconds(partial(pipeline.predict_proba, frame), 1 if len(frame) > 1 else 5)
-        markdown.row(name, f"{model.encoder_.levels:,}", ours, theirs, f"{theirs / ours:.3g}x")
+        markdown.row(name, levels_shown, ours, theirs, f"{theirs / ours:.3g}x")
+    # Each call has another record, so that its levels are not in cache. The pipeline takes it as one row.
+    records = text[:_RECORDS].to_dict("records")
+    first = best_seconds(partial(model.predict_proba, records[0]), 1)
+    ours = best_seconds(lambda: [model.predict_proba(record) for record in records], 3) / len(records)
+    markdown.row("One record", levels_shown, ours, theirs, f"{theirs / ours:.3g}x")
+    markdown.row("The first record", levels_shown, first, theirs, f"{theirs / first:.3g}x")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
