@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 import torchlin
 from tests.solvers.test_state import assert_resumable  # noqa: F401
 from torchlin import LogisticRegression
-from torchlin.columns import Bucketized, Categorical, Hashed, Numeric, Offset
+from torchlin.columns import Bucketized, Categorical, Hashed, Identity, Numeric, Offset
 from torchlin.objective.constraints import Chain, Constraints
 from torchlin.solvers.constrained.quadratic_program import QuadraticProgram
 
@@ -121,6 +121,18 @@ def test_chains_that_do_not_fit_in_the_block(monkeypatch):
     monkeypatch.setattr("torchlin.solvers.parts.sketch.block_size", lambda *given: 10)
     X, y = rows(2000, seed=3)
     assert_optimal(LogisticRegression(columns=COLUMNS, scale=None).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared_hinge"])
+def test_rare_levels_under_l1_meet_the_optimality_conditions(loss):
+    (X, y), users = rows(2000, seed=4), np.random.default_rng(0).integers(400, size=2000)
+    columns = [*COLUMNS, Identity("user", 400)]
+    model = estimator(loss, 1.0, l1_ratio=1, columns=columns, tol=1e-6).fit(X.assign(user=users), y)
+    margins, w = model.decision_function(X.assign(user=users)) * (2 * y - 1), model.coef_[0, 26:426]
+    duals = special.expit(-margins) if loss == "logistic" else 2 * np.maximum(1 - margins, 0)
+    pulls = np.bincount(users, duals * (2 * y - 1))
+    assert 10 < np.count_nonzero(w) < 390 and np.abs(pulls).max() < 1.01
+    np.testing.assert_allclose(pulls[w != 0], np.sign(w[w != 0]), atol=0.01)
 
 
 @pytest.mark.triton

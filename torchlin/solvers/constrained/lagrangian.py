@@ -4,14 +4,15 @@ import numpy as np
 from torch import Tensor
 
 from torchlin.objective.constraints import Constraints
+from torchlin.solvers.constrained.orthants import OrthantWise
 from torchlin.solvers.parts.outliers import RobustScales
 from torchlin.solvers.parts.scales import Scales
-from torchlin.solvers.parts.smoothing import Point, Smoothed
+from torchlin.solvers.parts.smoothing import Point
 from torchlin.solvers.parts.stopping import Estimate, Stopping
 from torchlin.solvers.problem import Problem
 
 
-class ConstrainedObjective(Smoothed):
+class ConstrainedObjective(OrthantWise):
     """The constraints are not smoothed: every point keeps them but for rounding, and the answer exactly.
 
     Attributes:
@@ -19,7 +20,7 @@ class ConstrainedObjective(Smoothed):
         active, metric: the face that the last step made for, and the Hessian's diagonal there.
     """
 
-    saved = (*Smoothed.saved, "active", "metric")
+    saved = (*OrthantWise.saved, "active", "metric")
 
     def __init__(self, problem: Problem, tol: float, scales: Scales, constraints: Constraints) -> None:
         super().__init__(problem, tol, scales)

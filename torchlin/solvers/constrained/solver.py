@@ -61,6 +61,7 @@ class ConstrainedSolver(Solver):
         point, (constant, level) = projection(w), problem.best_constant()
         if not point.objective < level:  # The free fit leant on what the constraints forbid.
             point = projection(w if point.objective < projection(constant).objective else constant)
+        objective.find_rare_levels(point, constraints.features)
         self._start(point, 0)
 
     def _start(self, point: Point, spent: int) -> None:
@@ -77,9 +78,12 @@ class ConstrainedSolver(Solver):
         if problem.penalty.constraints.is_undecided:
             self._start_afresh()
             return
-        self._objective.update_multipliers(self._point.w, 1.0)
-        self._objective.penalise(problem)
-        self._start(self._objective.evaluate(self._point.w), self._steps.spent)
+        objective = self._objective
+        objective.update_multipliers(self._point.w, 1.0)
+        objective.penalise(problem)
+        point = objective.evaluate(self._point.w)
+        objective.find_rare_levels(point, objective.constraints.features)
+        self._start(point, self._steps.spent)
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
@@ -88,7 +92,7 @@ class ConstrainedSolver(Solver):
         self._point = point
 
     def begin_epoch(self) -> int:
-        self._point = self._steps.begin(self._point)
+        self._point = self._objective.oriented(self._steps.begin(self._point))
         return 1
 
     def step(self, index: int) -> Report:

@@ -18,6 +18,7 @@ from torchlin.solvers.parts.stopping import Estimate
 
 # A Newton step's slope is twice the fall that it predicts. Projected, it must keep this share of that fall.
 _LEAST_SLOPE = 0.1
+_MOST_HALVINGS = 20
 
 
 class ProjectedNewtonCG(NewtonCG):
@@ -65,12 +66,24 @@ class ProjectedNewtonCG(NewtonCG):
             slope = float(problem.dot(gradient, end - w).sum())
             end = end if -slope > _LEAST_SLOPE * max(predicted, 0) else guess
             objective.active, predicted = constraints.active(constraints.read(end)), max(predicted, fall)
-        self._end = problem.world.broadcast(end)
+        self._end = end = problem.world.broadcast(self._in_orthant(start, end))
         return newton._replace(direction=end - w, predicted=predicted), preconditioner
+
+    def _in_orthant(self, start: Point, end: Tensor) -> Tensor:
+        """The step is halved until what is left of it within the orthant goes downhill."""
+        objective, found = self._smoothed, end
+        for _ in range(_MOST_HALVINGS * objective.has_orthants):
+            found = objective.in_orthant(end)
+            whole, kept = (objective.problem.dot(start.gradient, w - start.w).sum() for w in (end, found))
+            if kept <= _LEAST_SLOPE * whole:
+                break
+            end = (start.w + end) / 2
+        return found
 
     def _search(self, start: Point, direction: Tensor, first: float) -> tuple[Point, np.ndarray]:
         constraints = self._smoothed.constraints
         longest = constraints.step_limits(constraints.read(start.w), constraints.read(self._end)).min()
-        point, lengths = line_search(self._smoothed, start, direction, first, max(longest, 1.0))
+        longest = 1.0 if self._smoothed.has_orthants else max(longest, 1.0)
+        point, lengths = line_search(self._smoothed, start, direction, first, longest)
         # Adding the step would leave ties a rounding error apart.
         return point._replace(w=self._end) if lengths[0] == 1 else point, lengths
