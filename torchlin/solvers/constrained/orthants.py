@@ -1,7 +1,7 @@
 """Orthant-wise steps for the L1 term of rare levels.
 
-Smoothed, thousands of corners would each cut Newton's steps short. Within one orthant the term is linear, so a
-step keeps each of these weights on its side of zero instead, and needs no smoothing.
+Smoothed, thousands of corners would each cut Newton's steps short. Within one orthant the term is linear, so
+a step keeps each of these weights on its side of zero instead, and needs no smoothing.
 """
 
 import numpy as np
