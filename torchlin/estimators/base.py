@@ -200,9 +200,11 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
     def _cautions(self) -> Iterator[Warning]:
         """About how training ended."""
         if self.collinear_columns_:
+            constrained = any(column.is_constrained for column in self.encoder_.columns_)
+            which = "These are one such set." if constrained else "These are the smallest."
             yield LinAlgWarning(
                 f"Columns {listed(self.collinear_columns_)} are collinear, so with no penalty many sets of "
-                "coefficients fit equally well. These are the smallest. Drop a column, or penalise them "
+                f"coefficients fit equally well. {which} Drop a column, or penalise them "
                 "(a finite C, and no penalty=0)."
             )
         if not (self.converged_ or self.stopped_early_):

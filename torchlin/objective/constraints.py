@@ -123,10 +123,10 @@ class Constraints:
             nearest[part] = isotonic_regression(x[part], weights=metric[part], increasing=direction > 0).x
         return nearest
 
-    def decided(self, x: np.ndarray, metric: np.ndarray) -> Self:
+    def decided(self, x: np.ndarray, metric: np.ndarray) -> "Constraints":
         """With each open direction set to the one in which `x` is nearer to being in order."""
 
-        def turned(directions: Sequence[int]) -> Self:
+        def turned(directions: Sequence[int]) -> "Constraints":
             pairs = zip(self.chains, directions, strict=True)
             return replace(self, chains=[c._replace(direction=c.direction or new) for c, new in pairs])
 

@@ -4,6 +4,8 @@ Smoothed, thousands of corners would each cut Newton's steps short. Within one o
 a step keeps each of these weights on its side of zero instead, and needs no smoothing.
 """
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,7 +23,7 @@ _STIFF = 1e4
 class OrthantWise(Smoothed):
     """A rare level's multiplier is its L1 term's exact derivative, or at zero what balances the loss."""
 
-    saved = (*Smoothed.saved, "_rare")
+    saved: ClassVar[tuple[str, ...]] = (*Smoothed.saved, "_rare")
     #: (features, 1): the curvature of each rare level, and zero for other features. None if there are none.
     _rare: Tensor | None = None
 

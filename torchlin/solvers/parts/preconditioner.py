@@ -1,6 +1,7 @@
 """A cheap inverse of something close to the Hessian."""
 
 from dataclasses import dataclass, fields
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -45,7 +46,7 @@ class Preconditioner:
     condition: float
 
     @classmethod
-    def of(cls, problem: Problem, sketch: Sketch, floor: Tensor | None = None) -> "Preconditioner":
+    def of(cls, problem: Problem, sketch: Sketch, floor: Tensor | None = None) -> Self:
         """`floor` is the (features, outputs) least curvature to assume."""
         whole = sketch.diagonal if floor is None else torch.maximum(sketch.diagonal, floor)
         blocks, dense = sketch.blocks.clone(), sketch.dense

@@ -6,7 +6,7 @@ Lagrangian method: it reaches the true optimum with the smoothing still wide.
 """
 
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -59,7 +59,13 @@ class Smoothed(Stateful):
         derivatives: (rows, outputs), the loss's at the point last evaluated.
     """
 
-    saved = ("derivatives", "sharpness", "multipliers", "_l1_multipliers", "_l1_sharpness")
+    saved: ClassVar[tuple[str, ...]] = (
+        "derivatives",
+        "sharpness",
+        "multipliers",
+        "_l1_multipliers",
+        "_l1_sharpness",
+    )
 
     def __init__(self, problem: Problem, tol: float, scales: Scales) -> None:
         self.problem, self.scales, data = problem, scales, problem.data
