@@ -15,6 +15,12 @@ from sklearn.datasets import load_breast_cancer
             {"logistic, 5 folds": 0.708, "raw file, nested search": 0.715},
             2,
         ),
+        (
+            "credit_scorecard",
+            ["credit_default/default of credit card clients.csv.gz"],
+            {"Gini of its whole points": 0.5, "share of accounts on which the SQL agrees": 1},
+            0,
+        ),
         ("census", ["adult"], {"full, test AUC": 0.925, "sgd, test AUC": 0.8}, 3),
         (
             "faces_and_digits",

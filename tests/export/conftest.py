@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -83,6 +84,11 @@ def in_database(request, dialect, query, table, name, text="TEXT"):
 
 def joined(entries, separator):
     return separator.join("" if entry is None else str(entry) for entry in entries) or separator
+
+
+@pytest.fixture
+def queried(request):
+    return partial(in_database, request)
 
 
 def in_onnxruntime(content, frame):

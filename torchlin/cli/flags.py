@@ -35,8 +35,8 @@ _data, _text, _columns = _panel("Data"), _panel("Files"), _panel("Columns")
 _model, _solver, _output = _panel("Model"), _panel("Solver"), _panel("Output")
 _features, _kernel, _stopping = _panel("Features"), _panel("RBF kernel"), _panel("Early stopping")
 _search, _large = _panel("Search"), _panel("Large and long runs")
-_threshold, _evaluation = _panel("Threshold"), _panel("Evaluation")
 _inference = _panel("Standard errors")
+_threshold, _evaluation, _scorecard = _panel("Threshold"), _panel("Evaluation"), _panel("Scorecard")
 _LIST = "COL,..."
 
 
@@ -280,7 +280,16 @@ class SavedModelFlags(InputFlags):
 
 
 @dataclass(kw_only=True)
-class EvaluateFlags(SavedModelFlags, LabelFlags):
+class ScorecardFlags:
+    """Shared by the commands that can turn a saved model into points."""
+
+    scorecard: Annotated[bool, _scorecard("Give whole points for each bucket.", None, "--scorecard")] = False
+    pdo: Annotated[float | None, _scorecard("The points that double the odds. Default 20.", "X")] = None
+    base: Annotated[str | None, _scorecard("A score and its odds. Default 600,50.", "POINTS,ODDS")] = None
+
+
+@dataclass(kw_only=True)
+class EvaluateFlags(ScorecardFlags, SavedModelFlags, LabelFlags):
     """Evaluate a saved model on labelled rows: metrics with intervals, lift, segments and drift."""
 
     by: Annotated[list[str] | None, _evaluation("Break the metrics down by each of these.", _LIST)] = None
@@ -292,7 +301,7 @@ class EvaluateFlags(SavedModelFlags, LabelFlags):
 
 
 @dataclass(kw_only=True)
-class PredictFlags(SavedModelFlags):
+class PredictFlags(ScorecardFlags, SavedModelFlags):
     """Score every row of a file with a saved model."""
 
     out: Annotated[Path, _output("Where to write: .csv, .tsv or .parquet; or - for standard output.", "FILE")]
@@ -306,7 +315,7 @@ class PredictFlags(SavedModelFlags):
 
 
 @dataclass(kw_only=True)
-class ExplainFlags(SavedModelFlags, LabelFlags):
+class ExplainFlags(ScorecardFlags, SavedModelFlags, LabelFlags):
     """Show a model's coefficients; with --data, each row's contributions or an RBF model's importances."""
 
     top: Annotated[int, _output("How many rows to print.", "N", min=1)] = 30
@@ -322,7 +331,7 @@ class ExplainFlags(SavedModelFlags, LabelFlags):
 
 
 @dataclass(kw_only=True)
-class ExportFlags:
+class ExportFlags(ScorecardFlags):
     """Write a model, with its preprocessing, as ONNX or as one SQL query."""
 
     model: _Saved
@@ -333,4 +342,8 @@ class ExportFlags:
     keep: Annotated[
         list[str] | None, typer.Option(help="For SQL: select these columns too.", metavar=_LIST)
     ] = None
+    reasons: Annotated[
+        int | None, typer.Option(help="For SQL: add so many reason codes.", metavar="K", min=1, max=100)
+    ] = None
+    direction: Annotated[Direction | None, typer.Option(help="For SQL: which reasons.")] = None
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False

@@ -48,8 +48,8 @@ def show_summary(flags: ExplainFlags) -> None:
     check_input(flags)
     if not (flags.data or flags.dataset):
         raise InputError("--intervals needs the rows that the model was trained on. Pass --data FILE.")
-    if flags.permute or flags.keep:
-        raise InputError("--intervals goes with neither --permute nor --keep.")
+    if flags.permute or flags.keep or flags.scorecard:
+        raise InputError("--intervals goes with none of --permute, --keep and --scorecard.")
     summary = _summary(flags)
     if flags.out:
         table = pa.Table.from_pandas(summary.coefficients.reset_index(), preserve_index=False)

@@ -41,5 +41,9 @@ def with_merged_buckets[M: Model](model: M) -> M:
     model.encoder_ = encoder.with_columns(columns, np.add.reduceat(encoder.level_totals, kept))
     rows = torch.from_numpy(np.append(np.arange(encoder.numbers + 1), encoder.numbers + 1 + kept))
     model.module_, model._row_summary = Linear.from_stacked(w[rows], encoder.numbers), None
-    model.profile_ = model.profile_ and model.profile_._replace(level_totals=model.encoder_.level_totals)
+    if profile := model.profile_:
+        if (outcomes := profile.outcomes) and len(outcomes.second_class):
+            starts = np.append(np.arange(encoder.numbers), encoder.numbers + kept)
+            outcomes = outcomes._replace(second_class=np.add.reduceat(outcomes.second_class, starts))
+        model.profile_ = profile._replace(level_totals=model.encoder_.level_totals, outcomes=outcomes)
     return model

@@ -53,6 +53,14 @@ def stability_index(before: np.ndarray, after: np.ndarray, rows: tuple[float, fl
     return max(float((new - old) @ np.log(new / old)) - (used.sum() - 1) * (1 / rows[0] + 1 / rows[1]), 0.0)
 
 
+def effective_rows(rows: ScoredRows, frequencies: bool) -> float:
+    """How many rows of equal weight would tell as much."""
+    if rows.weights is None:
+        return len(rows)
+    weights = rows.weights.double()
+    return float(weights.sum() if frequencies else weights.sum() ** 2 / weights.square().sum())
+
+
 def score_drift(model: Classifier, rows: ScoredRows, frequencies: bool) -> float | None:
     """The index of the scores against the training rows'. With many classes, the largest of theirs."""
     outcomes, calibration = model.profile_ and model.profile_.outcomes, model.calibration_ or {}
@@ -62,7 +70,7 @@ def score_drift(model: Classifier, rows: ScoredRows, frequencies: bool) -> float
         return None
     shift = np.add(calibration.get("offsets", 0.0), model.decision_.shift if model.decision_ else 0.0)
     totals = binned(rows.scores.numpy().reshape(len(rows), -1), weights, outcomes.score_edges * slope + shift)
-    sizes = outcomes.sampled, weights.sum() if frequencies else weights.sum() ** 2 / np.square(weights).sum()
+    sizes = outcomes.sampled, effective_rows(rows, frequencies)
     return float(
         max(stability_index(*pair, sizes) for pair in zip(outcomes.score_shares.T, totals.T, strict=True))
     )
@@ -106,7 +114,8 @@ class Drift:
             return
         weights = (np.ones(len(rows)) if weights is None else weights[rows]) * (table.rows / len(rows))
         self._weight += weights.sum()
-        self._squares += weights.sum() * table.rows / len(rows) if self._frequencies else weights @ weights
+        squares = weights * (table.rows / len(rows) if self._frequencies else weights)
+        self._squares += float(squares.sum())
         self._bin_totals += binned(batch.numbers.numpy(), weights, self._profile.edges)
         np.add.at(self._level_totals, batch.codes.numpy().ravel(), weights.repeat(batch.codes.shape[1]))
         if bag := batch.ragged:

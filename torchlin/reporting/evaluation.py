@@ -25,6 +25,7 @@ from torchlin.io.readers import is_readable
 from torchlin.metrics.bootstrap import estimate
 from torchlin.metrics.lift import Decile, lift_table
 from torchlin.metrics.scored import ScoredRows
+from torchlin.model.constrained import with_merged_buckets
 from torchlin.model.fitted import Model
 from torchlin.model.inputs import labelled_rows
 from torchlin.reporting import tables
@@ -77,6 +78,7 @@ class Evaluation(Displayed):
     base_rate: float | None
     training_rate: float | None
     score_drift: float | None
+    frequency_weights: bool
     metrics: dict[str, float | None]
     intervals: dict[str, list[float] | None]
     baseline: dict[str, float | None]
@@ -147,7 +149,8 @@ class Evaluator:
             raise InputError(
                 f"The number of resamples must be 0, or from 100 to {MAX_RESAMPLES:,}; not {resamples!r}."
             )
-        self._model, self._frequencies = model, frequencies
+        self._model = model = with_merged_buckets(model)
+        self._frequencies = frequencies
         self._estimate = partial(estimate, resamples=resamples, seed=seed, frequencies=frequencies)
         self._drift = Drift(model.encoder_, model.profile_, frequencies)
         self._reservoir = Reservoir(model.encoder_.roles, seed)
@@ -219,6 +222,7 @@ class Evaluator:
             base_rate=_base_rate(rows),
             training_rate=training_rate(model),
             score_drift=score_drift(model, rows, self._frequencies),
+            frequency_weights=self._frequencies,
             metrics=found.metrics,
             intervals=found.intervals,
             baseline=estimate(rows.baseline()).metrics,

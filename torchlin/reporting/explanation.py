@@ -12,14 +12,14 @@ from sklearn.base import BaseEstimator
 from torchlin.data.arguments import TableLike
 from torchlin.data.schema import Label
 from torchlin.data.table import Table
-from torchlin.errors import InputError
+from torchlin.errors import InputError, worded
 from torchlin.estimators.base import Classifier
 from torchlin.estimators.linear import LinearClassifier
 from torchlin.model.inputs import feature_table
 from torchlin.model.ordering import number_order
 from torchlin.model.predictions import score_sign
+from torchlin.model.reason_codes import Direction, check_reasons, strongest
 from torchlin.reporting.contrasts import contrasts, odds_ratios, references, units
-from torchlin.reporting.reason_codes import Direction, check_reasons, strongest
 from torchlin.reporting.subject import Subject
 
 BASELINE = "(baseline)"
@@ -207,7 +207,10 @@ def reason_columns(
     classes = require_linear(Subject.of(model).model, "contributions").classes_
     check_reasons(count, direction)
     if direction != "any" and len(classes) > 2 and label is None:
-        raise InputError(f"With {len(classes)} classes, {direction} reasons need the event's class: label=.")
+        advice = worded(python="Name it with label=.", cli="Leave --direction out.")
+        raise InputError(
+            f"None of {len(classes)} classes is the event that {direction} reasons need. {advice}"
+        )
     names, values = ([], np.empty((0, 0))) if X is None else _terms(model, X, label)[:2]
     return strongest(names, values, count, direction)
 

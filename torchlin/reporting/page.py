@@ -2,32 +2,40 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from datetime import date
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from itertools import zip_longest
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 from sklearn.base import BaseEstimator
 
 from torchlin import __version__
 from torchlin.data.arguments import PathLike
 from torchlin.data.notes import without_cells
+from torchlin.data.table import Table
+from torchlin.errors import InputError
 from torchlin.estimators.base import Classifier
 from torchlin.estimators.linear import LinearClassifier
+from torchlin.model.constrained import with_merged_buckets
 from torchlin.reporting import privacy, tables
-from torchlin.reporting.drift import NOTABLE
+from torchlin.reporting.cautions import cautions
+from torchlin.reporting.display import TextTable
 from torchlin.reporting.evaluation import Evaluation
-from torchlin.reporting.explanation import coefficients
 from torchlin.reporting.importance import importance_on
+from torchlin.reporting.inference.result import Summary
+from torchlin.reporting.model_tables import points_table, score_bands, whole_model
+from torchlin.reporting.scorecards import Scorecard
 from torchlin.reporting.subject import Subject
+from torchlin.reporting.uncertainty import Uncertainty, estimated_covariance
 from torchlin.runtime.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_COEFFICIENTS, _MOST_NAMED, _LONGEST = 25, 8, 600
-_UNSEEN = 0.05
-_NOT_SHOWN = ("log_dir", "verbose", "cache_dir")
+_LONGEST, _MOST_COLUMNS = 600, 100
+_KINDS_OF_ERROR = {"model": "model-based", "robust": "robust", "cluster": "clustered"}
+_NOT_SHOWN = ("log_dir", "verbose", "cache_dir", "columns")
 
 
 class _Picture(NamedTuple):
@@ -40,88 +48,130 @@ def _picture(title: str, figure: "Figure") -> _Picture:
     return _Picture(title, base64.b64encode(data.getvalue()).decode())
 
 
-def _cautions(model: Classifier, evaluation: Evaluation) -> list[str]:
-    def named(key: Literal["drift", "unseen"], least: float) -> str:
-        names = [name for name, column in evaluation.columns.items() if (column[key] or 0) >= least]
-        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-        return ", ".join(names[:_MOST_NAMED]) + more
-
-    area, found = evaluation.intervals["roc_auc"], list(map(str, model._cautions()))
-    if area and area[0] <= 0.5:
-        found.append("On these rows the model cannot be told from guessing: its ROC AUC may be 0.5.")
-    if (evaluation.metrics.get("log_loss") or 0) > (evaluation.baseline.get("log_loss") or float("inf")):
-        found.append("Its probabilities have a worse log loss than the base rate has.")
-    if evaluation.positive is not None and evaluation.metrics["precision"] is None:
-        found.append("No row is predicted to be positive. A lower threshold would change that.")
-    if drifted := named("drift", NOTABLE):
-        found.append(f"Drifted from the training rows: {drifted}.")
-    if unseen := named("unseen", _UNSEEN):
-        found.append(f"At least {_UNSEEN:.0%} of the rows have a level unseen in training, in: {unseen}.")
-    return found
+type _Part = _Picture | TextTable | str
 
 
-def _effects(model: Classifier, evaluation: Evaluation) -> list[_Picture | tables.TextTable | str]:
-    from torchlin.reporting import figures
+def _uncertainty(
+    model: LinearClassifier, evaluation: Evaluation, summary: Summary | None
+) -> tuple[Uncertainty | None, str]:
+    """And a sentence on where the intervals are from, or why there are none."""
+    if len(model.classes_) > 2:
+        return None, "With more than two classes, torchlin explain --intervals gives the intervals."
+    if summary:
+        source = f"Intervals are from the training rows, with {_KINDS_OF_ERROR[summary.cov]} standard errors."
+        return Uncertainty.of(model, summary.covariance), source
+    try:
+        errors = Uncertainty.of(model, estimated_covariance(model, evaluation))
+    except InputError as reason:
+        return None, f"There are no intervals. {reason}"
+    return errors, "Intervals are approximate: the evaluated rows stand in for the training rows."
+
+
+def _about_columns(
+    model: Classifier, evaluation: Evaluation, summary: Summary | None, card: Scorecard | None
+) -> dict[str, Sequence[_Part]]:
+    from torchlin.reporting import effects, figures
 
     sample = evaluation.sample
-    if isinstance(model, LinearClassifier):
-        drawn = [_picture("Main effects", figures.main_effects(model, sample.table))] if sample else []
-        table, rare = coefficients(model), privacy.rare_features(model, evaluation)
-        shown = tables.coefficients(table[~np.resize(np.append(False, rare), len(table))], _COEFFICIENTS)
-        note = f"Left out, as they may be held by under {privacy.FEWEST_ROWS} rows: {rare.sum():,} levels."
-        return [*drawn, shown, *([note] if rare.any() else [])]
-    if sample is None or len(set(sample.targets[sample.weights > 0][:300])) < 2:
-        return []
-    importances = importance_on(model, evaluation, 200_000)
-    return [_picture("Permutation importance", figures.importances(importances))]
+    if not isinstance(model, LinearClassifier):
+        if sample is None or len(set(sample.targets[sample.weights > 0][:300])) < 2:
+            return {}
+        ranked = figures.importances(importance_on(model, evaluation, 200_000))
+        return {"Main effects": [_picture("Permutation importance", ranked)]}
+    rare, (errors, source) = (
+        privacy.rare_features(model, evaluation),
+        _uncertainty(model, evaluation, summary),
+    )
+    sections = dict[str, Sequence[_Part]]()
+    if card:  # Made again from this model, whose inputs have only names that the page may show.
+        known = {column.name for column in model.columns_}
+        names = {name: title for name, title in card.names.items() if name in known}
+        card = Scorecard(model, card.pdo, card.base, card.event, names)
+        bands = [score_bands(card, sample)] if sample else []
+        sections["Scorecard"] = [*card.scale_notes(), points_table(card, rare), *bands]
+    if sample:
+        drawn = effects.effects_figure(model, Table(sample.table), errors)
+        sections["Main effects"] = [_picture("Main effects", drawn)]
+    return sections | {"Coefficients": [*whole_model(model, rare, errors), source]}
 
 
-def _settings(model: Classifier) -> tables.TextTable:
+def _facts(model: Classifier, data: str) -> dict[str, object]:
+    """One that is None is not shown."""
+    encoder, profile, names = model.encoder_, model.profile_, model.classes_.tolist()
+    counts = {"numbers": encoder.numbers, "levels": encoder.levels}
+    size = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    decision, rows = tables.threshold_notes(model), ""
+    if len(names) > 2:
+        decision = ["The class with the highest score."]
+    elif model.threshold_ is None:
+        cut = "probability is above 0.5" if hasattr(model, "predict_proba") else "score is above 0"
+        decision.insert(0, f"{model.positive_!r} is predicted where its {cut}.")
+    if profile:
+        is_weighted = not math.isclose(profile.rows, profile.total)
+        rows = (
+            f"Rows of total weight {profile.total:,.0f}. " if is_weighted else f"{profile.total:,.0f} rows. "
+        )
+    return {
+        "Model": f"{type(model).__name__}, on {size}",
+        "Target": model.metadata_.get("recipe", {}).get("target"),
+        "Classes": f"{len(names):,}: " + ", ".join(map(str, names[:20])) + ", …" * (len(names) > 20),
+        "Positive class": model.positive_,
+        "Decision": " ".join(decision),
+        "Training": f"{rows}Stopped at epoch {model.n_iter_}: {model.stop_reason_}.",
+        "Evaluated on": data or None,
+    }
+
+
+def _settings(model: Classifier) -> TextTable:
     parameters, recipe = model.get_params(deep=False), model.metadata_.get("recipe", {})
     texts = {name: str(value) for name, value in parameters.items() if name not in _NOT_SHOWN}
-    texts["columns"] = ", ".join(map(privacy.described, model.columns_[:200])) or "a sparse matrix"
     texts |= {name: str(recipe[name]) for name in ("target", "weight") if name in recipe}
-    rows = [[name, text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"] for name, text in texts.items()]
-    return tables.TextTable("", ["Setting", "Value"], rows, 2)
+    columns = list(map(privacy.described, model.columns_[:_MOST_COLUMNS])) or ["a sparse matrix"]
+    columns += ["…"] * (len(model.columns_) > _MOST_COLUMNS)
+    pairs = [*texts.items(), *zip_longest(["columns"], columns, fillvalue="")]
+    rows = [[name, text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"] for name, text in pairs]
+    return TextTable("", ["Setting", "Value"], rows, 2)
 
 
 def write_report(
-    model: BaseEstimator, evaluation: Evaluation, path: PathLike, *, data: str = "", notes: Sequence[str] = ()
+    model: BaseEstimator,
+    evaluation: Evaluation,
+    path: PathLike,
+    *,
+    data: str = "",
+    notes: Sequence[str] = (),
+    summary: Summary | None = None,
+    scorecard: Scorecard | None = None,
 ) -> None:
-    """Write the page. `data` says what the evaluated rows are, and `notes` how they were read.
+    """Write the page. It names no level that fewer than 20 rows hold.
 
-    It names no level that fewer than 20 rows hold.
+    Args:
+        data, notes: what the evaluated rows are, and how they were read.
+        summary: the model's, for exact intervals. Without it they are estimated from the evaluated rows.
+        scorecard: the model's, to show its points and what each cut-off would accept.
     """
     import jinja2
 
     from torchlin.metrics import figures
-    from torchlin.reporting.figures import learning_curve
+    from torchlin.reporting.figures import has_learning_curve, learning_curve
 
     model, evaluation = privacy.without_rare_names(Subject.of(model), evaluation)
-    rows, names, profile = evaluation.outcomes, evaluation.classes, model.profile_
+    model = with_merged_buckets(model)
+    rows, names = evaluation.outcomes, evaluation.classes
     curves = {"ROC curve": figures.roc_curve, "Precision and recall": figures.precision_recall_curve}
     curves |= {"Calibration": figures.calibration_curve} if rows.probabilistic else {}
     curves |= {"Confusion matrix": figures.confusion_matrix}
-    size = f"{model.encoder_.numbers:,} numbers and {model.encoder_.levels:,} levels"
-    facts = {
-        "Model": f"{type(model).__name__}, on {size}",
-        "Classes": f"{len(names):,}: " + ", ".join(map(str, names[:20])) + ", …" * (len(names) > 20),
-        "Positive class": evaluation.positive,
-        "Decision": " ".join(tables.threshold_notes(model)) or "The class with the highest score.",
-        "Training": (f"Rows of total weight {profile.total:,.0f}. " if profile else "")
-        + f"Stopped at epoch {model.n_iter_}: {model.stop_reason_}.",
-        "Evaluated on": data or None,
-    }
     sections = {
         "Summary": [tables.metrics(evaluation)],
+        "Scorecard": [],  # If there is one, it comes here.
         "Results": [
             *(_picture(title, draw(rows, class_names=names)) for title, draw in curves.items()),
             tables.lift(evaluation),
             tables.by_class(evaluation),
             *tables.segments(evaluation, privacy.FEWEST_ROWS),
         ],
-        "Main effects": _effects(model, evaluation),
-        "Training": [_picture("Learning curve", learning_curve(model))] if model.history_ else [],
+        **_about_columns(model, evaluation, summary, scorecard),
+        "Training": [_picture("Learning curve", learning_curve(model))] if has_learning_curve(model) else [],
         "Data notes": [
             *dict.fromkeys([*map(without_cells, model.metadata_.get("notes", ())), *notes]),
             tables.columns(evaluation),
@@ -131,9 +181,9 @@ def write_report(
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    template, cautions = environment.get_template("page.html"), _cautions(model, evaluation)
+    template, found = environment.get_template("page.html"), list(cautions(model, evaluation))
     page = template.render(
-        facts=facts, cautions=cautions, sections=sections, version=__version__, today=date.today()
+        facts=_facts(model, data), cautions=found, sections=sections, version=__version__, today=date.today()
     )
     with replacing(path) as scratch:
         scratch.write_text(page, "utf-8", "backslashreplace")

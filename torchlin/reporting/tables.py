@@ -1,5 +1,6 @@
 """Results as titled tables of text, for the terminal and the page alike."""
 
+import math
 from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from torchlin.reporting.evaluation import Evaluation, Segment
 
 _MOST_ROWS, _MOST_CLASSES = 50, 12
+#: Of a table that lists a whole model.
+MOST_LISTED = 5000
 _SHORT = {"observed_over_expected": "O/E", "average_precision": "AP"}
 
 
@@ -23,11 +26,17 @@ def _number(value: float | None) -> str:
     return "undefined" if value is None else f"{value:z.4f}"
 
 
-def _share(value: float | None) -> str:
-    return "" if value is None else f"{value:.1%}" if value >= 0.001 or not value else "<0.1%"
+def share(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return ""
+    return f"{value:.1%}" if value >= 0.001 or not value else "<0.1%"
 
 
-def _amount(value: float) -> str:
+def _decimals(value: float, spec: str) -> str:
+    return "" if math.isnan(value) else format(value, spec)
+
+
+def amount(value: float) -> str:
     if np.isnan(value):
         return ""
     return f"{value:,.0f}" if value >= 100 or value == round(value) else f"{value:.3g}"
@@ -60,7 +69,7 @@ def metrics(evaluation: "Evaluation") -> TextTable:
 def confusion(evaluation: "Evaluation") -> TextTable:
     """Empty if there are too many classes to read it."""
     names = list(map(str, evaluation.classes)) if len(evaluation.classes) <= _MOST_CLASSES else []
-    rows = [[name, *map(_amount, row)] for name, row in zip(names, evaluation.confusion, strict=False)]
+    rows = [[name, *map(amount, row)] for name, row in zip(names, evaluation.confusion, strict=False)]
     return TextTable("True class, down, and predicted class, across", ["", *names], rows)
 
 
@@ -68,10 +77,10 @@ def lift(evaluation: "Evaluation") -> TextTable:
     rows = [
         [
             str(row["decile"]),
-            _share(row["predicted"]),
-            _share(row["rate"]),
+            share(row["predicted"]),
+            share(row["rate"]),
             f"{row['lift']:.2f}",
-            _share(row["captured"]),
+            share(row["captured"]),
         ]
         for row in evaluation.lift
     ]
@@ -85,7 +94,7 @@ def by_class(evaluation: "Evaluation") -> TextTable:
     if len(shown) > _MOST_ROWS:
         shown = sorted(shown, key=lambda row: 1 if row["f1"] is None else row["f1"])[:_MOST_ROWS]
     rows = [
-        [str(row["class"]), _amount(row["weight"]), *(_number(row[name]) for name in names)] for row in shown
+        [str(row["class"]), amount(row["weight"]), *(_number(row[name]) for name in names)] for row in shown
     ]
     return TextTable(title, ["Class", "Weight", *(TITLES[name] for name in names)], rows)
 
@@ -112,7 +121,7 @@ def _segments(column: str | None, records: list["Segment"], fewest: int) -> Text
         [
             "(missing)" if segment["segment"] is None else segment["segment"],
             f"{segment['rows']:,}",
-            _share(segment["base_rate"]),
+            share(segment["base_rate"]),
             _number(segment["metrics"]["roc_auc"]),
             _interval(segment["intervals"]["roc_auc"]),
             *(_number(segment["metrics"][name]) for name in names),
@@ -133,7 +142,7 @@ def columns(evaluation: "Evaluation") -> TextTable:
 
     ranked = sorted(evaluation.columns.items(), key=lambda item: -(item[1]["drift"] or 0) - item[1]["unseen"])
     rows = [
-        [name, _share(column["missing"]), _share(column["unseen"]), *drift(column["drift"])]
+        [name, share(column["missing"]), share(column["unseen"]), *drift(column["drift"])]
         for name, column in ranked[:_MOST_ROWS]
     ]
     title = _title("Columns, against the training rows", len(ranked), "most changed")
@@ -156,7 +165,7 @@ def coefficients(table: pd.DataFrame, most: int) -> TextTable:
         "class": str,
         "coefficient": lambda value: f"{value:+.4g}" if value else "0",
         "odds_ratio": "{:.4g}".format,
-        "count": _amount,
+        "count": amount,
         "impact": lambda value: "" if np.isnan(value) else f"{value:.3f}",
     }
     shown = pd.concat([intercepts[: 0 if "class" in table else 1], table.loc[sizes.nlargest(most).index]])
@@ -168,6 +177,32 @@ def coefficients(table: pd.DataFrame, most: int) -> TextTable:
     )
     heads = [name.replace("_", " ").capitalize() for name in names]
     return TextTable(title, heads, rows, 1 + ("class" in table))
+
+
+def scorecard(table: pd.DataFrame, information_values: pd.Series) -> TextTable:
+    """A column's name and information value are beside its first bucket."""
+    rows, before = list[list[str]](), None
+    for row in table[:MOST_LISTED].to_dict("records"):
+        first, before = row["column"] != before, row["column"]
+        points = f"{row['slope']:+z.4g}" if row["points"] is None else f"{row['points']:{'+' * bool(rows)}d}"
+        rows.append(
+            [
+                row["column"] * first,
+                row["bucket"],
+                "0" if points == "+0" else points,
+                amount(row["count"]),
+                share(row["share"]),
+                share(row["event_rate"]),
+                _decimals(row["woe"], "+z.3f"),
+                _decimals(information_values.get(row["column"], math.nan), ".3f") * first,
+            ]
+        )
+    title = "Points for each bucket" + f": the first {MOST_LISTED:,} of {len(table):,} rows" * (
+        len(table) > MOST_LISTED
+    )
+    return TextTable(
+        title, ["Column", "Bucket", "Points", "Count", "Share", "Event rate", "WoE", "IV"], rows, 2
+    )
 
 
 def importances(table: pd.DataFrame, most: int) -> TextTable:
@@ -190,6 +225,6 @@ def threshold_notes(model: Model) -> list[str]:
             f"chosen by {decision.rule}."
         )
     if decision and decision.negative_rate != 1:
-        share = f"{100 * decision.negative_rate:.4g}%"
-        lines.append(f"Probabilities are corrected for training on {share} of the negative rows.")
+        kept = f"{100 * decision.negative_rate:.4g}%"
+        lines.append(f"Probabilities are corrected for training on {kept} of the negative rows.")
     return lines

@@ -64,6 +64,7 @@ def test_users_text_stays_text(run, train, browser):
         opened(browser, "train.html").inner_text("body"),
     ):
         assert all(name in text for name in NASTY)
+    assert "from the training rows" in Path("train.html").read_text()
     assert run("predict m --data rows.csv --reasons 2 --out why.csv --keep =1+1").status == 0
     assert run("explain m --data rows.csv --out parts.csv").status == 0
     for path in ("all.csv", "why.csv", "parts.csv"):
@@ -76,13 +77,14 @@ def test_users_text_stays_text(run, train, browser):
 
 def test_the_report_has_every_part_and_evaluates_figures(run, train, browser):
     train("--out m --threshold f1")
-    report = run("evaluate m --data rows.csv --by plan --report page.html --json").report
+    report = run("evaluate m --data rows.csv --by plan --report page.html --scorecard --json").report
     page = opened(browser, "page.html")
     assert page.locator("h2").all_inner_texts() == [
         "Summary",
+        "Scorecard",
         "Results",
         "Main effects",
-        "Training",
+        "Coefficients",
         "Data notes",
         "Settings",
     ]
@@ -92,7 +94,6 @@ def test_the_report_has_every_part_and_evaluates_figures(run, train, browser):
         "Calibration",
         "Confusion matrix",
         "Main effects",
-        "Learning curve",
     ]
     summary = page.inner_text("#summary")
     assert all(
@@ -101,6 +102,9 @@ def test_the_report_has_every_part_and_evaluates_figures(run, train, browser):
     )
     assert f"above {report['threshold']:.4g}" in summary
     assert "Left out as id-like: 'id'" in page.inner_text("#data-notes")
+    features = page.locator("#coefficients td:nth-child(2)").all_inner_texts()
+    assert sorted(features) == sorted(["(intercept)", *torchlin.load("m").get_feature_names_out()])
+    assert "95% interval" in page.inner_text("#coefficients")
 
 
 def test_reports_of_other_models(run, browser, customers):
@@ -191,6 +195,24 @@ def test_explain_and_export_agree_with_predict(run, train, customers):
     assert run("export m --out m.onnx --json").report["format"] == "onnx"
     assert "--table" in run("export m --out q.sql").refusal
     assert "one of the inputs" in run("export m --format onnx --out m").refusal
+
+
+def test_the_commands_agree_on_a_scorecard(run, train, customers):
+    train("--out m --positive bad --bins 4")
+    scale = "m --scorecard --pdo 40 --base 500,10"
+    card = run(f"explain {scale} --json --out card.csv").report
+    assert (card["event"], card["base"]) == ("bad", [500, 10]) and "WoE" in run(f"explain {scale}").out
+    run(f"predict {scale} --data rows.csv --reasons 2 --out out.csv")
+    run(f"export {scale} --table customers --reasons 2 --out q.sql")
+    out = pd.read_csv("out.csv")
+    np.testing.assert_allclose(out.points, 500 + 40 * np.log2(out.p_good / out.p_bad / 10), atol=2.5)
+    by_hand = pd.read_csv("card.csv").query("column == 'plan'").set_index("bucket").points
+    assert out.points_plan.tolist() == by_hand[customers.plan].tolist()
+    with closing(sqlite3.connect(":memory:")) as connection:
+        customers.to_sql("customers", connection)
+        pd.testing.assert_frame_equal(pd.read_sql(Path("q.sql").read_text(), connection), out, atol=1e-5)
+    assert "600,50" in run("explain m --scorecard --base 600").refusal
+    assert "--scorecard" in run("explain m --pdo 30").refusal
 
 
 def test_undoing_balanced_weights_counts_no_row_again(train, customers):

@@ -52,9 +52,13 @@ def test_cv_by_group_and_by_time(search, customers):
     )
     search("cv --group shop --drop day --out out.csv --keep shop", frame=frame)
     assert pd.read_csv("out.csv").groupby("shop").fold.nunique().eq(1).all()
-    search("cv --time day --folds 3 --out out.csv --keep day", frame=frame)
+    printed = search("cv --time day --folds 3 --out out.csv --keep day", frame=frame).out.split()
     days = pd.read_csv("out.csv").fillna({"fold": -1}).groupby("fold").day.agg(["min", "max"])
     assert len(days) == 4 and (days["max"].to_numpy()[:-1] < days["min"].to_numpy()[1:]).all()
+    assert [word for word in printed if word.startswith("2024")] == days[1:].to_numpy().ravel().tolist()
+    last = search("cv --time day --folds 3 --out out.csv --json", frame=frame).report["folds"][-1]["period"]
+    assert last == {"train": ["2024-01-01", days["max"][1]], "validation": days.loc[2].tolist()}
+    assert "day" not in pd.read_csv("out.csv")
 
 
 def test_tune_ranks_saves_and_logs(search, run, customers):

@@ -10,8 +10,10 @@ from torchlin.cli import console, results
 from torchlin.cli.flags import EvaluateFlags
 from torchlin.cli.lists import split_list
 from torchlin.cli.saved import Opened, check_outputs
+from torchlin.cli.scorecards import scorecard_of
 from torchlin.data.dataset import Dataset
 from torchlin.data.features import read_categories
+from torchlin.errors import InputError
 from torchlin.estimators.base import Classifier
 from torchlin.io.source import Source
 
@@ -45,8 +47,13 @@ def _values(block: Source, rows: Dataset, name: str, flag: str) -> pa.Array:
 
 def run(flags: EvaluateFlags) -> None:
     check_outputs(flags, report=flags.report)
+    if flags.scorecard and not flags.report:
+        raise InputError(
+            "--scorecard adds to the report, so it needs --report. `torchlin explain` prints it."
+        )
     with console.recording() as notes:
         opened = Opened.of(flags, torchlin.load)
+        card = scorecard_of(flags, opened.model)
         if flags.threshold is not None:
             opened.model.set_threshold(flags.threshold)
         evaluation = evaluation_of(
@@ -58,7 +65,7 @@ def run(flags: EvaluateFlags) -> None:
     results.note_unseen(unseen, "test")
     results.note_undefined(evaluation.metrics, "test")
     if flags.report:
-        write_report(opened.model, evaluation, flags.report, data=opened.name, notes=notes)
+        write_report(opened.model, evaluation, flags.report, data=opened.name, notes=notes, scorecard=card)
     if flags.json:
         of_test = {"metrics": evaluation.metrics, "split_rows": evaluation.rows, "unseen": unseen}
         report = evaluation.to_dict() | {key: {"test": value} for key, value in of_test.items()}

@@ -10,6 +10,7 @@ from torchlin.cli.commands.evaluate import evaluation_of
 from torchlin.cli.flags import ExplainFlags
 from torchlin.cli.lists import split_list
 from torchlin.cli.saved import Opened, check_outputs
+from torchlin.cli.scorecards import scorecard_of, show_scorecard
 from torchlin.cli.summary import show_summary
 from torchlin.errors import InputError
 from torchlin.estimators.base import Classifier
@@ -26,6 +27,8 @@ def run(flags: ExplainFlags) -> None:
         raise InputError("--cov, --group, --frequency-weights and --reference-class are for --intervals.")
     opened = Opened.of(flags, torchlin.load) if flags.data or flags.dataset else None
     model = opened.model if opened else torchlin.load(flags.model)
+    if card := scorecard_of(flags, model):
+        return show_scorecard(card, flags)
     from torchlin.estimators.linear import LinearClassifier
     from torchlin.reporting import coefficients, tables
     from torchlin.reporting.importance import importance_on

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +11,12 @@ from torchlin.cli import console, results
 from torchlin.cli.flags import PredictFlags
 from torchlin.cli.lists import split_list
 from torchlin.cli.saved import Opened, check_outputs
+from torchlin.cli.scorecards import direction_of, scorecard_of
 from torchlin.errors import InputError
 from torchlin.estimators.loading import load, load_for_scoring
 from torchlin.io.source import Source
 from torchlin.io.writing import check_format, write_tables, write_text
 from torchlin.model.predictions import check_kept, prediction_columns
-
-if TYPE_CHECKING:
-    from torchlin.reporting.reason_codes import Direction
 
 
 def run(flags: PredictFlags) -> None:
@@ -29,9 +26,9 @@ def run(flags: PredictFlags) -> None:
         check_format(flags.out)
     elif flags.json:
         raise InputError("--json and --out - would both write to standard output. Give one.")
-    if flags.direction and not flags.reasons:
-        raise InputError("--direction chooses among reasons, so it needs --reasons K.")
-    opened = Opened.of(flags, load if flags.reasons else load_for_scoring)
+    direction = direction_of(flags.direction, flags.reasons, flags.scorecard)
+    opened = Opened.of(flags, load if flags.reasons or flags.scorecard else load_for_scoring)
+    card = scorecard_of(flags, opened.model)
     keep, unseen = split_list(flags.keep), results.Unseen()
     model, blank_rows = opened.model, list[int]()
     outputs = () if len(model.classes_) == 2 else (len(model.classes_),)
@@ -45,11 +42,12 @@ def run(flags: PredictFlags) -> None:
             columns = prediction_columns(
                 model, unseen.scores(model, features) if block.rows else np.empty((0, *outputs))
             )
-            if flags.reasons:
+            rows = features if block.rows else None
+            if card:
+                columns |= card._output_columns(rows, flags.reasons, direction)
+            elif flags.reasons:
                 from torchlin.reporting.explanation import reason_columns
 
-                direction = cast("Direction", str(flags.direction or "any"))
-                rows = features if block.rows else None
                 columns |= reason_columns(model, rows, flags.reasons, direction=direction)
             check_kept(keep, columns)
             yield pa.table({name: block[name] for name in keep} | columns)

@@ -24,7 +24,7 @@ from torchlin.runtime import distributed
 
 if TYPE_CHECKING:
     from torchlin.estimators.base import Classifier
-    from torchlin.reporting import Evaluation
+    from torchlin.reporting import Evaluation, Summary
 
 
 def run(flags: TrainFlags) -> None:
@@ -70,8 +70,19 @@ def _train(flags: TrainFlags) -> None:
         if flags.report and evaluated:
             from torchlin.reporting import write_report
 
-            write_report(estimator, evaluated[0], flags.report, data=evaluated[1])
+            summary = _summary(estimator, loaded.train)
+            write_report(estimator, evaluated[0], flags.report, data=evaluated[1], summary=summary)
         _show(estimator, loaded, flags, seconds, metrics, path)
+
+
+def _summary(estimator: "Classifier", rows: Dataset) -> "Summary | None":
+    """For the report's intervals. Without one it estimates them, or says why it cannot."""
+    from torchlin.reporting import summary
+
+    try:
+        return summary(estimator, rows) if len(estimator.classes_) == 2 else None
+    except InputError:
+        return None
 
 
 def _evaluation(estimator: "Classifier", splits: dict[str, Dataset]) -> tuple["Evaluation", str]:

@@ -13,7 +13,7 @@ from torchlin.errors import InputError
 Direction = Literal["any", "adverse", "favourable"]
 
 
-def check_reasons(count: int, direction: Direction) -> None:
+def check_reasons(count: object, direction: Direction) -> None:
     if not (isinstance(count, int | np.integer) and 1 <= count <= 100):
         raise InputError(f"The number of reasons must be from 1 to 100, not {count!r}.")
     if direction not in get_args(Direction):
