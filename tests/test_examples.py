@@ -22,6 +22,13 @@ from sklearn.datasets import load_breast_cancer
             0,
         ),
         ("census", ["adult"], {"full, test AUC": 0.925, "sgd, test AUC": 0.8}, 3),
+        pytest.param(
+            "wide_and_deep",
+            ["adult"],
+            {"test AUC": 0.925},
+            0,
+            marks=pytest.mark.filterwarnings("ignore:::lightning"),
+        ),
         (
             "faces_and_digits",
             ["faces_cbcl/faces_cbcl_19x19.mat", "usps"],

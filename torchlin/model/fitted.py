@@ -80,7 +80,7 @@ class Model:
         objective_: the objective on the training rows.
         converged_, stop_reason_: whether the objective is within `tol` of an optimum, and why
             training stopped.
-        stopped_early_: whether `early_stopping` kept the weights of an earlier epoch.
+        stopped_early_: whether `early_stopping` or a callback chose weights short of the optimum.
         separating_columns_, collinear_columns_: with no penalty, those that leave no optimum, or many.
         n_iter_, history_: the number of epochs, and a record of each.
         updates_: for each call of `partial_fit` on a fitted model, up to the last 1,000: how the model did on
