@@ -57,6 +57,9 @@ def show_summary(flags: ExplainFlags) -> None:
     if flags.json:
         return console.as_json({"model": flags.model, "out": flags.out, **summary.to_dict()})
     for part in summary.parts(flags.top):
-        console.result(part) if isinstance(part, str) else console.titled_table(*part)
+        if isinstance(part, str):
+            console.result(part)
+        else:
+            console.titled_table(*part)
     if flags.out:
         console.result(f"All {len(summary.coefficients):,} rows: {flags.out}")

@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> None:
     markdown.header("Data", "Errors", "Intervals", "Cover")
     columns = [*_FEATURES[1 : 1 + _NUMBERS], Categorical("level", _LEVELS, reference=_LEVELS[0])]
     for name in options.cases:
-        (draw, C), covered = CASES[name], []
+        (draw, C), covered = CASES[name], list[np.ndarray]()
         rng = np.random.default_rng([options.seed, list(CASES).index(name)])
         for _ in range(options.repeats):
             X, y, truth, weights, groups = draw(rng, options.rows)

@@ -98,7 +98,8 @@ def run(options: argparse.Namespace) -> None:
         "Table", "Library", "Fit and errors, s", "Against torchlin", "Largest difference in an error"
     )
     for table in options.tables:
-        for errors in (by_torchlin, *map(PEERS.get, options.peers)):  # Imports and compilation are not timed.
+        # Imports and compilation are not timed.
+        for errors in (by_torchlin, *(PEERS[peer] for peer in options.peers)):
             errors(*TABLES[table](20_000, 60))
         X, y = TABLES[table](options.rows, options.features)
         ours, wanted = min((timed(by_torchlin, X, y) for _ in range(2)), key=lambda run: run[0])

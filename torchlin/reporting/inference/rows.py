@@ -72,7 +72,7 @@ def training_rows(
     if split and not math.isclose(given, total):
         rows = rows.split(split["share"], split["seed"])[0]
     if not math.isclose(_total(rows), total):
-        whole = f", after {split['share']:.0%} were held out" if split else ""
+        whole = ", after any were held out" if split or model.early_stopping else ""
         raise InputError(
             f"{WRONG_ROWS}. Those had a total weight of {total:,.10g}{whole}; these have {given:,.10g}."
         )
