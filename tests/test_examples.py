@@ -52,6 +52,18 @@ def test_heart_disease_has_the_textbooks_table(data_dir, tmp_path):
     assert lead > -figures["standard error of the difference"]
 
 
+def test_daily_updates_on_flights(data_dir, tmp_path, no_figures):
+    figures = importlib.import_module("flights").study(
+        data_dir / "nycflights13/flights.csv.gz", tmp_path, days=3
+    )
+    for decay in (1.0, 0.8):
+        updates, whole = (
+            figures[f"decay={decay}, next day's loss of {name}"] for name in ("updates", "one fit")
+        )
+        assert updates == pytest.approx(whole, rel=0.02)
+    assert len({path.parent for path in tmp_path.rglob("*tfevents*")}) == 2
+
+
 def test_breast_cancer_as_a_script(tmp_path, monkeypatch, capsys):
     load_breast_cancer(as_frame=True).frame.to_csv(tmp_path / "rows.csv", index=False)
     monkeypatch.setattr("sys.argv", ["study", str(tmp_path / "rows.csv"), "--out", str(tmp_path / "plots")])

@@ -81,6 +81,7 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
         cache_dir: where. If it is given, a file's parsed columns stay there for the next fit.
         random_state: seeds the order of rows, and any landmarks, frequencies and folds.
         log_dir: if given, each fit writes TensorBoard events and a checkpoint to a new folder in it.
+            An update's events continue the run of the model that it updates.
         verbose: whether to draw a progress bar on standard error.
 
     Attributes:

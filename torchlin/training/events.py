@@ -19,7 +19,9 @@ from torchlin.training.trainer import as_rank
 _MAIN = {"C", "alpha", "bins", "class_weight", "decay", "feature_map", "gamma", "l1_ratio", "loss"}
 _MAIN |= {"n_components", "scale", "solver"}
 # A column must hold numbers or text. These may be either, or are worth showing even if they are None.
-_AS_TEXT = ("bins", "class_weight", "gamma", "memory_limit", "n_components", "random_state", "scale")
+_AS_TEXT = ("bins", "class_weight", "gamma", "n_components", "random_state", "scale")
+# These often differ between runs, and change no result.
+_NOT_SHOWN = ("cache_dir", "log_dir", "memory_limit", "verbose")
 
 
 def open_logger(folder: Path, purge_step: int | None = None) -> TensorBoardLogger:
@@ -55,7 +57,9 @@ def shown_settings(parameters: Mapping[str, object]) -> dict[str, object]:
     return {
         name if name in _MAIN else f"training/{name}": str(value) if name in _AS_TEXT else value
         for name, value in parameters.items()
-        if name in _AS_TEXT or not (value is None or (name, value) == ("decay", 1))
+        if name not in _NOT_SHOWN and (value is not None or name in _AS_TEXT)
+        # A run keeps its first settings, and a first fit has nothing to decay.
+        if not (name == "decay" and value == 1)
     }
 
 
