@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from lightning.pytorch.loggers import CSVLogger
 from processes import python
 from sklearn.metrics import log_loss, roc_auc_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -119,3 +120,11 @@ def test_new_processes_continue_a_named_run_with_decay(chunks, tmp_path):
     np.testing.assert_allclose(model.predict_proba(frame), whole.predict_proba(frame), atol=0.02)
     assert "--decay needs --init-from" in train(0, "--decay", 0.2).refusal
     assert "--run-name takes the name of one folder" in train(0, "--run-name", "../ads").refusal
+
+
+def test_a_logger_of_ones_own_gets_each_update(chunks, tmp_path):
+    model = torchlin.LogisticRegression().fit(*chunks[0]).partial_fit(*chunks[1])
+    loss = log_loss(chunks[2][1], model.predict_proba(chunks[2][0]))
+    model.partial_fit(*chunks[2], logger=CSVLogger(tmp_path, "", ""))
+    logged = pd.read_csv(tmp_path / "metrics.csv", index_col="step")["Before update/loss"].dropna()
+    assert logged.to_dict() == {2: pytest.approx(loss)}

@@ -72,6 +72,10 @@ def solve(
 
             callbacks.append(progress := ProgressBar(module))
             stack.enter_context(progress.bar)
+        if logger and updates:
+            from torchlin.training.events import UpdateLog
+
+            callbacks.append(UpdateLog(updates[-1]))
         if folder is not None:
             curves = Curves(**state["log"]) if state else None
             run = stack.enter_context(run_for(folder, position, updates, world.rank))

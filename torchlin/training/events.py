@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from matplotlib.figure import Figure
 from torch.utils.tensorboard.summary import hparams
@@ -84,6 +85,17 @@ def log_updates(logger: Logger, updates: Iterable[Mapping[str, float]]) -> None:
     for record in updates:
         metrics = {f"Before update/{name}": x for name, x in record.items() if name not in ("update", "rows")}
         logger.log_metrics(metrics, int(record["update"]))
+
+
+class UpdateLog(Callback):
+    """Gives the caller's own loggers the last of a model's `updates_`."""
+
+    def __init__(self, record: Mapping[str, float]) -> None:
+        self._record = record
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for logger in trainer.loggers:
+            log_updates(logger, [self._record])
 
 
 @as_rank(0)
