@@ -10,6 +10,7 @@ import lightning
 import pandas as pd
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 
 import torchlin
 from torchlin.cli import main
@@ -36,7 +37,7 @@ frame = pd.read_parquet("frame.parquet")
 data = torchlin.TableDataModule(
     frame[:1025],
     frame.a[:1025] > 0,
-    validation=(frame[:257], frame.a[:257] > 0.5),
+    validation=(frame[:257], frame.a[:257] > 0.5, frame.a[:257].abs()),
     columns=["a", "shop"],
     batch_size=128,
 )
@@ -54,6 +55,12 @@ with torchlin.together():
     found["unseeded"] = unseeded.decision_function(frame[:3]).tolist()
     early = torchlin.LogisticRegression(columns=["a", "shop"], early_stopping=True).fit(local, local.label)
     found["early"] = early.columns_[0].scalings()[0].shift
+    best = ModelCheckpoint("best", monitor="train/loss")
+    stop = LambdaCallback(
+        on_train_epoch_end=lambda run, _: setattr(run, "should_stop", rank == run.current_epoch == 1)
+    )
+    stopped = torchlin.LinearSVM(columns=["a"], solver="sgd").fit(local, local.label, callbacks=[best, stop])
+    found["stopped"] = [stopped.n_iter_, stopped.stopped_early_, best.best_model_path]
     plain = torchlin.LogisticRegression(columns=["a", "shop"], tol=1e-6)
     found["weighed"] = plain.fit("weighed.csv", "label", "w").objective_
     updated = torchlin.LogisticRegression(columns=["a", "b", "shop", "late"], tol=1e-6)

@@ -114,6 +114,8 @@ def test_two_ranks_match_one_process(run, uneven, port):
     assert first["updated"] == second["updated"]
     np.testing.assert_allclose(first["updated"], updated.predict_proba(frame[::100]), atol=3e-3)
 
+    assert first["stopped"] == second["stopped"] == [2, True, first["stopped"][2]]
+    assert [str(path.resolve()) for path in Path("best").iterdir()] == first["stopped"][2:]
     assert first["unseeded"] == second["unseeded"]
     early = torchlin.LogisticRegression(columns=["a", "shop"], early_stopping=True).fit(frame, frame.label)
     assert first["early"] == pytest.approx(early.columns_[0].scalings()[0].shift, rel=1e-9)  # The same rows.
@@ -126,7 +128,7 @@ def test_two_ranks_match_one_process(run, uneven, port):
     data = torchlin.TableDataModule(
         frame[:1025],
         frame.a[:1025] > 0,
-        validation=(frame[:257], frame.a[:257] > 0.5),
+        validation=(frame[:257], frame.a[:257] > 0.5, frame.a[:257].abs()),
         columns=["a", "shop"],
         batch_size=128,
     )
@@ -137,7 +139,13 @@ def test_two_ranks_match_one_process(run, uneven, port):
     trainer.fit(module, data)
     assert first["trainer"] == second["trainer"]
     np.testing.assert_allclose(first["trainer"][0], module.model.stacked(), atol=1e-6)
-    for name in ("validation/roc_auc", "train/objective"):
+    for name in (
+        "validation/roc_auc",
+        "validation/loss",
+        "validation/accuracy",
+        "train/objective",
+        "train/loss",
+    ):
         assert first["trainer"][1][name] == pytest.approx(float(trainer.callback_metrics[name]), abs=1e-6)
 
 
