@@ -178,7 +178,8 @@ def test_an_estimators_module_starts_at_its_optimum(table, trainer, model):
     model = clone(model).fit(X, y)
     before = model.decision_function(X)
     module = model.to_module(partial(torch.optim.SGD, lr=1e-3))
-    trainer(max_epochs=2).fit(module, TableDataModule(X, y))
+    (run := trainer(max_epochs=2)).fit(module, data := TableDataModule(X, y, test=(X, y)))
+    run.test(module, data, verbose=False)
     trained = module.to_estimator()
     assert trained.objective_ == pytest.approx(model.objective_, rel=1e-3)
     assert np.corrcoef(trained.decision_function(X), before)[0, 1] > 0.9999

@@ -97,6 +97,7 @@ class EncodedModule(LightningModule):
                 data.train, data.encoder.levels, size, gamma, seed
             )
         self._inputs, self.model = copy(data.inputs), self._new_model(data.inputs, feature_map)
+        self._inputs.decision_ = None  # The data module may have had it from another module.
 
     def _new_model(self, inputs: Model, feature_map: nn.FeatureMap | nn.SupportVectors | None) -> Module:
         network, encoder, outputs = self._given.network, inputs.encoder_, _outputs(inputs)

@@ -142,8 +142,9 @@ class ClassifierModule(EncodedModule):
         self.class_factors = None if (factors == 1).all() else torch.tensor(factors).float().to(self.device)
 
     def _training_rows(self) -> Batch | None:
-        """Those of the `Trainer`'s loader, if it has shown any."""
-        rows = getattr(self._trainer and self._trainer.train_dataloader, "dataset", None)
+        """Those of the `Trainer`'s loader or, as testing drops that, of its data module."""
+        loader, data = self._trainer and self._trainer.train_dataloader, self._data()
+        rows = vars(data).get("train") if data and loader is None else getattr(loader, "dataset", None)
         return (
             rows if isinstance(rows, Batch) and rows.fingerprint in (None, self.encoder.fingerprint) else None
         )

@@ -126,7 +126,8 @@ class ObservedModule(SolverModule):
         self.log_dict(self._validated, batch_size=1, prog_bar=True)
 
     def on_train_epoch_end(self) -> None:
-        self.trainer.should_stop = self.solver.problem.world.any(self.trainer.should_stop)
+        stopping = self.trainer.should_stop or self.solver.stop_reason is not None
+        self.trainer.should_stop = self.solver.problem.world.any(stopping)
 
     def settle(self) -> Outcome:
         solver = self.solver
