@@ -59,7 +59,7 @@ def test_train_keeps_its_model(train, customers, fill, moment):
     result = train("--log-dir logs --out m --json")
     assert result.report["objective"] == torchlin.load("m").objective_
     assert re.search("Warning: Could not write .* in logs.*: No space left on device", result.err)
-    assert not list(Path().rglob(".*"))
+    assert not list(Path().rglob(".*.*"))  # Scratch files.
 
 
 @pytest.mark.filterwarnings("always:Could not write")

@@ -16,6 +16,9 @@ class Batches:
         seed: with it each epoch has a new order; with None the rows stay in theirs.
         rank, ranks: of each batch, give only this rank's part.
         averaged: whether to weight that part so that the mean of the ranks' losses is the batch's.
+
+    Attributes:
+        share: what the weights of the latest part were multiplied by.
     """
 
     batch_sampler = None  # Lightning reads it wherever there is a `sampler`.
@@ -32,6 +35,7 @@ class Batches:
         self.dataset, self.batch_size = dataset, batch_size
         self._seed, self._rank, self._ranks, self._averaged = seed, rank, ranks, averaged
         self._epoch, self._done, self._resumed = -1, 0, False
+        self.share = 1.0
 
     def __len__(self) -> int:
         return math.ceil(len(self.dataset) / self.batch_size)
@@ -51,9 +55,9 @@ class Batches:
             chosen = slice(low, max(high, low + 1))
             batch = self.dataset[chosen if order is None else order[chosen]]
             if self._ranks > 1:
-                share = (high - low) * self._ranks / size if self._averaged else float(high > low)
+                self.share = (high - low) * self._ranks / size if self._averaged else float(high > low)
                 weights = batch.numbers.new_ones(len(batch)) if batch.weights is None else batch.weights
-                batch.weights = weights * share
+                batch.weights = weights * self.share
             self._done += 1
             yield batch
 

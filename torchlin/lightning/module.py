@@ -214,7 +214,10 @@ class ClassifierModule(EncodedModule):
     def training_step(self, batch: Batch, index: int) -> Tensor:
         scores, batch = self._scored(batch)
         objective = self.objective.mean_loss(scores, batch) + self.objective.penalty(self.model)
-        self.train_loss.update(scores, cast(Tensor, batch.targets), batch.weights)
+        # The weights that make the ranks' gradients average out would count an uneven batch wrongly.
+        share = getattr(self.trainer.train_dataloader, "share", 1.0) or 1.0
+        weights = None if batch.weights is None else batch.weights / share
+        self.train_loss.update(scores, cast(Tensor, batch.targets), weights)
         self.log("train/objective", objective, batch_size=len(batch), prog_bar=True, sync_dist=True)
         self.log("train/loss", self.train_loss, on_step=False, on_epoch=True, batch_size=len(batch))
         return objective
