@@ -29,6 +29,7 @@ def test_equal_buckets_merge_as_isotonic_regression_pools_them():
     shown = with_merged_buckets(model.fit(x[:, None], y))
     assert shown.get_feature_names_out().tolist() == ["0 in (-inf, 1)", "0 in [1, 4)", "0 in [4, inf)"]
     assert shown.profile_.level_totals.tolist() == [0, 10, 30, 10] and model.coef_.shape == (1, 5)
+    assert torchlin.reporting.coefficients(model)["count"][1:].tolist() == [10, 30, 10]
 
 
 def test_the_merged_model_scores_alike_and_is_a_free_optimum(fitted):

@@ -15,6 +15,7 @@ from torchlin.data.table import Table
 from torchlin.errors import InputError, worded
 from torchlin.estimators.base import Classifier
 from torchlin.estimators.linear import LinearClassifier
+from torchlin.model.constrained import with_merged_buckets
 from torchlin.model.inputs import feature_table
 from torchlin.model.ordering import number_order
 from torchlin.model.predictions import score_sign
@@ -99,9 +100,9 @@ def coefficients(model: BaseEstimator) -> pd.DataFrame:
     `coefficient` is in the input's units, and points toward `model.positive_`. A level's is its lead over its
     column's `reference`. `odds_ratio` is for an increase of one `unit`. `count` is the training weight of a
     level. `impact` is the standard deviation that the feature alone gives the scores of the training rows;
-    for it, a level is set against all other rows.
+    for it, a level is set against all other rows. A monotone column's equal buckets are shown as one.
     """
-    model = require_linear(Subject.of(model).model, "coefficients")
+    model = with_merged_buckets(require_linear(Subject.of(model).model, "coefficients"))
     encoder, profile, (features, names, columns) = model.encoder_, model.profile_, Listing.of(model)
     w = score_sign(model) * model._linear().stacked().cpu().double().numpy()
     values, outputs, counts = (contrasts(encoder, features) @ w).T, w.shape[1], np.full(len(names), np.nan)
