@@ -83,7 +83,7 @@ class Categorical(SingleField):
         self.reference = None if reference is None else self._level_text(reference)
 
     def _level_text(self, level: object) -> str:
-        texts = levels_of(to_arrow([level])).texts if pd.api.types.is_scalar(level) else ()
+        texts = levels_of(to_arrow([level])).texts if pd.api.types.is_scalar(level) else []
         if not len(texts):
             raise self._invalid("reference", "one level that is not missing", level)
         return str(texts[0].as_py())

@@ -11,7 +11,7 @@ from scipy import special
 
 import torchlin
 from benchmarks import markdown
-from torchlin.columns import Categorical
+from torchlin.columns import Categorical, Column
 
 _NUMBERS, _LEVELS, _CLUSTER = 5, ["a", "b", "c", "d"], 5
 _FEATURES = ["(intercept)", *(f"x{at}" for at in range(_NUMBERS)), *(f"level={name}" for name in _LEVELS[1:])]
@@ -69,7 +69,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     markdown.header("Data", "Errors", "Intervals", "Cover")
-    columns = [*_FEATURES[1 : 1 + _NUMBERS], Categorical("level", _LEVELS, reference=_LEVELS[0])]
+    columns: list[Column | str] = [
+        *_FEATURES[1 : 1 + _NUMBERS],
+        Categorical("level", _LEVELS, reference=_LEVELS[0]),
+    ]
     for name in options.cases:
         (draw, C), covered = CASES[name], list[np.ndarray]()
         rng = np.random.default_rng([options.seed, list(CASES).index(name)])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from sklearn.datasets import load_iris
 
 from torchlin import InputError, LogisticRegression
 from torchlin.columns import Categorical, MultiValued
@@ -39,6 +40,14 @@ def test_a_separating_number_and_a_separated_reference(study, agree):
     found = summarised(X, y, columns=["income", "age", "shop", Categorical("sex", reference="x")])
     agree(found, wanted, ["income", "age", "shop=a"])
     assert found.coefficients.estimate[["(intercept)", "sex=f"]].tolist() == [np.inf, -np.inf]
+
+
+def test_a_separated_class_leaves_the_others_their_contrast():
+    X, y = load_iris(return_X_y=True)
+    table = summarised(X, y, reference_class=1).coefficients
+    wanted = sm.Logit(y[50:] - 1, sm.add_constant(X[50:])).fit(disp=0)
+    np.testing.assert_allclose(table.loc[2, ["estimate", "std_error"]].T, [wanted.params, wanted.bse], 5e-5)
+    assert np.isinf(table.estimate[0]).all()
 
 
 def test_complete_separation_is_refused(study):

@@ -45,17 +45,24 @@ def test_the_whole_table_equals_statsmodels(study, agree, cov, monkeypatch):
     assert not found.notes
 
 
-@pytest.mark.parametrize("cov", ["model", "robust", "cluster"])
 @pytest.mark.parametrize("name", ["saheart", "credit_default"])
-def test_real_data_equals_statsmodels(data_dir, agree, name, cov):
+def test_real_data_equals_statsmodels(data_dir, agree, name):
     path = next((data_dir / name).iterdir())
     frame = pd.read_csv(path, index_col=0, header=int(name == "credit_default"))
     X, y = frame.iloc[:, :-1], frame.iloc[:, -1]
     design = sm.add_constant(pd.get_dummies(X, prefix_sep="=", drop_first=True, dtype=float))
     design = design.rename(columns={"const": "(intercept)"})
-    groups = frame.filter(["age", "AGE"]).squeeze().to_numpy() if cov == "cluster" else None
     model = unpenalised(X, y, columns=[Numeric(c) if c in design else c for c in X])
-    agree(summary(model, X, y, cov=cov, groups=groups), logit(y, design, cov, groups))
+    ages, start = frame.filter(["age", "AGE"]).squeeze().to_numpy(), None
+    for cov, kind, groups in [
+        ("model", "nonrobust", None),
+        ("robust", "HC0", None),
+        ("cluster", "cluster", ages),
+    ]:
+        more = {"cov_kwds": {"groups": ages}} if cov == "cluster" else {}
+        wanted = sm.Logit(y, design).fit(start, disp=0, cov_type=kind, **more)
+        agree(summary(model, X, y, cov=cov, groups=groups), wanted)
+        start = wanted.params
 
 
 def test_variance_inflation_is_that_of_the_weighted_regression_on_the_other_columns(study):

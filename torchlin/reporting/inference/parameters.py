@@ -96,7 +96,7 @@ class Parameters(NamedTuple):
     def of(cls, encoder: Encoder, free: np.ndarray, strengths: np.ndarray, outputs: int) -> "Parameters":
         """`free` are the features that a fit estimates, in the order in which collinear ones are kept."""
         complete = [factor for factor in factors(encoder) if factor.complete]
-        features = free[~np.isin(free, [factor.reference for factor in complete])]
+        features = free[~np.isin(free, np.array([factor.reference for factor in complete], int))]
         absorbed = _absorbed(encoder, features, outputs)
         dense, rest = (
             Part.of(features[mask], strengths, complete, outputs) for mask in (~absorbed, absorbed)
