@@ -220,7 +220,8 @@ def test_constraints_that_bind_are_taken_as_given(study):
     steps = np.array([0, 1, 0.3, 2, 2.8])[(X.age - 20) // 10]
     y = steps - 1 - X.income / 5e4 + np.random.default_rng(0).logistic(size=2000) > 0
     columns = [Bucketized("age", [30, 40, 50, 60], monotone="increasing"), Numeric("income", sign=1)]
-    found = summary(unpenalised(X, y, columns=columns), X, y)
+    found = summary(model := unpenalised(X, y, columns=columns), X, y)
+    assert set(torchlin.reporting.coefficients(model).feature) == set(found.coefficients.index)
     wanted = logit(
         y, np.column_stack([np.ones(2000), X.age < 30, X.age // 10 == 5, X.age >= 60]).astype(float)
     )
