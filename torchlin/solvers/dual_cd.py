@@ -79,7 +79,7 @@ class DualCoordinateDescent(SpecialisedSolver):
         problem, l2 = self.problem, self.problem.penalty.l2
         square = max(_INTERCEPT_SQUARE * self._mean_square, _LEAST_SQUARE * l2 / problem.total_weight)
         self._design = self._design._replace(
-            reaches=(self._weights / l2).clamp_(min=1e-35).numpy(), intercept_square=np.float32(square)
+            row_costs=(self._weights / l2).clamp_(min=1e-35).numpy(), intercept_square=np.float32(square)
         )
         #: After each epoch: the least gap so far over what it must reach, and the cost so far.
         self._gaps: list[float] = []

@@ -1,7 +1,7 @@
 """Dual coordinate steps: one row at a time, each as far as its own loss allows.
 
 Dual variables are signed here: each is minus the loss's derivative that it stands for. The weights are the
-sum of the rows times those and their `reaches`, and the intercept is the weight of one more feature.
+sum of the rows times those and their `row_costs`, and the intercept is the weight of one more feature.
 """
 
 from functools import cache
@@ -48,8 +48,8 @@ class Design(NamedTuple):
     factors: np.ndarray
     offsets: np.ndarray
     targets: np.ndarray
-    #: For each row: its weight over the penalty's, and its squared length without the intercept.
-    reaches: np.ndarray
+    #: For each row: its weight times C, and its squared length without the intercept.
+    row_costs: np.ndarray
     squares: np.ndarray
     #: The square of the intercept's feature.
     intercept_square: np.float32
@@ -103,7 +103,7 @@ def _prefetch_row(design: Design, row: int) -> None:
         prefetch(rows.ragged_codes, entry)
         prefetch(rows.ragged_values, entry)
     prefetch(design.targets, row)
-    prefetch(design.reaches, row)
+    prefetch(design.row_costs, row)
     prefetch(design.squares, row)
 
 
@@ -157,7 +157,7 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
     The arrays have a line for each output. `means`, if it has room, gets the mean of the later weights.
     """
     design, budget, outputs, all_scores, all_duals, all_w, means, visits, (numbers, lists, marks) = job
-    rows, targets, reaches, squares = design.rows, design.targets, design.reaches, design.squares
+    rows, targets, row_costs, squares = design.rows, design.targets, design.row_costs, design.squares
     width, columns, x, ranks = rows.width, rows.codes.shape[1], numbers[part], marks[part]
     active, runs, order = lists[part, 0], lists[part, 1], lists[part, 2]
     for output in outputs[part::parts]:
@@ -165,12 +165,12 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
         table, label, excess = w[width + 1 :], output + (len(all_w) == 1), 0.0
         for row in range(len(targets)):
             margin, old = scores[row] if targets[row] == label else -scores[row], abs(duals[row])
-            reach = reaches[row] * (squares[row] + design.intercept_square)
+            reach = row_costs[row] * (squares[row] + design.intercept_square)
             violation = abs(next_dual(margin, old, reach) - old) * reach
             rank = min(2 + np.int32(min(violation, f32(2)) * f32(16)), _RANKS - 1)
             rank = rank if violation > 0 else np.int32(abs(margin - f32(1)) < _FAR)
             ranks[row] = _RANKS if curvature(old, f32(1)) > 0 else rank
-            excess += duals[row] * reaches[row]
+            excess += duals[row] * row_costs[row]
         count = _working_set(ranks, runs[: _RANKS + 1], budget.new_rows, active)
         most, state = max(budget.sweeps * count, budget.visits), budget.seed + output
         done, counted, weights, gained = 0, 0, 0.0, 0.0
@@ -188,13 +188,13 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
                 if width:
                     score += _take_numbers(design, row, item(order, min(i + 1, count - 1)), w, x)
                 sign, old = f32(1) if item(targets, row) == label else f32(-1), abs(item(duals, row))
-                reach = item(reaches, row) * (item(squares, row) + design.intercept_square)
+                reach = item(row_costs, row) * (item(squares, row) + design.intercept_square)
                 new = f32(next_dual(sign * score, old, reach))
                 if new == old:
                     if abs(sign * score - 1) > _NEAR and not curvature(old, f32(1)) > 0:
                         ranks[row] = 0
                     continue
-                duals[row], step = sign * new, (new - old) * item(reaches, row) * sign
+                duals[row], step = sign * new, (new - old) * item(row_costs, row) * sign
                 excess, gain = excess + step, gain + abs(step * (new - old)) * reach
                 _add(w, step, x, width)
                 add_to(w, width, step * design.intercept_square)
@@ -217,14 +217,14 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
 
 
 def _sum_losses(part: int, parts: int, job: tuple) -> None:
-    """Each output's, times the `reaches`, from a line of scores for each."""
+    """Each output's, times the `row_costs`, from a line of scores for each."""
     design, all_scores, out = job
     start, stop = share(part, parts, len(out))
     for output in range(start, stop):
         scores, label, result = all_scores[output], output + (len(out) == 1), 0.0
         for row in range(len(scores)):
             margin = scores[row] if design.targets[row] == label else -scores[row]
-            result += f32(value(margin)) * design.reaches[row]
+            result += f32(value(margin)) * design.row_costs[row]
         out[output] = result
 
 
@@ -267,7 +267,7 @@ def ascend_softmax(
     for i in range(count):
         row, own = order[i], design.targets[order[i]]
         _prefetch_row(design, order[min(i + 3, count - 1)])
-        old, reach = duals[row], design.reaches[row] * (design.squares[row] + design.intercept_square)
+        old, reach = duals[row], design.row_costs[row] * (design.squares[row] + design.intercept_square)
         _take_numbers(design, row, row, x, x)
         values[:outputs] = 0
         score_levels(rows, row, 1, w, f32(1), values)
@@ -287,7 +287,7 @@ def ascend_softmax(
         values[own] = -values[:outputs].sum()
         for k in range(outputs):
             old[k] += values[k]
-            values[k] *= design.reaches[row]
+            values[k] *= design.row_costs[row]
         for j in range(width):
             add_scaled(w, j * outputs, x[j], values, 0, outputs)
         add_scaled(w, width * outputs, design.intercept_square, values, 0, outputs)

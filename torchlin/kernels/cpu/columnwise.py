@@ -64,7 +64,7 @@ def _settle_output(
             gradient, curvature, old = shift * scratch[0, j] + l2 * w[j], scratch[1, j], w[j]
             gradient += sum_of_entries(derivatives, rows, values, start, stop)
             w[j] = clip(_shrink(old - gradient / curvature, l1 / curvature), scratch[2, j], scratch[3, j])
-            step, work = np.float64(w[j]) - old, work + _COLUMN_WORK + stop - start
+            step, work = np.float64(w[j]) - old, work + _COLUMN_WORK + int(stop - start)
             if step != 0:
                 _move_rows(matrix, j, np.float32(step), curvatures, derivatives)
                 shift, gain = shift - step * scratch[0, j] / total, gain + curvature * step * step

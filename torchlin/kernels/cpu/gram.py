@@ -21,9 +21,9 @@ def table_gram(part: int, parts: int, job: tuple) -> None:
         for j in range(codes.shape[1]):  # Apart from the next loop, so that the cache misses overlap.
             places[j] = slots[codes[row, j]]
         for j in range(codes.shape[1]):
-            slot = np.int64(places[j])
+            slot = places[j]
             places[found], values[found] = slot, 1.0
-            found += slot >= 0
+            found += int(np.int64(slot) >= 0)
         if len(offsets):
             for entry in range(offsets[row], offsets[row + 1]):
                 slot = slots[ragged_codes[entry]]
