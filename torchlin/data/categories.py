@@ -103,6 +103,8 @@ class Levels:
 
 def taken(column: Cells, rows: Values) -> Cells:
     """`rows` are a tensor if the column is one."""
+    if isinstance(column, np.ndarray) and not column.flags.contiguous:  # `take` would first copy it whole.
+        return column[np.asarray(rows)]
     return column.take(torch.as_tensor(rows)) if isinstance(column, Tensor) else column.take(np.asarray(rows))
 
 
