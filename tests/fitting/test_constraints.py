@@ -138,3 +138,17 @@ def test_special_values_follow_an_update():
 def test_refusals(call, message):
     with pytest.raises(InputError, match=message):
         call(*rows(60))
+
+
+@pytest.mark.parametrize("monotone", [None, "increasing", "auto"])
+def test_with_no_penalty_a_level_that_no_row_has_is_a_typical_one(monotone):
+    x, rates = np.arange(3).repeat(100), np.array([0.02, 0.05, 0.2])
+    y, log_odds = np.arange(300) % 100 < 100 * rates[x], np.log(rates / (1 - rates))
+    column = Bucketized("0", [-9, 1, 2, 9], monotone=monotone, special=[-999])
+    model = LogisticRegression(C=np.inf, columns=[column], tol=1e-9).fit(x[:, None], y)
+    below, above = log_odds[[0, 2]] if monotone else [log_odds.mean()] * 2
+    np.testing.assert_allclose(
+        model.decision_function(np.array([[-999], [-20], [0], [1], [2], [20]])),
+        [log_odds.mean(), below, *log_odds, above],
+        atol=1e-3,
+    )

@@ -43,6 +43,7 @@ def build_problem(
             factors = factors.clip(min=weakest / l2)
             factors[len(peaks)] = 0  # The intercept stays free.
     penalty = Penalty.of(l2, l1, len(peaks), features.n_categories, features.train.numbers.device, factors)
+    seen = encoded.encoder.level_totals != 0 if features.spans else None
     problem = Problem(
         data=features.train,
         class_totals=weights.totals * weights.row_factors,
@@ -58,6 +59,7 @@ def build_problem(
         in_memory=encoded.in_memory,
         unit=weights.unit,
         machine=features.machine,
+        seen=seen[features.compaction.codes.numpy()] if seen is not None and features.compaction else seen,
     )
     if previous and transition:
         kept = features.compaction.features(problem.intercept) if features.compaction else slice(None)

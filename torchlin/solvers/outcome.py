@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from torchlin.solvers.base import Solver
-from torchlin.solvers.parts.centring import with_least_penalty
+from torchlin.solvers.parts.centring import settle_unseen_levels, with_least_penalty
 from torchlin.solvers.parts.degeneracy import (
     Collinearity,
     collinearity_of,
@@ -73,5 +73,6 @@ def centred(problem: Problem, outcome: Outcome) -> Outcome:
     if not problem.spans:
         return outcome
     w = with_least_penalty(problem, outcome.w)
+    settle_unseen_levels(problem, w)
     change = problem.penalty.terms(w) - problem.penalty.terms(outcome.w)
     return outcome._replace(w=w, objective=outcome.objective + problem.number(change.sum()))

@@ -62,6 +62,8 @@ class Problem:
     widened: bool = False
     #: For a kernel SVM that is solved in its dual. The `components` are then its weights.
     machine: KernelMachine | None = None
+    #: (1 + levels,): whether any row has each code. None if that is not known.
+    seen: np.ndarray | None = None
 
     @property
     def dtype(self) -> torch.dtype:

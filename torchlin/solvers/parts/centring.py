@@ -1,5 +1,6 @@
 """Shifting a column's levels against the intercept, which changes no training row's score."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -39,6 +40,40 @@ def with_least_penalty(problem: Problem, w: Tensor) -> Tensor:
     if problem.loss.coupled and not problem.prior:  # Softmax ignores a shift of all classes.
         w -= _best_shift(w.T, problem.penalty)[:, None]
     return w
+
+
+def settle_unseen_levels(problem: Problem, w: Tensor) -> None:
+    """With no penalty, nothing decides the weight of a level that no row has. Give it zero, in place.
+
+    The others are centred without it. That is the limit of a weak penalty, and within an order it gives a
+    bucket the nearest weight to zero that its neighbours allow.
+    """
+    seen, first, constraints = problem.seen, problem.intercept + 1, problem.penalty.constraints
+    if seen is None:
+        return
+    chains = (
+        [constraints.features[start:stop] for start, stop, _ in constraints.chains] if constraints else []
+    )
+    for span in problem.free_spans:
+        if (known := seen[span.start : span.stop]).all():
+            continue
+        rows = slice(first + span.start, first + span.stop)
+        levels = w[rows].cpu().double().numpy()
+        shift = levels[known].mean(0)
+        levels = np.where(known[:, None], levels - shift, 0)
+        for buckets in (chain - rows.start for chain in chains if rows.start <= chain[0] < rows.stop):
+            levels[buckets, 0] = _in_order(levels[buckets, 0], known[buckets])
+        w[rows] = torch.from_numpy(levels).to(w)
+        w[problem.intercept] += torch.from_numpy(shift).to(w)
+
+
+def _in_order(weights: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The `known` ones rise or fall already. Each other is clipped to lie between its neighbours."""
+    direction = -1 if (np.diff(weights[known]) < 0).any() else 1
+    rising = direction * weights
+    low = np.maximum.accumulate(np.where(known, rising, -np.inf))
+    high = np.minimum.accumulate(np.where(known, rising, np.inf)[::-1])[::-1]
+    return direction * rising.clip(low, high)
 
 
 def _best_shift(levels: Tensor, penalty: Penalty[Tensor]) -> Tensor:
