@@ -9,6 +9,7 @@ import torchlin
 from torchlin import reporting
 from torchlin.columns import Bucketized, Categorical
 from torchlin.reporting import figures, page
+from torchlin.reporting.model_tables import points_table
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +42,13 @@ def test_it_lists_the_whole_model_in_order_but_for_rare_levels(fitted, written):
     assert re.findall(r">grade=(\d+)<", text) == list(map(str, range(40)))
     assert ">777<" not in text and text.count("(a rare level)") == 1
     assert "has shifted" not in text and "Learning curve" not in text
+
+
+def test_the_scorecard_hides_the_labels_of_a_rare_indicators_rows():
+    frame, y = pd.DataFrame({"is_ann": np.arange(200) == 0}, dtype=float), np.arange(200) % 4 == 0
+    card = reporting.scorecard(torchlin.LogisticRegression().fit(frame, y))
+    shown = points_table(card, np.zeros(1, bool))
+    assert [row[shown.heads.index("Event rate")] for row in shown.rows] == ["", "24.6%", ""]
 
 
 def test_it_warns_of_a_shift_in_the_positive_rate(fitted, written):

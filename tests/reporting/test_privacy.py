@@ -44,6 +44,7 @@ def people():
 def test_rows_are_counted_in_every_part(words, people, weight):
     frame, y = people
     weights, given = weight and np.full(100, weight), Categorical("who", ["secret", "twenty", "many"])
+    given = given.with_options(reference="secret")
     columns = [given, MultiValued("tags"), Crossed([given, "kind"]), Crossed(["tags", "kind"])]
     model = LogisticRegression(columns=columns).fit(frame, y, weights)
     model.metadata_["notes"] = [

@@ -17,10 +17,10 @@ from torchlin.estimators.linear import LinearClassifier
 from torchlin.metrics.drawing import COLOURS, drawable, legend
 from torchlin.model.constrained import with_merged_buckets
 from torchlin.model.inputs import feature_table
+from torchlin.reporting.buckets import MISSING, bucket_names, reading_order
 from torchlin.reporting.explanation import require_linear, terms
 from torchlin.reporting.inference.result import Summary
 from torchlin.reporting.privacy import FEWEST_ROWS
-from torchlin.reporting.scorecards import MISSING, bucket_names, reading_order
 from torchlin.reporting.subject import Subject
 from torchlin.reporting.uncertainty import REACH, Uncertainty
 

@@ -8,12 +8,13 @@ from scipy.special import expit
 
 from torchlin.estimators.linear import LinearClassifier
 from torchlin.reporting import tables
+from torchlin.reporting.buckets import bucket_names, reading_order
 from torchlin.reporting.contrasts import units
 from torchlin.reporting.display import TextTable
 from torchlin.reporting.explanation import Listing, coefficients
 from torchlin.reporting.privacy import FEWEST_ROWS
 from torchlin.reporting.sample import Sample
-from torchlin.reporting.scorecards import Scorecard, bucket_names, event_totals, reading_order
+from torchlin.reporting.scorecards import Scorecard, event_totals
 from torchlin.reporting.uncertainty import REACH, Uncertainty
 
 _MOST_CELLS, _MOST_BANDS = 50_000, 20
@@ -89,9 +90,11 @@ def whole_model(
 
 
 def points_table(card: Scorecard, rare: np.ndarray) -> TextTable:
-    """A rare level keeps its points, and loses its name and its events."""
+    """A rare level keeps its points, and loses its name. No bucket of so few rows shows its events."""
     table, hidden = card.table.copy(), np.append(False, rare[card.classifier.encoder_.numbers :])[card._codes]
-    table.loc[hidden, "bucket"], table.loc[hidden, ["event_rate", "woe"]] = "(a rare level)", np.nan
+    rows = table["share"] * (profile.rows if (profile := card.classifier.profile_) else np.nan)
+    table.loc[hidden, "bucket"] = "(a rare level)"
+    table.loc[hidden | (rows.round() < FEWEST_ROWS), ["event_rate", "woe"]] = np.nan
     # The rest of the page has the columns' own names.
     both = {title: f"{title} ({name})" for name, title in card.names.items() if title != name}
     table["column"] = table["column"].replace(both)

@@ -32,7 +32,7 @@ def rare_features(model: Classifier, evaluation: Evaluation) -> np.ndarray:
 
 
 def described(value: object) -> str:
-    """A column's `repr`, without the levels of any vocabulary that it was given."""
+    """A column's `repr`, without any vocabulary or reference level that it was given."""
     if isinstance(value, list):
         return f"[{', '.join(map(described, value))}]"
     if not isinstance(value, Column):
@@ -41,7 +41,7 @@ def described(value: object) -> str:
     given = [
         f"{name}=<{len(option):,} levels>" if name == "vocabulary" else f"{name}={described(option)}"
         for name, option in others
-        if option != defaults[name].default
+        if option != defaults[name].default and name != "reference"
     ]
     return f"{type(value).__name__}({', '.join([described(first), *given])})"
 
