@@ -30,3 +30,15 @@ def test_errors_from_other_rows_are_near_the_training_rows_own():
         assert errors.of_contributions(name, as_table(train[:50])) == pytest.approx(
             np.sqrt(variances), rel=0.01
         )
+
+
+def test_other_rows_stand_in_for_counted_rows_but_not_for_sampled_ones():
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(300, 1)), generator.integers(2, size=300)
+    weights = np.where(y, 1, 20)
+    model = torchlin.LogisticRegression().fit(X, y, weights)
+    with pytest.raises(torchlin.InputError, match="With sampling weights"):
+        estimated_covariance(model, reporting.evaluate(model, X, y, weights, resamples=0))
+    counted = reporting.evaluate(model, X, y, weights, resamples=0, frequency_weights=True)
+    exact = reporting.summary(model, X, y, weights, frequency_weights=True).covariance
+    np.testing.assert_allclose(np.diag(estimated_covariance(model, counted)), np.diag(exact), rtol=0.05)

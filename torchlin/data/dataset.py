@@ -17,7 +17,7 @@ from torchlin.data.schema import Schema
 from torchlin.data.splits import hold_out
 from torchlin.data.strided import Values, count_indices
 from torchlin.data.table import Table, as_table
-from torchlin.errors import InputError
+from torchlin.errors import InputError, option
 from torchlin.runtime.cuda import HOST, is_out_of_memory, weighted_counts
 from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup, current_group
 
@@ -216,6 +216,16 @@ class Dataset:
         if self.weights is None:
             return count_indices(self.targets, len(self.classes))[1:].astype(np.float64)
         return weighted_counts(self.targets, self.weights, len(self.classes)).cpu().numpy()
+
+    def require_frequencies(self) -> None:
+        """Refuse weights that cannot be counts of repeated rows."""
+        declared = f"With {option('frequency_weights', True)},"
+        if self.weights is None:
+            raise InputError(f"{declared} the rows need weights, but these have none.")
+        if (fractional := self.weights[self.weights % 1 != 0]).numel():
+            raise InputError(
+                f"{declared} each weight must be a whole number of rows, but one is {float(fractional[0]):g}."
+            )
 
     def require_two_classes(self) -> None:
         if len(self.classes) < 2:

@@ -114,15 +114,6 @@ def _base_rate(rows: ScoredRows) -> float | None:
     return float(totals[rows.positive] / totals.sum()) if rows.n_classes == 2 and totals.any() else None
 
 
-def check_frequencies(rows: Dataset) -> None:
-    if rows.weights is None:
-        raise InputError("Weights are declared to be frequencies, but these rows have none.")
-    if (fractional := rows.weights[rows.weights % 1 != 0]).numel():
-        raise InputError(
-            f"A frequency weight is a whole number of rows, but one is {float(fractional[0]):g}."
-        )
-
-
 class _Codes:
     """Numbers one column's values over all blocks. A missing value is -1."""
 
@@ -166,7 +157,7 @@ class Evaluator:
         """`by` has the values of each column to break the metrics down by, under its name if it has one."""
         model, whole, start = self._model, dataset.table, 0
         if self._frequencies:
-            check_frequencies(dataset)
+            dataset.require_frequencies()
         if groups is not None:
             self._groups.add(groups, whole.rows, "groups")
         for name, values in (by or {}).items():

@@ -32,7 +32,7 @@ def share(value: float | None) -> str:
     return f"{value:.1%}" if value >= 0.001 or not value else "<0.1%"
 
 
-def _decimals(value: float, spec: str) -> str:
+def formatted(value: float, spec: str) -> str:
     return "" if math.isnan(value) else format(value, spec)
 
 
@@ -193,8 +193,8 @@ def scorecard(table: pd.DataFrame, information_values: pd.Series) -> TextTable:
                 amount(row["count"]),
                 share(row["share"]),
                 share(row["event_rate"]),
-                _decimals(row["woe"], "+z.3f"),
-                _decimals(information_values.get(row["column"], math.nan), ".3f") * first,
+                formatted(row["woe"], "+z.3f"),
+                formatted(information_values.get(row["column"], math.nan), ".3f") * first,
             ]
         )
     title = "Points for each bucket" + f": the first {MOST_LISTED:,} of {len(table):,} rows" * (

@@ -1,5 +1,6 @@
 """The standard errors that the report shows: of each coefficient, and of what a column adds to a score."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ def estimated_covariance(model: LinearClassifier, evaluation: Evaluation) -> pd.
         raise InputError("With class weights, standard errors need the training rows.")
     if not (sample and profile and profile.outcomes):
         raise InputError("Standard errors of this model need its training rows.")
+    if not (evaluation.frequency_weights or math.isclose(profile.rows, profile.total)):
+        raise InputError("With sampling weights, standard errors need the training rows.")
     totals = np.bincount(sample.targets, sample.weights, 2)
     if not totals.all() or len(sample.table) < _ROWS_EACH * (model.encoder_.numbers + model.encoder_.levels):
         raise InputError("The evaluated rows are too few to stand in for the training rows.")

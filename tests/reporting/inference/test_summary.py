@@ -237,7 +237,9 @@ def test_other_rows_are_refused(study):
     with pytest.raises(InputError, match="total weight of 600; these have 500"):
         summary(model, X[:500], y[:500])
     with pytest.raises(InputError, match="other values"):
-        summary(model, *study(seed=1)[:2])
+        summary(model, study(seed=1)[0], y)
+    with pytest.raises(InputError, match=f"class 0 had a weight of {(y == 0).sum()}; in these"):
+        summary(model, X, np.append(1 - y[0], y[1:]))
     with pytest.raises(InputError, match="standard errors from the optimum"):
         summary(model, X, y[::-1])
     shuffled = np.random.default_rng(0).permutation(600)

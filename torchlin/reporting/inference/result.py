@@ -9,17 +9,13 @@ import pyarrow as pa
 
 from torchlin.data.schema import Label
 from torchlin.reporting.display import Displayed, TextTable
-from torchlin.reporting.tables import feature_label
+from torchlin.reporting.tables import feature_label, formatted
 
 _MOST_ROWS = 100
 
 
-def _text(value: float, form: str) -> str:
-    return "" if math.isnan(value) else format(value, form)
-
-
 def _p_value(value: float) -> str:
-    return "<0.0001" if value < 1e-4 else _text(value, ".4f")
+    return "<0.0001" if value < 1e-4 else formatted(value, ".4f")
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, object]]:
@@ -104,10 +100,10 @@ class Summary(Displayed):
                 *(str(row[key]) for key in keys),
                 feature_label(row["feature"], row),
                 "aliased" if math.isnan(row["estimate"]) else f"{row['estimate'] + 0:.4g}",
-                _text(row["std_error"], ".4g"),
-                _text(row["z"], ".2f"),
+                formatted(row["std_error"], ".4g"),
+                formatted(row["z"], ".2f"),
                 _p_value(row["p_value"]),
-                _text(row["odds_ratio"], ".4g"),
+                formatted(row["odds_ratio"], ".4g"),
                 "" if math.isnan(row["odds_low"]) else f"{row['odds_low']:.4g} to {row['odds_high']:.4g}",
             ]
             for row in table.to_dict("records")
@@ -129,7 +125,7 @@ class Summary(Displayed):
             title = f"Joint tests: the {most} largest of {len(table):,}"
             table = table.loc[table["chi2"].nlargest(most).index].sort_index()
         rows = [
-            [name, str(df), _text(chi2, ",.2f"), _p_value(p_value), _text(vif, ",.2f")]
+            [name, str(df), formatted(chi2, ",.2f"), _p_value(p_value), formatted(vif, ",.2f")]
             for name, df, chi2, p_value, vif in table.itertuples(index=False)
         ]
         return TextTable(title, ["Column", "df", "Chi-square", "p-value", "VIF"], rows)

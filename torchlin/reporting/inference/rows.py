@@ -17,7 +17,7 @@ from torchlin.data.loading import read_dataset
 from torchlin.data.schema import Schema
 from torchlin.data.table import Table
 from torchlin.encoding.blocks import encode_in_blocks
-from torchlin.errors import InputError, option
+from torchlin.errors import InputError
 from torchlin.estimators.base import Classifier
 from torchlin.fitting.placement import scratch_folder
 from torchlin.fitting.settings import FitSettings
@@ -46,6 +46,19 @@ def _numbered(groups: ColumnLike, rows: Dataset) -> np.ndarray:
     numbers = np.zeros(places.max() + 1, np.int64)
     numbers[places] = np.where(codes < 0, -1 - places, codes)
     return numbers
+
+
+def _check_class_totals(model: Classifier, rows: Dataset) -> None:
+    """A few other labels move the optimum too little to be noticed there, and yet change the estimates."""
+    if not (outcomes := model.profile_ and model.profile_.outcomes):
+        return
+    totals = zip(model.classes_.tolist(), outcomes.class_totals, rows.class_totals(), strict=True)
+    for label, trained, given in totals:
+        if not math.isclose(trained, given, rel_tol=1e-7):
+            raise InputError(
+                f"{WRONG_ROWS}. In those the class {label!r} had a weight of {trained:,.10g}; in these it "
+                f"has {given:,.10g}."
+            )
 
 
 def training_rows(
@@ -77,6 +90,7 @@ def training_rows(
             f"{WRONG_ROWS}. Those had a total weight of {total:,.10g}{whole}; these have {given:,.10g}."
         )
     rows = rows.weighted().numbered_by(model.classes_, "y has labels that are not among the model's classes")
+    _check_class_totals(model, rows)
     return replace(rows, groups=None if clusters is None else clusters[rows.table.row_numbers()])
 
 
@@ -126,13 +140,10 @@ class Observations:
     @classmethod
     def of(cls, rows: Dataset, classes: list[int], factors: np.ndarray, frequencies: bool) -> "Observations":
         """`classes` are the model's in the order wanted, and `factors` their class weights in its own."""
+        if frequencies:
+            rows.require_frequencies()
         targets, ones = rows.targets.numpy(), np.ones(len(rows))
         given = ones if rows.weights is None else rows.weights.numpy()
-        if frequencies and (given % 1).any():
-            raise InputError(
-                f"With {option('frequency_weights', True)}, each weight must be a whole number of rows; "
-                f"but one is {given[np.argmax(given % 1 > 0)]:g}."
-            )
         counts, weights = given if frequencies else ones, given * factors[targets]
         unit = float(weights.sum() / counts.sum())
         return cls(np.argsort(classes)[targets], counts, weights / unit, unit, rows.groups)
