@@ -44,6 +44,7 @@ def test_constraints_speak_of_the_positive_class(run, frame, command):
     report = run(f"{command} {flags} --sign age=-1 --offset known").report
     model = torchlin.load(report["model"])
     assert model.coef_[0, 0] > 0.1 and model.coef_[0, 1] == -1
+    assert model.fit("rows.csv", "label").coef_[0, 1] == -1
 
 
 @pytest.mark.parametrize(

@@ -152,3 +152,35 @@ def test_with_no_penalty_a_level_that_no_row_has_is_a_typical_one(monotone):
         [log_odds.mean(), below, *log_odds, above],
         atol=1e-3,
     )
+
+
+def test_constraints_are_toward_the_chosen_positive_class(fitted, tmp_path):
+    X, y, wanted = fitted
+    labels = np.where(y, "bad", "good")
+    model = LogisticRegression(C=0.1, columns=COLUMNS, positive="bad").fit(X, labels)
+    model.save(tmp_path / "model")
+    for found in (model, loaded := torchlin.load(tmp_path / "model"), clone(loaded).fit(X, labels)):
+        assert found.positive_ == "bad" and found.threshold_ is None
+        np.testing.assert_allclose(found.predict_proba(X)[:, 0], wanted.predict_proba(X)[:, 1], atol=2e-3)
+    path = torchlin.reporting.regularisation_path(clone(model), X, labels, Cs=[0.1])
+    np.testing.assert_allclose(path.coefficients, wanted.coef_, atol=5e-3)
+
+
+def test_searches_and_updates_keep_the_positive_class(fitted):
+    X, y, _ = fitted
+    labels, folds = np.where(y, "bad", "good"), [(np.arange(300), np.arange(300, 500))]
+    scores = [
+        torchlin.SearchCV(
+            LogisticRegression(columns=COLUMNS, positive=positive),
+            {"C": [0.1, 1]},
+            cv=folds,
+            scoring="recall",
+        )
+        .fit(X, given)
+        .cv_results_["mean_test_score"]
+        for positive, given in (("bad", labels), (None, y))
+    ]
+    np.testing.assert_allclose(*scores)
+    assert LinearSVM(positive="bad").partial_fit(X, labels).partial_fit(X, labels).positive_ == "bad"
+    with pytest.raises(InputError, match="'worse' is not one of the classes"):
+        LogisticRegression(positive="worse").fit(X, labels)

@@ -39,9 +39,9 @@ def test_the_method_that_ran_is_named_and_saved(table, tmp_path, solver):
 def test_the_encoded_rows_are_freed_without_the_garbage_collector(table, monkeypatch, model):
     solve, rows = steps.solve, []
 
-    def watched(settings, encoded, features, problem):
+    def watched(settings, encoded, features, problem, previous):
         rows.extend(weakref.ref(batch.numbers) for batch in (encoded.train, problem.data))
-        return solve(settings, encoded, features, problem)
+        return solve(settings, encoded, features, problem, previous)
 
     monkeypatch.setattr(steps, "solve", watched)
     gc.disable()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torchlin
 from torchlin.cli.flags import ColumnFlags, EstimatorFlags, ModelFlags, TrainFlags
 from torchlin.cli.lists import split_list
-from torchlin.data.labels import ClassIndex
+from torchlin.data.labels import ClassIndex, choose_positive
 from torchlin.data.schema import Label
 from torchlin.errors import InputError
 from torchlin.io.source import listed
@@ -40,7 +40,9 @@ def make_estimator(
 
     Unless `strict`, a flag that applies only to other models is passed over.
     """
-    return getattr(torchlin, _MODELS[model])(**_given(flags, model, classes, strict), columns=columns)
+    given = _given(flags, model, classes, strict)
+    given["positive"] = choose_positive(classes, flags.positive) if flags.positive else None
+    return getattr(torchlin, _MODELS[model])(**given, columns=columns)
 
 
 def load_estimator(flags: TrainFlags, path: Path) -> "Classifier":

@@ -59,6 +59,8 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
         scale: "standard", "minmax" or None, for numeric columns. The penalty applies after it.
         bins: "auto" or a number, to give each numeric column buckets as well; see `Bucketized`.
         class_weight: "balanced", or a dict from label to weight.
+        positive: which of two classes is looked for: by default the label that means yes, or else the later.
+            Signs, monotone buckets, offsets, thresholds and reports are toward it.
         solver: "auto", "sgd", "adagrad" or "pegasos".
         tol: the gap `objective / optimum - 1` that counts as converged: by default 1e-4, and for "auto"
             1e-3 under the hinge and about 1e-2 for a large RBF model. The other solvers stop once `patience`
@@ -97,6 +99,7 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
     scale: str | None = "standard"
     bins: int | str | None = None
     class_weight: Mapping[Label, float] | str | None = None
+    positive: Label | None = None
     solver: str = "auto"
     tol: float | None = None
     max_epochs: int | None = None
@@ -176,19 +179,20 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
             classes=classes,
             incremental=incremental,
         )
+        if fitted:
+            settings = replace(settings, positive=fitted.positive_, decision=fitted.decision_)
+        else:
+            settings = settings.for_rows(rows)
         settings = replace(
             settings,
-            positive=fitted.positive_ if fitted else rows.schema.positive,
             metadata=(fitted.metadata_ if fitted else {}) | rows.schema.to_metadata(),
-            decision=fitted.decision_ if fitted else None,
             callbacks=callbacks,
             logger=logger,
         )
         previous = PreviousFit.of(fitted, settings, rows) if fitted else None
         model = steps.fit(settings, rows, held_out, previous)  # 3 to 12
-        model.metadata_ = dict(settings.metadata)
+        model.metadata_, model.decision_ = dict(settings.metadata), settings.decision
         if fitted and fitted.decision_:
-            model.decision_ = fitted.decision_
             model._linear().bias.detach().add_(fitted.decision_.shift)
         for caution in self._adopt(model)._cautions():
             warnings.warn(caution, stacklevel=3)

@@ -148,6 +148,7 @@ class _Follower:
     def _fitted(self, features: Features, solved: _Solved) -> Classifier:
         point, problem, solution, _ = solved
         model = assemble(point.settings, self._encoded, features, problem, solution, summarise=False)
+        model.decision_ = point.settings.decision
         return copy(self._estimator).set_params(**point.values)._adopt(model)
 
 
@@ -164,9 +165,8 @@ def fit_path(
 
     A fit that fails is reported as its error. What would fail them all is raised.
     """
-    positive = train.schema.positive
     checked = [
-        _Point(number, values, replace(checked_settings(vars(estimator) | dict(values)), positive=positive))
+        _Point(number, values, checked_settings(vars(estimator) | dict(values)).for_rows(train))
         for number, values in enumerate(points)
     ]
     settings = checked[0].settings

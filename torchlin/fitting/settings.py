@@ -14,6 +14,8 @@ from sklearn.utils import check_random_state
 from torchlin.columns import Column
 from torchlin.columns.bucketized import MAX_BINS
 from torchlin.columns.numeric import SCALES
+from torchlin.data.dataset import Dataset
+from torchlin.data.labels import choose_positive
 from torchlin.data.schema import Label
 from torchlin.errors import InputError
 from torchlin.kernels import BACKENDS
@@ -118,6 +120,7 @@ class FitSettings:
     class_weight: Annotated[
         Mapping[Label, float] | str | None, _BALANCED | _instance(Mapping, "a dict by label") | _NONE
     ]
+    positive: Annotated[Label | None, _instance(str | Real | np.bool_, "a label") | _NONE] = None
     solver: Annotated[str, _one_of(*SOLVERS)]
     tol: Annotated[float | None, _SIZE | _NONE]
     max_epochs: Annotated[int | None, _COUNT | _NONE]
@@ -143,10 +146,9 @@ class FitSettings:
     kernel: KernelSettings | None
     #: `random_state`, or else a number drawn from it.
     seed: int
-    #: Whether this is `partial_fit`; the run to continue; and the class that is looked for.
+    #: Whether this is `partial_fit`, and the run to continue.
     incremental: bool = False
     resume: Path | None = None
-    positive: Label | None = None
     #: The arguments of `fit`.
     callbacks: Callbacks = None
     logger: Loggers = None
@@ -176,6 +178,14 @@ class FitSettings:
         limit = math.inf if self.memory_limit is None else memmap.memory_limit(self.memory_limit)
         return min(self.kernel.cache_size * 2**20 if self.kernel else 0, limit)
 
+    def for_rows(self, rows: Dataset) -> "FitSettings":
+        """With `positive` as one of these rows' classes. If it was not given, it is their schema's."""
+        if self.positive is None:
+            return replace(self, positive=rows.schema.positive)
+        classes = rows.classes.tolist()
+        positive = choose_positive(classes, str(self.positive))
+        return replace(self, positive=positive, decision=Decision(classes.index(positive)))
+
     def parameters(self) -> dict[str, object]:
         """By the estimator's names."""
         given = {name: value for name, value in vars(self).items() if name not in _NOT_PARAMETERS}
@@ -201,7 +211,6 @@ _NOT_PARAMETERS = (
     "seed",
     "incremental",
     "resume",
-    "positive",
     "callbacks",
     "logger",
     "metadata",

@@ -14,7 +14,7 @@ from torchlin.metrics.ranking import Ranking, ratio
 
 @dataclass(frozen=True)
 class Decision:
-    """What has been settled for a model of two classes since it was fitted.
+    """What has been settled for a model of two classes, besides its weights.
 
     Attributes:
         positive: the index of the class that is looked for.

@@ -19,6 +19,7 @@ from torchlin.estimators.path import Fit, can_follow_path, fit_path
 from torchlin.metrics.scored import ScoredRows
 from torchlin.model.inputs import storage_of
 from torchlin.model.ordering import number_order
+from torchlin.model.predictions import score_sign
 from torchlin.reporting.display import Displayed, TextTable
 from torchlin.reporting.explanation import Listing
 from torchlin.runtime.distributed import current_group
@@ -91,7 +92,7 @@ def regularisation_path(
     if not isinstance(Cs, Iterable) or not (strengths := sorted(set(Cs))):
         raise InputError(f"Cs must be a list of values of C, not {Cs!r}.")
     rows, classes = rows.weighted(), rows.classes.tolist()
-    sign = -1 if len(classes) == 2 and rows.schema.positive == classes[0] else 1
+    is_fitted = hasattr(model, "classes_") and model.classes_.tolist() == classes
     coefficients, losses, unconverged = dict[int, np.ndarray](), np.zeros(len(strengths)), []
     fitted = clone(model).set_params(alpha=None, tol=model.tol or _TOL)
 
@@ -100,6 +101,7 @@ def regularisation_path(
             raise fit
         nonlocal fitted
         fitted = cast(LinearClassifier, fit.estimator())
+        sign = score_sign(model if is_fitted else fitted)
         coefficients[at] = sign * fitted.coef_.ravel() + 0.0  # Without negative zeros.
         scored = ScoredRows.of(rows.targets, fit.scores[0], rows.weights)
         losses[at] = scored.mean_loss(getattr(model, "loss", "logistic"))

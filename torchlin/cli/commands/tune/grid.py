@@ -15,7 +15,7 @@ from torchlin.errors import InputError
 from torchlin.estimators.base import Classifier
 from torchlin.kernels.rbf.geometry import scale_gamma
 
-_NOT_SEARCHED = ("columns", "log_dir", "verbose")
+_NOT_SEARCHED = ("columns", "log_dir", "positive", "verbose")
 _GAMMA_ROWS = 50_000
 
 
