@@ -182,5 +182,7 @@ def test_searches_and_updates_keep_the_positive_class(fitted):
     ]
     np.testing.assert_allclose(*scores)
     assert LinearSVM(positive="bad").partial_fit(X, labels).partial_fit(X, labels).positive_ == "bad"
+    calibrated = LinearSVM(positive="bad", probability=True).fit(X, labels)
+    assert calibrated.to_module().to_estimator().positive_ == "bad"
     with pytest.raises(InputError, match="'worse' is not one of the classes"):
         LogisticRegression(positive="worse").fit(X, labels)

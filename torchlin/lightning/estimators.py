@@ -18,6 +18,7 @@ from torchlin.model import checkpoints
 from torchlin.model.fitted import Model
 from torchlin.model.importances import SampleSums, needs_sample, sample_sums
 from torchlin.model.profile import sample_size
+from torchlin.model.threshold import Decision
 from torchlin.nn import Linear
 
 
@@ -71,7 +72,8 @@ def parts_of(estimator: Classifier) -> tuple[Model, Module, checkpoints.Totals]:
     if calibration := estimator.calibration_:
         linear.bias.detach().sub_(torch.tensor(calibration["offsets"]))
         linear.load_stacked(linear.stacked() / torch.tensor(calibration["slope"]))
-        inputs.decision_ = inputs._sample_sums = None  # They are in the units of the log-odds.
+        # A threshold, a correction and these sums are in the units of the log-odds.
+        inputs.decision_, inputs._sample_sums = decision and Decision(decision.positive), None
     total, n_classes = estimator.encoder_.total or 1.0, len(estimator.classes_)
     by_class = estimator._row_summary and estimator._row_summary.class_totals
     by_class = np.full(n_classes, total / n_classes) if by_class is None else by_class
