@@ -137,6 +137,10 @@ class Bucketized(Column):
         return range(self._n_special, self._n_special + len(self._fitted.cuts) + 1)
 
     @property
+    def missing_level(self) -> int | None:
+        return self.ordered_levels.stop if self._fitted.has_missing else None
+
+    @property
     def field_sizes(self) -> list[int]:
         buckets, *exact = self._fitted.field_sizes
         return [self._n_special + buckets, *exact]

@@ -129,6 +129,14 @@ class Numeric(Column):
         fitted.moments = self.moments and self.moments.decayed(decay)
         return fitted
 
+    def without_indicator(self) -> Self | None:
+        """A copy that only fills in the mean; or None unless training had both blanks and values."""
+        if not self._fitted.has_missing or self._fitted.empty:
+            return None
+        bare = copy(self)
+        bare._fitted = self._fitted._replace(has_missing=False)
+        return bare
+
     def level_totals(self, sample: Sample) -> Totals:
         return Totals()
 

@@ -49,6 +49,15 @@ class Profile(NamedTuple):
             spreads[1, unknown] = np.sqrt(weights @ np.square(numbers[:, unknown] - means[unknown]))
         return cls(encoder.total, encoder.level_totals, rows, sampled, means, deviations, edges, shares)
 
+    def without_numbers(self, places: list[int]) -> "Profile":
+        if (outcomes := self.outcomes) and len(outcomes.second_class):
+            outcomes = outcomes._replace(second_class=np.delete(outcomes.second_class, places))
+        parts = self.means, self.deviations, self.edges, self.shares
+        means, deviations, edges, shares = (np.delete(part, places, -1) for part in parts)
+        return self._replace(
+            means=means, deviations=deviations, edges=edges, shares=shares, outcomes=outcomes
+        )
+
     def extended(self, more: "Profile", encoder: Encoder, transition: Transition) -> "Profile":
         """With further rows. `more` is of those alone, but by the encoder that has learned from all."""
         terms, share = sparse.csr_array(transition.numeric), self.total / more.total

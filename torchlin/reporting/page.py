@@ -23,6 +23,7 @@ from torchlin.reporting.cautions import cautions
 from torchlin.reporting.display import TextTable
 from torchlin.reporting.evaluation import Evaluation
 from torchlin.reporting.importance import importance_on
+from torchlin.reporting.inference.notes import constraint_notes
 from torchlin.reporting.inference.result import Summary
 from torchlin.reporting.model_tables import points_table, score_bands, whole_model
 from torchlin.reporting.scorecards import Scorecard
@@ -92,14 +93,15 @@ def _about_columns(
     if sample:
         drawn = effects.effects_figure(model, Table(sample.table), errors)
         sections["Main effects"] = [_picture("Main effects", drawn)]
-    return sections | {"Coefficients": [*whole_model(model, rare, errors), source]}
+    caveats = constraint_notes(model) if errors else ()
+    return sections | {"Coefficients": [*whole_model(model, rare, errors), source, *caveats]}
 
 
 def _facts(model: Classifier, data: str) -> dict[str, object]:
     """One that is None is not shown."""
     encoder, profile, names = model.encoder_, model.profile_, model.classes_.tolist()
-    counts = {"numbers": encoder.numbers, "levels": encoder.levels}
-    size = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    counts = {"number": encoder.numbers, "level": encoder.levels}
+    size = " and ".join(f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if count)
     decision, rows = tables.threshold_notes(model), ""
     if len(names) > 2:
         decision = ["The class with the highest score."]

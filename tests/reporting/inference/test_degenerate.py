@@ -7,8 +7,8 @@ import statsmodels.api as sm
 from sklearn.datasets import load_iris
 
 from torchlin import InputError, LogisticRegression
-from torchlin.columns import Categorical, MultiValued
-from torchlin.reporting import summary
+from torchlin.columns import Bucketized, Categorical, MultiValued, Numeric
+from torchlin.reporting import coefficients, scorecard, summary
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::scipy.linalg.LinAlgWarning"
@@ -110,3 +110,32 @@ def test_large_columns_leave_the_others_their_errors(study, monkeypatch, classes
     with pytest.raises(InputError, match="limited to 1"):
         monkeypatch.setattr("torchlin.reporting.inference.parameters.MOST_PARAMETERS", 1)
         summary(model, X, y, **options)
+
+
+def test_a_constant_is_aliased_under_a_penalty_too(study):
+    X, y, _ = study()
+    wanted = summarised(X, y, 1.0).coefficients
+    found = summarised(X.assign(year=2024, blank=np.nan), y, 1.0, [*X, "year", "blank"]).coefficients
+    np.testing.assert_allclose(found.loc[wanted.index, "std_error"], wanted.std_error, 1e-5)
+    assert found.estimate.drop(wanted.index).isna().all()
+
+
+@pytest.mark.parametrize("penalty", [1, 4])
+def test_a_number_and_its_buckets_share_one_coefficient_for_blanks(study, penalty):
+    X, y, _ = study()
+    X.loc[:79, "age"] = np.nan
+    columns = [Numeric("age", penalty=penalty), Bucketized("age", [30, 60])]
+    model = LogisticRegression(0.1, columns=columns, tol=1e-9).fit(X, y)
+    found = summary(model, X, y).coefficients
+    assert found.index.is_unique and coefficients(model).feature.tolist() == found.index.tolist()
+
+    # The posterior of all the model's weights, for the indicator plus its level less the reference.
+    age, buckets = (X.age - X.age.mean()) / X.age.std(ddof=0), np.digitize(X.age, [30, 60, 99])
+    design = np.column_stack([age.fillna(0), X.age.isna(), np.eye(4)[buckets], np.ones(len(X))])
+    variances, lead = model.predict_proba(X).prod(1), np.array([0, 1, 0, -1, 0, 1, 0])
+    hessian = design.T * variances @ design + 10 * np.diag([penalty, penalty, 1, 1, 1, 1, 0])
+    wanted = model.coef_[0] @ lead[:-1], np.sqrt(lead @ np.linalg.solve(hessian, lead))
+    np.testing.assert_allclose(
+        found.loc["age is missing", ["estimate", "std_error"]].astype(float), wanted, 1e-3
+    )
+    assert scorecard(model).table.bucket.tolist().count("(missing)") == 1

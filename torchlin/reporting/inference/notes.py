@@ -18,6 +18,21 @@ def _features(table: pd.DataFrame, chosen: pd.Series) -> str:
     return listed(table.index[chosen].get_level_values("feature").unique().tolist(), 6)
 
 
+def has_weighted_odds(model: Classifier) -> bool:
+    """Whether class weights have moved the odds, and neither calibration nor a correction has undone that."""
+    is_corrected = model.calibration_ or (model.decision_ and model.decision_.shift)
+    return model.class_weight is not None and not is_corrected
+
+
+def constraint_notes(model: Classifier) -> Iterator[str]:
+    names = (c.name for c in model.columns_ if c.is_constrained and c.bounds != (1, 1))
+    if constrained := list(dict.fromkeys(names)):
+        yield (
+            f"{listed(constrained)}: the errors take the merged buckets, and the weights that are held at "
+            "zero, as given. The same rows chose those, so these intervals and p-values are optimistic."
+        )
+
+
 def notes_on(
     model: Classifier, problem: Problem, table: pd.DataFrame, absorbed: list[str], clusters: int | None
 ) -> Iterator[str]:
@@ -28,13 +43,9 @@ def notes_on(
             "intervals are Bayesian and the p-values approximate. For maximum likelihood, fit with "
             f"{option('C', np.inf)}."
         )
-    if model.class_weight is not None:
+    if has_weighted_odds(model):
         yield "The classes are weighted, so the intercept is not the population's."
-    if constrained := [c.name for c in model.columns_ if c.is_constrained and c.bounds != (1, 1)]:
-        yield (
-            f"{listed(constrained)}: the errors take the merged buckets, and the weights that are held at "
-            "zero, as given. The same rows chose those, so these intervals and p-values are optimistic."
-        )
+    yield from constraint_notes(model)
     if (separated := np.isinf(table["estimate"])).any():
         yield (
             f"{_features(table, separated)}: no finite estimate, since these separate some rows' classes "

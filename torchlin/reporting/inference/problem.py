@@ -97,6 +97,8 @@ class Problem(NamedTuple):
         strengths = seen * (1.0 if factors is None else factors)
         strengths *= penalty_of(settings, class_weights)[0] * class_weights.unit / rows.unit
         strengths[encoder.numbers] = 0
+        # A constant is aliased under any penalty. Its prior variance would pass into the intercept's.
+        strengths[: encoder.numbers] *= encoder.spreads()[1] != 0
         free = listing.features[~np.isin(listing.features, held)]
         parameters = Parameters.of(encoder, free, strengths, len(classes) - 1)
 
