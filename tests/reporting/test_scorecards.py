@@ -132,3 +132,10 @@ def test_what_has_no_scorecard_is_refused(loans, model, options, problem):
     model.fit(loans[0][:100], loans[1][:100])
     with pytest.raises(torchlin.InputError, match=problem):
         reporting.scorecard(model, **options)
+
+
+def test_a_card_says_that_class_weights_have_moved_its_odds():
+    X, y = np.arange(40.0)[:, None], np.arange(40) % 4 == 0
+    model = torchlin.LogisticRegression(class_weight="balanced").fit(X, y)
+    assert "not the population's" in str(reporting.scorecard(model))
+    assert "not the population's" not in str(reporting.scorecard(model.correct_for_sampling(1 / 3)))
