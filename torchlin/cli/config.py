@@ -1,6 +1,7 @@
 """Options in YAML. Values go through the parser as text, so a file and a flag cannot disagree in meaning."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -31,6 +32,11 @@ class _TextLoader(yaml.SafeLoader):
         letter: [entry for entry in entries if entry[0].endswith(":null")]
         for letter, entries in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+
+# YAML spells infinity `.inf`, also in the config of a run with `--C inf`, and the flags spell it `inf`.
+_TextLoader.add_implicit_resolver("!infinity", re.compile(r"^\.(inf|Inf|INF)$"), ["."])
+_TextLoader.add_constructor("!infinity", lambda _loader, _node: "inf")
 
 
 def read_yaml(text: str | bytes, origin: object) -> Any:

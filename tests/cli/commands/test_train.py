@@ -203,3 +203,9 @@ def test_init_from_learns_new_levels_and_keeps_the_old(train, run, customers):
     assert "--model cannot" in run("train --init-from m --data later.csv --model svm").refusal
     assert "--hash cannot be changed" in run("train --init-from m --data later.csv --hash plan").refusal
     assert run("train --resume", report["run_dir"], "--json").report["objective"] == report["objective"]
+
+
+def test_a_run_with_no_penalty_repeats_from_its_config(train, run):
+    folder = train("--C inf --features age --json").report["run_dir"]
+    repeated = run(f"train --config {folder}/config.yaml --json").report
+    assert float("inf") == torchlin.load(repeated["model"]).C
