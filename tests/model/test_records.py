@@ -169,6 +169,20 @@ def test_a_dict_of_columns_is_no_record():
     assert len(model.predict({"x": [1, 2], "tags": "a"})) == 2
 
 
+def test_lists_of_mixed_types_score_alike_however_many_records_there_are():
+    tidy = [{"tags": tags} for tags in (["7", "a"], ["7"], ["8", "7.5"], None, [], ["a", None])]
+    mixed = [{"tags": tags} for tags in ([7, "a"], ("7",), [8.0, 7.5], "", [], ["a", None])]
+    y = [1, 1, 0, 0, 1, 0]
+    model = LogisticRegression().fit(tidy, y)
+    wanted = model.decision_function(tidy)
+    close(model.decision_function(mixed * 100), np.tile(wanted, 100))
+    close(model.decision_function(pd.DataFrame(mixed)), wanted)
+    close(np.concatenate([model.decision_function([record]) for record in mixed]), wanted)
+    close(LogisticRegression().fit(mixed, y).decision_function(tidy), wanted)
+    with pytest.raises(TypeError, match=r"'tags'.*each a list"):
+        model.predict([*tidy, {"tags": "a"}])
+
+
 def test_columns_with_numbers_for_names():
     X, y = np.array([[0.0, 1], [1, 0], [1, 1]]), [0, 1, 1]
     for train in (X, pd.DataFrame(X), sparse.csr_array(X)):
@@ -190,6 +204,8 @@ def test_a_bad_record_is_named(table):
         ([first, second | {"a": "much"}], "'a'.*row 1.*'much'"),
         ([first, second | {"a": np.inf}], "'a' is inf in row 1"),
         ([first, [1, 2]], "item 1 is of type list"),
+        (first | {"shop": "\ud83d"}, "'shop'.*not valid Unicode"),
+        ([], "0 sample"),
     ]:
         with pytest.raises(InputError, match=message):
             model.predict(given)

@@ -96,8 +96,12 @@ class MultiValued(Column):
             entries = pc.if_else(pc.equal(entries, ""), None, entries)
         elif is_list(cells.type):
             lists, entries = cells, cells.flatten()
-        elif is_text(cells.type) and cells.null_count < len(cells):
-            raise InputError(f"Column {name!r} holds text, so MultiValued needs its separator, such as '|'.")
+        elif is_text(cells.type):
+            if pc.any(pc.not_equal(cells.cast(TEXT), "")).as_py():
+                raise InputError(
+                    f"Column {name!r} holds text, so MultiValued needs its separator, such as '|'."
+                )
+            return pa.array([], TEXT), np.zeros(len(cells), np.int64)
         else:  # Where no row has two entries, a reader may well have made plain numbers of them.
             return cells.drop_null(), cells.is_valid().to_numpy(zero_copy_only=False).astype(np.int64)
         return entries, pc.list_value_length(lists).fill_null(0).to_numpy()

@@ -98,7 +98,7 @@ def _by_type(data: object, stay_on_gpu: bool) -> Input:
             names = list(map(str, data))
             return Input(len(columns[0]), len(names), lambda index: widened(columns[index]), names, device)
         return _of_frame(_frame_of(data))
-    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+    if isinstance(data, list | tuple) and (not data or isinstance(data[0], Mapping)):
         return _of_records(data)
     if isinstance(data, Tensor):
         return _of_tensor(data) if stay_on_gpu and _gpu_of([data], 2) != HOST else _of_array(to_numpy(data))

@@ -119,6 +119,21 @@ def _null_if_empty(texts: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(texts, ""), None, texts) if has_empty else texts
 
 
+def _mixed_lists(cells: list[object]) -> pa.Array:
+    """Lists whose entries are of several types, such as 7 and "7", or among which a blank is ""."""
+    missing = [pd.isna(cell) is True or (isinstance(cell, str) and not cell) for cell in cells]
+    lists = [cell for cell, blank in zip(cells, missing, strict=True) if not blank]
+    flat = [cell for cell in lists if isinstance(cell, list | tuple | set | np.ndarray)]
+    entries = [entry for cell in flat for entry in cell]
+    if len(flat) < len(lists) or any(map(pd.api.types.is_list_like, entries)):
+        raise TypeError(
+            "each cell of the X argument must be a string or a number, or else each a list of those"
+        )
+    sizes = np.zeros(1 + len(cells), np.int32)
+    sizes[1:][np.logical_not(missing)] = list(map(len, flat))
+    return pa.ListArray.from_arrays(sizes.cumsum(dtype=np.int32), to_arrow(entries), mask=pa.array(missing))
+
+
 def to_arrow(values: np.ndarray | list | pd.Series | pd.Index) -> pa.Array | pa.ChunkedArray:
     """A NumPy array, list or pandas column as Arrow. What has no plain Arrow type becomes text."""
     with suppress(pa.ArrowException, OverflowError, TypeError):
@@ -127,7 +142,7 @@ def to_arrow(values: np.ndarray | list | pd.Series | pd.Index) -> pa.Array | pa.
             return arrow
     cells = pd.Series(values).astype(object) if hasattr(values, "dtype") else pd.Series(values, dtype=object)
     if cells.map(pd.api.types.is_list_like).any():
-        raise TypeError("each cell of the X argument must be a string or a number")
+        return _mixed_lists(cells.tolist())
     cells = cells.mask(cells.isna() | cells.isin([""]), None)
     if all(isinstance(cell, int | float | Decimal) and -(2**53) <= cell <= 2**53 for cell in cells.dropna()):
         return pa.array(cells.to_numpy(float, na_value=np.nan), from_pandas=True)

@@ -231,6 +231,8 @@ class Table:
             column = self._input.fetch(position)
         except TypeError as error:
             raise TypeError(f"Column {name!r} cannot be read: {error}.") from None
+        except UnicodeEncodeError as error:  # JSON can spell half of a surrogate pair.
+            raise InputError(f"Column {name!r} holds text that is not valid Unicode: {error}.") from None
         return with_plain_type(column) if isinstance(column, pa.Array | pa.ChunkedArray) else column
 
     def arrow_type(self, name: str) -> pa.DataType | None:
