@@ -36,6 +36,10 @@ def test_onnxruntime_alone_serves_records(clicks, tmp_path):
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
     for record in records:
         record["at"] = record["at"] and datetime.fromisoformat(str(record["at"])).replace(tzinfo=UTC)
+    for record in records[::2]:  # As JSON brings them.
+        record["at"] = record["at"].replace(tzinfo=None).isoformat() if record["at"] else ""
+    for record in records[::3]:
+        record["tags"] = record["tags"] and tuple(record["tags"])
     (recipe,) = re.findall(r"```py\n(.*?)```", MANUAL, re.DOTALL)
     others = "import sys; sys.modules.update(dict.fromkeys(['torchlin', 'torch', 'onnx', 'pandas']))"
     call = f"import datetime as d; print(json.dumps(predict({repr(records).replace('datetime.', 'd.')})))"
