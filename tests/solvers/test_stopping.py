@@ -173,3 +173,14 @@ def test_stopping_early_is_not_converging_and_no_cause_for_a_warning():
         not model.converged_
         and model.objective_ > 2 * LogisticRegression(C=1e4).fit(X[:120], y[:120]).objective_
     )
+
+
+def test_a_last_step_is_checked_where_a_few_rows_hold_much_of_the_weight():
+    """A sample has too few of them to know the Hessian, and so where its step would land."""
+    generator = np.random.default_rng(5)
+    X = generator.standard_normal((420_000, 20), np.float32)
+    y, weights = generator.random(len(X)) < special.expit(X[:, 0]), np.ones(len(X))
+    weights[:100] = 1000
+    model = LogisticRegression(scale=None, tol=1e-5).fit(X, y, weights)
+    losses = np.logaddexp(0, np.where(y, -1, 1) * (X @ model.coef_[0] + model.intercept_))
+    assert model.objective_ == pytest.approx(weights @ losses + np.square(model.coef_).sum() / 2, rel=1e-6)

@@ -56,6 +56,13 @@ def _batch_count(rows: int, batch_size: int | None, least: int) -> int:
     return count if count >= _FEWEST_BATCHES else 1
 
 
+def _effective_rows(problem: Problem) -> float:
+    """Kish's effective sample size, over all ranks: as many rows of equal weight would vary as much."""
+    if (weights := problem.data.weights) is None:
+        return len(problem.data) * problem.world.size
+    return problem.total_weight**2 / sum(problem.world.all_gather(float(weights.dot(weights))))
+
+
 class SVRGNewton(Solver):
     """Each epoch, a pass or one Newton step, ends at a point whose objective and gradient are exact.
 
@@ -78,6 +85,7 @@ class SVRGNewton(Solver):
         super().__init__(problem, settings)
         rows = len(problem.data)
         self._sample = slice(0, rows // _halvings(rows, _SAMPLE_ROWS))
+        self._drawn = _effective_rows(problem) * self._sample.stop / rows
         scales = Scales.of(problem, problem.data[self._sample])
         self._units = scales.mean_squares.clamp(min=1).rsqrt_() if scales.mean_squares.max() > 2 else None
         self._smoothed = smoothed = Smoothed(problem, self.tol, scales)
@@ -255,8 +263,8 @@ class SVRGNewton(Solver):
 
     def _after_step(self, point: Point, predicted: float, unsolved: float) -> float:
         """What a Newton step on the sample's Hessian leaves. That Hessian is a little off, and drifts."""
-        drawn = self._sample.stop * self.problem.world.size
-        return 4 * (self.problem.features / drawn + predicted / point.objective) * predicted + 2 * unsolved
+        missed = self.problem.features / self._drawn + predicted / point.objective
+        return 4 * missed * predicted + 2 * unsolved
 
     def _step_would_do(self, point: Point, predicted: float, unsolved: float) -> bool:
         """Whether such a step could end training with no pass after it. A path needs the gradient there."""
