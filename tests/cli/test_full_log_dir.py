@@ -13,11 +13,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 import torchlin
 
-pytestmark = [
-    pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full"),
-    # TensorBoard's writer has a thread, which ends on the error too.
-    pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning"),
-]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 
 
 @pytest.fixture

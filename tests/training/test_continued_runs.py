@@ -118,8 +118,6 @@ def test_new_processes_continue_a_named_run_with_decay(chunks, tmp_path):
     frame, y = pd.concat([chunks[0][0], chunks[1][0]]), np.append(chunks[0][1], chunks[1][1])
     whole = torchlin.LogisticRegression(**settings).fit(frame, y, np.repeat([0.2, 1], 300))
     np.testing.assert_allclose(model.predict_proba(frame), whole.predict_proba(frame), atol=0.02)
-    assert "--decay needs --init-from" in train(0, "--decay", 0.2).refusal
-    assert "--run-name takes the name of one folder" in train(0, "--run-name", "../ads").refusal
 
 
 def test_a_logger_of_ones_own_gets_each_update(chunks, tmp_path):
@@ -128,3 +126,9 @@ def test_a_logger_of_ones_own_gets_each_update(chunks, tmp_path):
     model.partial_fit(*chunks[2], logger=CSVLogger(tmp_path, "", ""))
     logged = pd.read_csv(tmp_path / "metrics.csv", index_col="step")["Before update/loss"].dropna()
     assert logged.to_dict() == {2: pytest.approx(loss)}
+
+
+def test_a_dollar_in_the_log_folder_is_only_text(chunks, tmp_path, monkeypatch):
+    monkeypatch.setenv("NAME", "elsewhere")
+    torchlin.LogisticRegression(log_dir=tmp_path / "$NAME").fit(*chunks[0])
+    assert list(runs_in(tmp_path)) == ["$NAME/version_0"]

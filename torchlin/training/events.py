@@ -2,8 +2,9 @@
 
 import math
 import sys
+import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 
@@ -25,6 +26,25 @@ _AS_TEXT = ("bins", "class_weight", "gamma", "n_components", "random_state", "sc
 _NOT_SHOWN = ("cache_dir", "log_dir", "memory_limit", "verbose")
 
 
+class _FolderLogger(TensorBoardLogger):
+    @property
+    def log_dir(self) -> str:
+        """The parent class would expand a `$NAME` in it, and so write outside the run's folder."""
+        return self.save_dir
+
+
+class _QuietWriters:
+    """A `threading.excepthook`. TensorBoard's writer raises an error in its thread and to its caller."""
+
+    def __init__(self, others: Callable[[threading.ExceptHookArgs], object]) -> None:
+        self._others = others
+
+    def __call__(self, failure: threading.ExceptHookArgs) -> None:
+        writer = type(failure.thread).__module__.startswith("tensorboard.summary.writer.")
+        if not (writer and isinstance(failure.exc_value, OSError)):
+            self._others(failure)
+
+
 def open_logger(folder: Path, purge_step: int | None = None) -> TensorBoardLogger:
     """A logger on a new event file in this very folder. Close its `experiment` at the end.
 
@@ -32,8 +52,11 @@ def open_logger(folder: Path, purge_step: int | None = None) -> TensorBoardLogge
         purge_step: the step from which the folder's earlier points no longer count.
     """
 
+    if not isinstance(threading.excepthook, _QuietWriters):
+        threading.excepthook = _QuietWriters(threading.excepthook)
+
     def opened() -> TensorBoardLogger:
-        logger = TensorBoardLogger(folder.absolute(), "", "", default_hp_metric=False, purge_step=purge_step)
+        logger = _FolderLogger(folder.absolute(), "", "", default_hp_metric=False, purge_step=purge_step)
         logger.experiment.flush()
         return logger
 
