@@ -68,3 +68,9 @@ def test_what_is_lacking_is_named(frame):
             getattr(data, f"{loader}_dataloader")()
     with pytest.raises(InputError, match="no training rows"):
         TableDataModule(test=(frame, "label")).test_dataloader()
+
+
+def test_a_list_of_two_files_or_records_is_one_table(frame, tmp_path):
+    frame.to_csv(path := str(tmp_path / "rows.csv"), index=False)
+    tables = {400: [path, path], 200: [path, "label"], 2: frame[:2].to_dict("records")}
+    assert [len(TableDataModule(frame, "label", test=given).test) for given in tables.values()] == [*tables]

@@ -44,6 +44,14 @@ def host_sample(rows: Batch, size: int) -> tuple[Batch, np.ndarray]:
     return some, np.ones(len(some)) if some.weights is None else some.weights.double().numpy()
 
 
+def _is_table(given: Sequence[object], target: str | None) -> bool:
+    """Whether it is a list of records or of files. YAML has no tuples, so a list may also be `[X, y]`."""
+    if not isinstance(given, list) or not target:
+        return False
+    are_files = all(is_readable([item]) for item in given) and target not in given
+    return are_files or all(isinstance(item, Mapping) for item in given)
+
+
 class TableDataModule(LightningDataModule):
     """Fits the columns on the training rows, encodes each table once, and serves `Batch`es.
 
@@ -161,7 +169,7 @@ class TableDataModule(LightningDataModule):
     def _labelled(self, given: Validation | TableLike, name: str) -> Batch:
         schema = schema_of(self.inputs)
         target = self._y if isinstance(self._y, str) else schema.target
-        if isinstance(given, tuple | list) and len(given) in (2, 3):
+        if isinstance(given, tuple | list) and len(given) in (2, 3) and not _is_table(given, target):
             X, y, *weights = given
         elif target or isinstance(given, Dataset):
             X, y, weights = given, target, []
