@@ -23,7 +23,8 @@ COLUMNS = [Categorical(name) for name in ("carrier", "origin", "dest", "hour")] 
 
 def study(path: Path, out: Path, days: int = 30) -> dict[str, float]:
     """From the first of September, when the summer's delays end."""
-    flights = pd.read_csv(path).dropna(subset="arr_delay")
+    wanted = ["year", "month", "day", "arr_delay", *(column.name for column in COLUMNS)]
+    flights = pd.read_csv(path, usecols=wanted).dropna(subset="arr_delay")
     flights["late"] = flights["arr_delay"] > 15
     flights["age"] = (pd.Timestamp("2013-09-01") - pd.to_datetime(flights[["year", "month", "day"]])).dt.days
     summer = flights[flights["age"].between(1, 92)]
