@@ -10,7 +10,7 @@ import pytest
 import torchlin
 from torchlin.columns import Bucketized, Categorical, Crossed, Hashed, MultiValued
 from torchlin.export import to_onnx, to_sql
-from torchlin.model import model_file
+from torchlin.model import checkpoints, model_file
 
 OUTLIER = 987.654
 
@@ -37,7 +37,7 @@ def numbers_in(state):
 @pytest.mark.parametrize(
     ("flags", "revealing"),
     [
-        ("--report page.html", {"m", "model.safetensors", "m.onnx"}),
+        ("--report page.html", {"m", "model.safetensors", "last.ckpt", "m.onnx"}),
         ("--hash plan", set()),
         ("--min-count 5 --cross plan,member", set()),
     ],
@@ -67,6 +67,7 @@ def test_a_hashed_or_pooled_level_is_not_kept(people, column):
     model = torchlin.LogisticRegression(columns=[column]).fit("rows.csv", "label")
     model.save("fitted")
     model.partial_fit(people, people.label).save("updated")
+    Path("checkpoint").write_bytes(pickle.dumps(checkpoints.pack(model)))
     Path("pickled").write_bytes(pickle.dumps(model))
     assert holding(b"secret") == {"rows.csv"}
 
