@@ -58,9 +58,9 @@ def _batch_count(rows: int, batch_size: int | None, least: int) -> int:
 
 def _effective_rows(problem: Problem) -> float:
     """Kish's effective sample size, over all ranks: as many rows of equal weight would vary as much."""
-    if (weights := problem.data.weights) is None:
-        return len(problem.data) * problem.world.size
-    return problem.total_weight**2 / sum(problem.world.all_gather(float(weights.dot(weights))))
+    weights = problem.data.weights
+    squares = len(problem.data) if weights is None else float(weights.dot(weights))
+    return problem.total_weight**2 / sum(problem.world.all_gather(squares))
 
 
 class SVRGNewton(Solver):
