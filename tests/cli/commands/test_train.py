@@ -163,6 +163,8 @@ def test_a_bad_config(run, text, message):
         ("--model rbf-svm --gamma wide", "gamma must be"),
         ("--model rbf-svm --n-components many", "n_components must"),
         ("--model svm --validation 0 --group plan --probability", "needs validation rows"),
+        ("--decay 0.2", "--decay needs --init-from"),
+        ("--run-name ../ads", "--run-name takes the name of one folder"),
         ("--C -1", "C must"),
         ("--clip-norm lots", "clip_norm must be"),
         ("--class-weight ugly=2", "The classes are 'bad', 'good'"),
