@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
 from lightning.pytorch.cli import LightningCLI
 from processes import python
 from sklearn.base import clone
@@ -73,6 +74,33 @@ def test_rows_of_another_encoder_are_refused(shops, trainer):
         trainer().test(module, data.test_dataloader())
     with pytest.raises(InputError, match="not encoded as this module's"):
         module(data.encoder.encode(rows))
+    with pytest.raises(InputError, match="not encoded as this module's"):
+        module(torchlin.columns.Encoder().fit(rows[["shop"]][10:1000]).encode(rows))
+    batch = torchlin.columns.Encoder().fit(rows[["shop"]][:1000]).encode(rows)
+    assert torch.equal(module(batch), module(module.encoder.encode(rows)))
+
+
+def test_weights_of_another_encoder_are_refused(shops):
+    rows, module, path = shops
+    weights = torch.load(path, weights_only=True)["state_dict"]
+    same, other = (
+        ClassifierModule.for_data(TableDataModule(part, "label"))
+        for part in (rows[:1000], pd.concat([rows[:10], rows[500:]]))
+    )
+    same.load_state_dict(weights)
+    assert torch.equal(same.model.stacked(), module.model.stacked())
+    with pytest.raises(InputError, match="trained with another encoder"):
+        other.load_state_dict(weights)
+
+
+@pytest.mark.parametrize("averaging", [WeightAveraging, partial(StochasticWeightAveraging, 0.1, 1)])
+def test_callbacks_that_copy_the_module_find_its_weights(table, trainer, averaging):
+    data = TableDataModule(*table(60), batch_size=30)
+    late, early = ClassifierModule(), ClassifierModule.for_data(data)
+    for module in (late, early):
+        trainer(max_epochs=3, callbacks=averaging()).fit(module, data)
+    assert late.model.stacked().any()
+    assert torch.equal(late.model.stacked(), early.model.stacked())
 
 
 def test_a_loaded_module_trains_on_with_its_optimiser(shops, trainer):

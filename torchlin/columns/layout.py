@@ -1,5 +1,7 @@
 """The fitted half of an `Encoder`: where its columns' features lie in a `Batch`, and encoding tables."""
 
+import hashlib
+import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -52,6 +54,12 @@ def readable(table: Table, columns: Sequence[Column]) -> Table:
     return table if all(column.works_on_gpu for column in columns) else table.on_host()
 
 
+def _digest(value: object) -> str:
+    """Of a part of a column's state that JSON cannot hold."""
+    content = value.tobytes() if isinstance(value, np.ndarray) else str(value).encode()
+    return hashlib.sha256(content).hexdigest()
+
+
 class Layout:
     """Fitted columns, side by side. `Encoder` lists the attributes."""
 
@@ -59,8 +67,6 @@ class Layout:
     input_names: list[str] | None
     total: float
     level_totals: np.ndarray
-    #: Set where a `ClassifierModule` is to tell this encoder's batches from another's.
-    fingerprint: str | None = None
 
     def _lay_out(self, columns: list[Column]) -> None:
         for cached in ("averages", "blank_inputs", "fingerprint"):
@@ -157,6 +163,13 @@ class Layout:
             if column.knows_every_level or not (batch.codes[:, index] == UNKNOWN).any()
         ]
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Two encoders with the same one encode rows alike."""
+        states, seen = [column.state() for column in self.columns_], np.flatnonzero(self.level_totals)
+        parts = [states, self._scalings, self.levels, seen, self.level_totals[seen]]
+        return _digest(json.dumps(parts, default=_digest))
+
     def encode(
         self,
         data: TableLike,
@@ -174,6 +187,19 @@ class Layout:
                 no bags, it may be longer than the table, and the further rows are zero.
             device: where the batch is to be; by default, where the table is.
         """
+        batch = self.encode_unmarked(data, targets, weights, places, device)
+        batch.fingerprint = self.fingerprint
+        return batch
+
+    def encode_unmarked(
+        self,
+        data: TableLike,
+        targets: ColumnLike | None = None,
+        weights: ColumnLike | None = None,
+        places: Tensor | None = None,
+        device: torch.device | str | None = None,
+    ) -> Batch:
+        """`encode` without the cost of a `fingerprint`, for rows that stay inside a fit or a prediction."""
         table = self.matched(as_table(data))
         target = table.device if device is None else torch.device(device)
         table = readable(table, self.columns_)
@@ -199,7 +225,6 @@ class Layout:
             batch.ragged = ragged_of_table(table, places)
         elif bags:
             batch.ragged = ragged_of_bags(bags, self.bag_spans, places)
-        batch.fingerprint = self.fingerprint
         return batch.to(target)
 
     def _blank_mask(

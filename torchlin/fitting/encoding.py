@@ -109,7 +109,7 @@ def encode(
         by_row = rows.weights
         if (factors != 1).any():
             by_row = rows.by_class(factors).mul_(1 if by_row is None else by_row)
-        return encoder.encode(rows.table, rows.targets, by_row, places, where)
+        return encoder.encode_unmarked(rows.table, rows.targets, by_row, places, where)
 
     def batch_of(rows: Dataset, places: Tensor | None, size: int) -> Batch:
         folder, count = scratch_folder(settings, rows.table), len(rows)

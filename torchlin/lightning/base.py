@@ -15,7 +15,7 @@ from torchlin.batch import Batch
 from torchlin.columns import Encoder
 from torchlin.errors import InputError
 from torchlin.lightning import networks
-from torchlin.lightning.data import TableDataModule
+from torchlin.lightning.data import SharesInputs, TableDataModule
 from torchlin.lightning.networks import NetworkFactory
 from torchlin.model import checkpoints
 from torchlin.model.fitted import Model
@@ -31,7 +31,7 @@ class Architecture(NamedTuple):
     random_state: int
 
 
-class EncodedModule(LightningModule):
+class EncodedModule(LightningModule, SharesInputs):
     """Takes its encoder from its first data module or a checkpoint, and hands it to later data modules."""
 
     model: Module
@@ -40,6 +40,8 @@ class EncodedModule(LightningModule):
         super().__init__()
         self._given = given
         self._inputs: Model | None = None
+        self.register_state_dict_post_hook(_mark_weights)
+        self.register_load_state_dict_pre_hook(_check_weights)
 
     @property
     def inputs(self) -> Model:
@@ -112,12 +114,15 @@ class EncodedModule(LightningModule):
         data = self._trainer and self._trainer.datamodule  # type: ignore[attr-defined]
         return data if isinstance(data, TableDataModule) else None
 
-    def setup(self, stage: str) -> None:
-        data = self._data()
-        if data and self._inputs is None and data.has_inputs:
-            self._build_for(data)
-        elif data and self._inputs:
+    def share_inputs(self, data: TableDataModule) -> None:
+        if self._inputs:
             data.use_inputs(self._inputs)
+        elif data.has_inputs:
+            self._build_for(data)
+
+    def setup(self, stage: str) -> None:
+        if data := self._data():  # A subclass of it may have a `setup` of its own.
+            self.share_inputs(data)
         if stage == "fit" and self._inputs and self.hparams.get("feature_map"):
             self.model = networks.whitened(cast(Sequential, self.model), self.encoder.levels)
             self.hparams["feature_map"] = self.model[0].kind
@@ -148,6 +153,22 @@ class EncodedModule(LightningModule):
         self._inputs, self.hparams["feature_map"] = inputs, kind
         if data := self._data():
             data.use_inputs(inputs)
+
+
+def _mark_weights(module: EncodedModule, weights: object, prefix: str, metadata: dict[str, object]) -> None:
+    """A `state_dict` keeps this metadata beside its keys, also in a file."""
+    if module._inputs:
+        metadata["encoder"] = module.encoder.fingerprint
+
+
+def _check_weights(
+    module: EncodedModule, weights: object, prefix: str, metadata: Mapping[str, object], *_: object
+) -> None:
+    if "encoder" in metadata and metadata["encoder"] != module.encoder.fingerprint:
+        raise InputError(
+            "These weights were trained with another encoder than this module's, so they stand for other "
+            "levels and scales. Use load_from_checkpoint or ckpt_path=, which bring the encoder along."
+        )
 
 
 def _outputs(inputs: Model) -> int:

@@ -1,5 +1,6 @@
 """Tables as a `LightningDataModule`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -36,6 +37,14 @@ else:  # `LightningCLI` parses its flags by the annotations, and has only paths 
     TableLike = Validation = str | list[str]
 
 _SPLITS = ("train", "validation", "test", "predict")
+
+
+class SharesInputs(ABC):
+    """A module that agrees with its data module on how rows are read, encoded and labelled."""
+
+    @abstractmethod
+    def share_inputs(self, data: "TableDataModule") -> None:
+        """Take the data module's `inputs`, or give it its own."""
 
 
 def host_sample(rows: Batch, size: int) -> tuple[Batch, np.ndarray]:
@@ -111,7 +120,6 @@ class TableDataModule(LightningDataModule):
         )
         encoder = Encoder(settings.columns, settings.scale, settings.bins).fit(rows.table, rows.weights)
         model.encoder_, model.classes_, model.metadata_ = encoder, rows.classes, rows.schema.to_metadata()
-        encoder.fingerprint = checkpoints.fingerprint_of(model)
         vars(self)["train"] = train = self._encoded(encoder, rows.table, rows.targets, rows.weights)
         some, weights = host_sample(train, sample_size(encoder.numbers))
         model.profile_ = Profile.of(encoder, len(train), some.numbers.numpy(), weights)
@@ -124,10 +132,19 @@ class TableDataModule(LightningDataModule):
 
     def use_inputs(self, inputs: Model) -> None:
         """Read, encode and label the tables as this model does, reading them again if need be."""
-        if "inputs" not in vars(self) or self.encoder.fingerprint != inputs.encoder_.fingerprint:
+        if not (
+            "inputs" in vars(self)
+            and self.encoder.fingerprint == inputs.encoder_.fingerprint
+            and self.classes.tolist() == inputs.classes_.tolist()
+        ):
             for split in _SPLITS:
                 vars(self).pop(split, None)
         self.inputs = inputs
+
+    def setup(self, stage: str) -> None:
+        """Callbacks are set up next, before the module is, and some copy or freeze its parameters then."""
+        if self.trainer and isinstance(module := self.trainer.lightning_module, SharesInputs):
+            module.share_inputs(self)
 
     def state_dict(self) -> dict[str, object]:
         return checkpoints.pack(self.inputs) if self.has_inputs else {}

@@ -26,19 +26,11 @@ class Totals(NamedTuple):
     by_class: list[float]
 
 
-def fingerprint_of(model: Model) -> str:
-    """Two models with the same one encode rows and labels alike."""
-    if model.encoder_.fingerprint:
-        return model.encoder_.fingerprint
-    encoding = {"classes": model.classes_.tolist(), "encoder": model.encoder_.state()}
-    return model_file.checksum(*model_file.describe(encoding))
-
-
 def pack(model: Model) -> dict[str, object]:
     """How the model reads, encodes and labels rows. It need have no `module_`."""
     encoder = model.encoder_
     parameters = {"columns": encoder.columns is not None, "scale": encoder.scale, "bins": encoder.bins}
-    more = {"parameters": parameters, "metadata": model.metadata_, "fingerprint": fingerprint_of(model)}
+    more = {"parameters": parameters, "metadata": model.metadata_, "fingerprint": encoder.fingerprint}
     description, arrays = model_file.describe(inputs_state(model) | more)
     tensors = {name: torch.from_numpy(array.copy()) for name, array in arrays.items()}
     return {"format_version": model_file.FORMAT_VERSION, "description": description, "arrays": tensors}

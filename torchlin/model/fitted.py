@@ -195,7 +195,7 @@ class Model:
 
         def score(table: Table, placement: Placement) -> np.ndarray:
             table = table if table.device == placement.device else table.on_host()
-            batch = self.encoder_.encode(table.fresh(), device=placement.device)
+            batch = self.encoder_.encode_unmarked(table.fresh(), device=placement.device)
             backend = choose_backend("torch" if self.backend == "torch" else "auto", placement.device)
             backend.row_by_row = True
             scores = self._scores(batch, backend)
