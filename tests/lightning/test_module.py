@@ -118,3 +118,9 @@ def test_a_constraint_is_refused(table, trainer):
     data = TableDataModule(*table(50), columns=["shop", columns.Offset("a")])
     with pytest.raises(InputError, match="Offset.*keep no constraint"):
         trainer(max_epochs=1).fit(ClassifierModule(), data)
+
+
+def test_a_refitted_estimator_keeps_the_positive_class_that_its_module_had(table):
+    X, y = table(100)
+    estimator = LogisticRegression(positive=0).fit(X, y).to_module().to_estimator()
+    assert estimator.fit(X, y).positive_ == 0

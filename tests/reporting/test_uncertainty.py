@@ -5,6 +5,7 @@ import pytest
 import torchlin
 from torchlin import reporting
 from torchlin.data.table import as_table
+from torchlin.reporting.figures import main_effects
 from torchlin.reporting.uncertainty import Uncertainty, estimated_covariance
 
 
@@ -42,3 +43,12 @@ def test_other_rows_stand_in_for_counted_rows_but_not_for_sampled_ones():
     counted = reporting.evaluate(model, X, y, weights, resamples=0, frequency_weights=True)
     exact = reporting.summary(model, X, y, weights, frequency_weights=True).covariance
     np.testing.assert_allclose(np.diag(estimated_covariance(model, counted)), np.diag(exact), rtol=0.05)
+
+
+def test_another_models_summary_is_refused(table):
+    X, y = table(400)
+    model, other = (torchlin.LogisticRegression(C=C).fit(X, y) for C in (1, 0.01))
+    summary = reporting.summary(model, X, y)
+    assert main_effects(model, X[:50], summary).axes
+    with pytest.raises(ValueError, match="another model"):
+        main_effects(other, X[:50], summary)

@@ -52,6 +52,8 @@ def estimator_of(
     given: dict = {name: arguments[name] for name in checkpoints.OBJECTIVE}
     given |= {"columns": encoder.columns, "scale": encoder.scale, "bins": encoder.bins}
     given |= {} if loss == "logistic" else {"loss": loss}
+    if len(model.classes_) == 2:
+        given["positive"] = model.positive_
     if (feature_map := model._feature_map()) is None:
         return (LogisticRegression if loss == "logistic" else LinearSVM)(**given)._adopt(model)
     given |= {"feature_map": feature_map.kind, "gamma": float(feature_map.gamma)}

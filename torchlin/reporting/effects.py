@@ -42,7 +42,7 @@ def main_effects(model: BaseEstimator, X: TableLike, summary: Summary | None = N
     """
     subject = Subject.of(model)
     model = with_merged_buckets(require_linear(subject.model, "main effects"))
-    errors = Uncertainty.of(model, summary.covariance) if summary and len(model.classes_) == 2 else None
+    errors = Uncertainty.from_summary(model, summary) if summary and len(model.classes_) == 2 else None
     return effects_figure(model, feature_table(model, subject.transformed(X)), errors)
 
 

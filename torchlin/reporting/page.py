@@ -60,7 +60,7 @@ def _uncertainty(
         return None, "With more than two classes, torchlin explain --intervals gives the intervals."
     if summary:
         source = f"Intervals are from the training rows, with {_KINDS_OF_ERROR[summary.cov]} standard errors."
-        return Uncertainty.of(model, summary.covariance), source
+        return Uncertainty.from_summary(model, summary), source
     try:
         errors = Uncertainty.of(model, estimated_covariance(model, evaluation))
     except InputError as reason:

@@ -25,6 +25,7 @@ from torchlin.reporting.inference.information import Information
 from torchlin.reporting.inference.likelihood import Fitted
 from torchlin.reporting.inference.newton import Optimum
 from torchlin.reporting.inference.problem import Problem, class_order, require_inference
+from torchlin.reporting.inference.result import Summary
 from torchlin.runtime.cuda import HOST
 
 #: Standard errors on either side, for 95%.
@@ -74,6 +75,12 @@ class Uncertainty(NamedTuple):
         listing, distinct = Listing.of(model), ~covariance.index.duplicated(keep=False)
         places = covariance.index[distinct].get_indexer(pd.Index(listing.names))
         return cls(model, listing, places, covariance.to_numpy()[np.ix_(distinct, distinct)])
+
+    @classmethod
+    def from_summary(cls, model: LinearClassifier, summary: Summary) -> "Uncertainty":
+        if summary.objective != model.objective_:
+            raise InputError("The summary is of another model, or of an earlier fit of this one.")
+        return cls.of(model, summary.covariance)
 
     def of_coefficients(self) -> np.ndarray:
         """In the order of `coefficients`; NaN for one that has none."""

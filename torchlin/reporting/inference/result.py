@@ -40,6 +40,7 @@ class Summary(Displayed):
         cov, clusters, level: the kind of error; how many groups there are, if any; the intervals' coverage.
         degrees_of_freedom: how many parameters are estimated. A penalty makes them count for less.
         aic, bic: None if the rows have sampling or class weights, or some levels have no standard errors.
+        objective: the model's `objective_`, by which a report knows whose summary this is.
         notes: what a reader needs to know about these figures.
     """
 
@@ -57,6 +58,7 @@ class Summary(Displayed):
     degrees_of_freedom: float
     aic: float | None
     bic: float | None
+    objective: float
     notes: list[str]
 
     def to_dict(self) -> dict[str, object]:

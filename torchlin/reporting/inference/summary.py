@@ -134,6 +134,7 @@ def summary_of(
         degrees_of_freedom=freedom,
         aic=deviance + 2 * freedom if comparable else None,
         bic=deviance + math.log(observations) * freedom if comparable else None,
+        objective=model.objective_,
         notes=list(notes_on(model, problem, table, large, clusters)),
     )
 
