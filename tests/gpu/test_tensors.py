@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.triton, pytest.mark.usefixtures("whole_tiles")]
 
 def test_tensors_train_and_score_where_they_are(gpu, table, monkeypatch):
     monkeypatch.setattr("torchlin.fitting.assembly.sample_size", lambda numbers: 20)  # The profile's rows.
+    monkeypatch.setattr("torchlin.fitting.outcomes._SCORED_ROWS", 20)
     monkeypatch.setattr("torchlin.fitting.incremental.summary._DRAWS", 50)
     X, y = table(12_000)
     frame, tensors = as_tensors(X, gpu)

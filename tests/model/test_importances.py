@@ -97,8 +97,9 @@ def test_coefficients_start_with_numeric_inputs_in_their_order(columns):
     assert model.get_feature_names_out()[:5].tolist() == ["0", "1", "2", "3", "1 is missing"]
     scores = model.decision_function(X[1] + np.vstack([np.zeros(4), np.eye(4) / 100]))
     np.testing.assert_allclose(model.coef_[0, :4], (scores[1:] - scores[0]) * 100, atol=1e-3)
-    table = torchlin.reporting.coefficients(model)[1:6]
-    assert table.column.tolist() == list("01231")
+    table = torchlin.reporting.coefficients(model)[1:]
+    assert table.column[:4].tolist() == list("0123")
+    assert table.column[table.feature == "1 is missing"].tolist() == ["1"]
     filled = np.where(np.isnan(X), np.nanmean(X, 0), X)
     np.testing.assert_allclose(table.impact[:4], (filled * model.coef_[0, :4]).std(0), rtol=1e-4)
 
