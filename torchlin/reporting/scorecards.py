@@ -1,7 +1,6 @@
 """A scorecard: whole points for each bucket, beside what the training rows say about it."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -22,13 +21,13 @@ from torchlin.model.inputs import feature_table
 from torchlin.model.outcomes import indicators
 from torchlin.model.reason_codes import Direction, check_reasons, strongest
 from torchlin.reporting import tables
+from torchlin.reporting.buckets import MISSING, UNSEEN, bucket_names, reading_order
 from torchlin.reporting.contrasts import units
 from torchlin.reporting.display import Displayed, TextTable
 from torchlin.reporting.inference.notes import has_weighted_odds
 from torchlin.reporting.subject import Subject
 
 PDO, BASE = 20, (600, 50)
-MISSING, UNSEEN = "(missing)", "(unseen)"
 _WEIGHTED = (
     "The model was trained with class weights, so these odds are not the population's. "
     "Correct it for sampling before it is made into points."
@@ -190,25 +189,6 @@ def event_totals(model: Classifier, event: Label | None) -> tuple[np.ndarray, fl
     return np.concatenate(average_row(model)) * encoder.total - outcomes.second_class, outcomes.class_totals[
         0
     ]
-
-
-def bucket_names(column: Column) -> np.ndarray:
-    """Its levels' names, without its own."""
-    names = column.level_names().to_numpy(zero_copy_only=False)
-    prefix = re.compile("" if isinstance(column, Crossed) else re.escape(column.name) + r"( in |=|\.|(?=#))")
-    others = {column.missing_name: MISSING, f"{column.name} is other": "(other)"}
-    short = [name[found.end() :] if (found := prefix.match(name)) else name for name in names]
-    for at in range(column.ordered_levels.start):  # The buckets' ranges seem to hold these too.
-        short[at] += " (special)"
-    return np.array([others.get(*pair) for pair in zip(names, short, strict=True)], object)
-
-
-def reading_order(column: Column, buckets: np.ndarray) -> np.ndarray:
-    """Levels that are all numbers ascend. Others stay as they are, which for buckets is in order."""
-    numbers = pd.to_numeric(buckets, errors="coerce")
-    is_numbered = (~np.isnan(numbers) | np.isin(buckets, [MISSING, "(other)"])).all()
-    learned = isinstance(column, Categorical) and column.vocabulary is None
-    return np.argsort(numbers, kind="stable") if learned and is_numbered else np.arange(len(buckets))
 
 
 def _slope_name(column: Column, scaling: Scaling, unit: float, scaled_mean: float) -> str:

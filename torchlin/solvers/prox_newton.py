@@ -17,7 +17,7 @@ from torchlin.solvers.parts.duality_gap import left_to_gain
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.specialised import Progress, SpecialisedSolver
 
-# Numbers are correlated, which slows coordinates. The copy by columns takes 12 bytes a cell.
+# Numbers are correlated, which slows coordinates. The copy by columns takes 8 bytes a cell.
 _MOST_NUMBERS, _MOST_CELLS = 16, 50_000_000
 _PATIENCE = 60
 # A step's sweeps may take this share of the estimate for L-BFGS.
