@@ -18,7 +18,7 @@ from benchmarks.worker import Run, Worker, WorkerError
 # Rungs that the search climbs at a time, about doubling the work, before it bisects.
 _STRIDE = 3
 # Short fits are repeated until they have taken the first of these, and none begins after the second.
-_SHORTEST, _LONGEST = 0.3, 4.0
+_SHORTEST, _LONGEST = 0.3, 6.0
 #: The note of a peer that more time would not help.
 LEVELS_OFF = "levels off above the gap"
 TIMED_OUT = "not within"
@@ -37,6 +37,10 @@ class Result:
     note: str = ""
     #: The quickest run that came within twice the gap.
     near_seconds: float | None = None
+
+    def timed_out_before(self, limit: float) -> bool:
+        """Whether it was stopped well short of this limit."""
+        return self.note.startswith(TIMED_OUT) and 1.2 * float(self.note.split()[-2]) < limit
 
 
 def _finer(ladder: Sequence[float]) -> list[float]:

@@ -206,3 +206,11 @@ def test_dual_coordinate_descent_gives_up_long_before_max_epochs(monkeypatch):
     X, y = generator.normal(size=(400, 30)), generator.integers(2, size=400)
     model = estimator("hinge", 3000.0, backend="numba").fit(X, y)
     assert model.converged_ and model.n_iter_ < 300
+
+
+def test_momentum_finishes_dual_coordinate_descent_under_a_weak_penalty(taken, monkeypatch):
+    force(monkeypatch, OneVsRestDescent)
+    monkeypatch.setattr(Costs, "general", np.inf)
+    X, y, _ = rows("levels", 2)
+    assert_optimal(X, y, "hinge", 100.0, None, backend="numba")
+    assert taken[0].method == OneVsRestDescent.name

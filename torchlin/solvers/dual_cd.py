@@ -66,7 +66,9 @@ class DualCoordinateDescent(SpecialisedSolver):
         scalings = padded((width,)), padded((width,))
         scalings[0][:], scalings[1][:] = factors.numpy(), (-shifts * factors - mean[:width, 0]).numpy()
         by_row = data.targets.numpy(), self._weights.numpy(), np.empty(len(data), np.float32)
-        self._design = ascend.Design(as_rows(data), *scalings, *by_row, np.float32(0))
+        loss, one = problem.loss, torch.ones(())
+        hinge = np.float32(loss.dual(-1e30 * one, 0.0, 1.0)), np.float32(2 - 2 * loss.dual_objective(one))
+        self._design = ascend.Design(as_rows(data), *scalings, *by_row, np.float32(0), *hinge)
         self._parts = thread_count(data.cells * problem.outputs)
         self._scratch = ascend.scratch_for_ascent(self._parts, self._design.rows)
         ascend.measure_squares(self._parts, (self._design, self._scratch[0]))
@@ -160,6 +162,9 @@ class DualCoordinateDescent(SpecialisedSolver):
         rival *= 1 + self.costs.difficulty / 2
         if not 1 < gaps[-1] < math.inf or spent[-1] > 3 * rival + 8 * spent[0] or len(gaps) > 2 * _PATIENCE:
             return False
+        # Momentum takes a while to gather, so the first gaps foretell little.
+        if not self.problem.is_likelihood and spent[-1] < rival / 2:
+            return True
         half = (len(gaps) - 1) // 2
         # What is left to gain, in multiples of what the later half gained.
         halves = math.log(gaps[-1]) / max(math.log(gaps[half] / gaps[-1]), 1e-30)
@@ -213,7 +218,7 @@ class DualCoordinateDescent(SpecialisedSolver):
 class OneVsRestDescent(DualCoordinateDescent):
     """Each output is solved alone, on a working set of rows, and threads share out the outputs."""
 
-    saved = (*DualCoordinateDescent.saved, "_scores", "_mean", "_open")
+    saved = (*DualCoordinateDescent.saved, "_scores", "_mean", "_open", "_moves", "_streaks")
 
     @staticmethod
     def cost(problem: Problem, costs: Costs) -> float:
@@ -232,14 +237,24 @@ class OneVsRestDescent(DualCoordinateDescent):
 
     def _take_penalty(self) -> None:
         super()._take_penalty()
-        self._open = np.arange(self.problem.outputs)
+        outputs = self.problem.outputs
+        self._open, self._streaks = np.arange(outputs), np.zeros(outputs, np.int64)
+        self._moves = np.zeros(
+            (outputs, 0 if self.problem.is_likelihood else len(self.problem.data)), np.float32
+        )
 
     def _sweep(self, seed: int) -> tuple[Tensor, Tensor, int]:
         problem, (outputs, count) = self.problem, self._scores.shape
-        budget = ascend.Budget(_SWEEPS, self.costs.visits_worth_a_check, max(4 * count // outputs, 256), seed)
+        budget = ascend.Budget(
+            _SWEEPS + self.iterations // 3,
+            self.costs.visits_worth_a_check,
+            max(4 * count // outputs, 256),
+            seed,
+        )
         visits, losses = np.zeros(outputs, np.int64), np.empty(outputs)
-        arrays = (self._scores, self._duals.T.numpy(), self._w.T.numpy(), self._mean, visits)
-        job = (self._design, budget, self._open, *arrays, self._scratch)
+        duals = self._duals.T.numpy(), self._moves, self._streaks
+        arrays = (self._scores, *duals, self._w.T.numpy(), self._mean, visits)
+        job = (self._design, budget, self._open, arrays, self._scratch)
         ascend.ascent_for(problem.loss)(min(self._parts, len(self._open)) or 1, job)
         found = self._uncentred(torch.from_numpy(self._mean).T if problem.loss.nonsmooth else self._w)
         torch.from_numpy(self._scores).copy_(problem.backend.scores(problem.data, found).T)

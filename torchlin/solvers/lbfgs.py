@@ -44,7 +44,8 @@ class LBFGS(SpecialisedSolver):
 
     @staticmethod
     def cost(problem: Problem, costs: Costs) -> float:
-        able = problem.penalty.coercive and problem.dtype == torch.float32
+        # On the smallest tables, which are in float64, Newton steps are cheap unless they must smooth L1.
+        able = problem.penalty.coercive and (problem.dtype == torch.float32 or problem.penalty.nonsmooth)
         return costs.lbfgs if able and not problem.loss.nonsmooth else math.inf
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
@@ -63,8 +64,8 @@ class LBFGS(SpecialisedSolver):
 
     def _take_penalty(self) -> None:
         penalty = self.problem.penalty
-        self._ridge, self._thresholds = penalty.curvature.float(), penalty.thresholds.float()
-        self._lengths = torch.ones(len(self._losses), dtype=torch.float32)
+        self._ridge, self._thresholds = penalty.curvature.to(self.w), penalty.thresholds.to(self.w)
+        self._lengths = torch.ones(len(self._losses), dtype=self.w.dtype)
         #: The objective after each iteration, and how many there had been when curvature was last measured.
         self._objectives, self._measured = [float(self._values(self._point, self._losses).sum())], 0
 
@@ -119,7 +120,9 @@ class LBFGS(SpecialisedSolver):
     def _is_free(self, gradient: Tensor) -> Tensor | None:
         """Under L1: 1 for each weight that is not held at zero."""
         return (
-            (self._point != 0).logical_or_(gradient != 0).float() if self.problem.penalty.nonsmooth else None
+            (self._point != 0).logical_or_(gradient != 0).to(gradient)
+            if self.problem.penalty.nonsmooth
+            else None
         )
 
     def _direction(self, gradient: Tensor, is_free: Tensor | None) -> Tensor:
@@ -167,7 +170,7 @@ class LBFGS(SpecialisedSolver):
         # A step that fails still shows curvature. The next is shorter, and there is no other line search.
         rises, slopes = self._values(point, losses) - before, self._dot(gradient, step)
         fell = rises <= NOISE * before
-        shorter = (slopes / (2 * (slopes - rises))).nan_to_num_(0).mul_(2).clamp_(0.05, 0.5).float()
+        shorter = (slopes / (2 * (slopes - rises))).nan_to_num_(0).mul_(2).clamp_(0.05, 0.5).to(start)
         self._lengths = torch.where(fell, (4 * self._lengths).clamp_(max=1), self._lengths * shorter)
         if not fell.all():
             point, losses = point.where(fell, start), losses.where(fell, self._losses)

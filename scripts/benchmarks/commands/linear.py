@@ -43,6 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--limit", type=float, default=60, help="seconds that a peer's fit may take")
     add("--drawn-limit", type=float, default=10, help="the same on a drawn workload")
     add(
+        "--least-lead",
+        type=float,
+        default=2,
+        help="where torchlin is slow, lengthen the peers' limit to this multiple of its time",
+    )
+    add(
         "--patience",
         type=float,
         default=1.2,
@@ -66,13 +72,14 @@ def time_peers(race: Race, limit: float, options: argparse.Namespace) -> list[Re
         and any(part.lower() in peer.name.lower() for part in options.peers or race.case.peers)
     }
     results: dict[str, Result] = {}
+    # A peer is not searched again with more time if another is known to reach the gap.
+    settled = any((known := race.remembered(peer)) and known.reached for peer in entered.values())
     for name, peer in entered.items():
         if peer.instead_of and results.get(peer.instead_of, Result("")).note != LEVELS_OFF:
             continue
-        if options.search or not (result := race.remembered(peer)):
-            times = [
-                options.patience * (other.seconds or 0) + 0.1 for other in results.values() if other.reached
-            ]
+        times = [options.patience * (other.seconds or 0) + 0.1 for other in results.values() if other.reached]
+        result = None if options.search else race.remembered(peer)
+        if not result or (not (times or settled) and result.timed_out_before(limit)):
             result = race.search(peer, min([limit, *times]))
             print(f"  {result}", file=sys.stderr)
             if result.gap is not None or not result.note.startswith("failed"):
@@ -89,10 +96,12 @@ def run_case(name: str, family: str | None, case: Case, options: argparse.Namesp
     limit = options.drawn_limit if family else options.limit
     with tempfile.TemporaryDirectory() as folder:
         race = Race(case, Path(folder))
-        peers = time_peers(race, limit, options)
         ours = race.time(TORCHLIN, None, options.repeats, _OUR_PATIENCE * limit)
         if ours.note.startswith(TIMED_OUT):
             ours = replace(ours, seconds=_OUR_PATIENCE * limit)
+        elif ours.reached:
+            limit = max(limit, round(options.least_lead * (ours.seconds or 0)))
+        peers = time_peers(race, limit, options)
         # An optimum that is torchlin's own tighter fit stands only if no peer has done better.
         if (ours.gap or 0) - min((peer.gap or 0 for peer in peers), default=0) > case.target:
             ours = replace(ours, reached=False, note="a peer found a lower objective")

@@ -39,6 +39,8 @@ _RANKS = 32
 _FAR, _NEAR = 0.1, 0.01
 # Sweeps end when one gains this share of their total.
 _ENOUGH = 1e-4
+# The momentum is a half after so many sweeps, as in FISTA.
+_INERTIA = 3
 
 
 class Design(NamedTuple):
@@ -53,6 +55,9 @@ class Design(NamedTuple):
     squares: np.ndarray
     #: The square of the intercept's feature.
     intercept_square: np.float32
+    #: Of either hinge: a dual variable's bound, and how its term of the dual objective curves.
+    largest_dual: np.float32
+    dual_curvature: np.float32
 
 
 class Budget(NamedTuple):
@@ -151,18 +156,80 @@ def _working_set(ranks: np.ndarray, counts: np.ndarray, new_rows: int, out: np.n
     return count
 
 
+def _visit(design: Design, order: np.ndarray, label: int, momentum: float, arrays: tuple) -> tuple:
+    """Give each row its coordinate step; or with any momentum, that share of its last move.
+
+    Return the sum of the steps, their weighted squares, and a hinge's change in the dual objective.
+    """
+    (duals, moves, w, x, ranks), rows, count = arrays, design.rows, len(order)
+    width, columns, table = rows.width, rows.codes.shape[1], w[rows.width + 1 :]
+    excess, gain, rise = 0.0, 0.0, 0.0
+    for i in range(count):
+        row, ahead = item(order, i), item(order, min(i + 6, count - 1))
+        _prefetch_row(design, ahead)
+        prefetch(duals, ahead)
+        prefetch(moves, ahead)
+        prefetch_levels(table, rows, item(order, min(i + 2, count - 1)), 1)
+        first, last = entries_of(rows, row)
+        score = item(w, width) + sum_of_levels(table, rows.codes, row * columns, (row + 1) * columns)
+        score += sum_of_entries(table, rows.ragged_codes, rows.ragged_values, first, last)
+        if width:
+            score += _take_numbers(design, row, item(order, min(i + 1, count - 1)), w, x)
+        sign, old = f32(1) if item(design.targets, row) == label else f32(-1), abs(item(duals, row))
+        reach = item(design.row_costs, row) * (item(design.squares, row) + design.intercept_square)
+        if momentum:
+            new = min(max(old + f32(momentum) * item(moves, row), f32(0)), design.largest_dual)
+            moves[row] = 0
+        else:
+            new = f32(next_dual(sign * score, old, reach))
+        if new == old:
+            if abs(sign * score - 1) > _NEAR and not curvature(old, f32(1)) > 0:
+                ranks[row] = 0
+            continue
+        move, slope = new - old, f32(1) - design.dual_curvature * (old + new) / 2 - sign * score
+        duals[row], step = sign * new, move * item(design.row_costs, row) * sign
+        excess, gain = excess + step, gain + abs(step * move) * reach
+        if len(moves):
+            add_to(moves, row, move)
+            rise += step * sign * (slope - move * reach / 2)
+        _add(w, step, x, width)
+        add_to(w, width, step * design.intercept_square)
+        add_to_levels(table, rows.codes, row * columns, (row + 1) * columns, step)
+        add_to_entries(table, rows.ragged_codes, rows.ragged_values, first, last, step)
+        table[UNKNOWN] = 0
+    return excess, gain, rise
+
+
+visit = _visit  # Compiled for one loss by `ascent_for`.
+
+
+@helper
+def _moving(rows: np.ndarray, moves: np.ndarray, duals: np.ndarray, largest: float, out: np.ndarray) -> int:
+    """Put in `out` the rows whose last move has room to go on, and return how many. The others stop."""
+    count = 0
+    for row in rows:
+        size, out[count] = abs(duals[row]), row
+        moves[row] *= (size > 0) & (size < largest)
+        count += moves[row] != 0
+    return count
+
+
 def _ascend(part: int, parts: int, job: tuple) -> None:
     """For each of some outputs: choose a working set from its scores, and sweep it.
 
     The arrays have a line for each output. `means`, if it has room, gets the mean of the later weights.
+
+    If `moves` has room for each dual variable's last change, Nesterov's momentum joins the sweeps, which
+    under a weak penalty leaves about the square root of their number. `streaks` counts those since the dual
+    objective last fell. A restart on the gradient's sign misses the noise of the random order, and diverges.
     """
-    design, budget, outputs, all_scores, all_duals, all_w, means, visits, (numbers, lists, marks) = job
-    rows, targets, row_costs, squares = design.rows, design.targets, design.row_costs, design.squares
-    width, columns, x, ranks = rows.width, rows.codes.shape[1], numbers[part], marks[part]
+    design, budget, outputs, arrays, (numbers, lists, marks) = job
+    all_scores, all_duals, all_moves, streaks, all_w, means, visits = arrays
+    targets, row_costs, squares, ranks = design.targets, design.row_costs, design.squares, marks[part]
     active, runs, order = lists[part, 0], lists[part, 1], lists[part, 2]
     for output in outputs[part::parts]:
         scores, duals, w, mean = all_scores[output], all_duals[output], all_w[output], means[output]
-        table, label, excess = w[width + 1 :], output + (len(all_w) == 1), 0.0
+        moves, label, excess = all_moves[output], output + (len(all_w) == 1), 0.0
         for row in range(len(targets)):
             margin, old = scores[row] if targets[row] == label else -scores[row], abs(duals[row])
             reach = row_costs[row] * (squares[row] + design.intercept_square)
@@ -174,34 +241,22 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
         count = _working_set(ranks, runs[: _RANKS + 1], budget.new_rows, active)
         most, state = max(budget.sweeps * count, budget.visits), budget.seed + output
         done, counted, weights, gained = 0, 0, 0.0, 0.0
+        arguments = duals, moves, w, numbers[part], ranks
         while True:
-            w[width] += design.intercept_square * excess  # The multiplier's update.
-            state, gain = _shuffled(active, count, runs, order, state), 0.0
-            for i in range(count):
-                row, ahead = item(order, i), item(order, min(i + 6, count - 1))
-                _prefetch_row(design, ahead)
-                prefetch(duals, ahead)
-                prefetch_levels(table, rows, item(order, min(i + 2, count - 1)), 1)
-                first, last = entries_of(rows, row)
-                score = item(w, width) + sum_of_levels(table, rows.codes, row * columns, (row + 1) * columns)
-                score += sum_of_entries(table, rows.ragged_codes, rows.ragged_values, first, last)
-                if width:
-                    score += _take_numbers(design, row, item(order, min(i + 1, count - 1)), w, x)
-                sign, old = f32(1) if item(targets, row) == label else f32(-1), abs(item(duals, row))
-                reach = item(row_costs, row) * (item(squares, row) + design.intercept_square)
-                new = f32(next_dual(sign * score, old, reach))
-                if new == old:
-                    if abs(sign * score - 1) > _NEAR and not curvature(old, f32(1)) > 0:
-                        ranks[row] = 0
-                    continue
-                duals[row], step = sign * new, (new - old) * item(row_costs, row) * sign
-                excess, gain = excess + step, gain + abs(step * (new - old)) * reach
-                _add(w, step, x, width)
-                add_to(w, width, step * design.intercept_square)
-                add_to_levels(table, rows.codes, row * columns, (row + 1) * columns, step)
-                add_to_entries(table, rows.ragged_codes, rows.ragged_values, first, last, step)
-                table[UNKNOWN] = 0
-            done, gained, before, count = done + count, gained + gain, count, 0
+            momentum, rise = streaks[output] / (streaks[output] + _INERTIA), 0.0
+            # The multiplier's update, which the momentum repeats.
+            w[design.rows.width] += (1 - momentum) * design.intercept_square * excess
+            if momentum:
+                moving = _moving(active[:count], moves, duals, design.largest_dual, order)
+                steps, _, rise = visit(design, order[:moving], label, momentum, arguments)
+                excess, done = excess + steps, done + moving
+            elif len(moves):
+                for row in active[:count]:
+                    moves[row] = 0
+            state = _shuffled(active, count, runs, order, state)
+            steps, gain, risen = visit(design, order[:count], label, 0.0, arguments)
+            streaks[output] = (streaks[output] + 1) * (rise + risen > 0)
+            excess, done, gained, before, count = excess + steps, done + count, gained + gain, count, 0
             for row in active[:before]:
                 active[count] = row
                 count += ranks[row] > 0
@@ -231,7 +286,8 @@ def _sum_losses(part: int, parts: int, job: tuple) -> None:
 @cache
 def ascent_for(loss: Loss) -> Threaded:
     formulas = {name: compiled(getattr(loss, name)) for name in ("next_dual", "curvature")}
-    return Threaded(rebound(_ascend, loss.name, **formulas))
+    visit = helper(rebound(_visit, loss.name, **formulas))
+    return Threaded(rebound(_ascend, loss.name, visit=visit, **formulas))
 
 
 @cache

@@ -44,8 +44,10 @@ class Costs:
     def difficulty(self) -> float:
         """For the primal methods. It is zero if the rows, or else the penalty, hold every weight firmly."""
         problem = self.problem
+        # Against the rest, a class rests on about as many rows as it has.
+        rows = self._rows / (1 if problem.is_likelihood else problem.outputs)
         return (
-            min(10 * problem.features / self._rows, 1) * math.log1p(self._condition)
+            min(10 * problem.features / rows, 1) * math.log1p(self._condition)
             if problem.penalty.strength
             else 1
         )
@@ -144,6 +146,8 @@ class Costs:
                 passes * (3 if problem.penalty.nonsmooth else 1.4 + self.difficulty / 2),
                 2 * sketches,
             )
+        if problem.loss.nonsmooth:  # Each Newton step needs a sketch of its own.
+            sketches += self.difficulty**2
         if size <= problem.intercept:  # Correlations among the numbers are then left to the solves.
             passes *= 4
         drawn = min(10 * size, self._rows) * min(self._gram_row, MULTIPLY_ADD * size**2)

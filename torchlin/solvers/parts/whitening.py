@@ -53,7 +53,9 @@ class Whitening:
 
         `sizes` are the features' usual ones.
         """
-        shares = torch.from_numpy(problem.class_totals / problem.total_weight).float()[-problem.outputs :]
+        shares = torch.from_numpy(problem.class_totals / problem.total_weight).to(problem.dtype)[
+            -problem.outputs :
+        ]
         curvatures = problem.loss.curvature(torch.minimum(shares, 1 - shares).clamp_(min=1e-10), 1.0)
         means, diagonal = _moments(problem, problem.data.numbers.new_ones((len(problem.data), 1)))
         return cls(problem, means, diagonal, diagonal, sizes * _DAMPING)._with_diagonal(diagonal * curvatures)
@@ -61,7 +63,7 @@ class Whitening:
     def _with_diagonal(self, diagonal: Tensor) -> "Whitening":
         penalty = self.problem.penalty
         roots = (
-            diagonal.add((penalty.curvature + penalty.thresholds * self.damping).float())
+            diagonal.add((penalty.curvature + penalty.thresholds * self.damping).to(diagonal))
             .rsqrt_()
             .nan_to_num_(posinf=0)
         )
@@ -88,7 +90,7 @@ class Whitening:
         chosen, weights = draw(weights, _ROWS_EACH * _RANK / total, generator.random())
         rows = problem.backend.numbers(problem.data[chosen])
         rows = (rows - weights @ rows / weights.sum()).mul_(weights.sqrt()[:, None])
-        ridge, squares = problem.penalty.curvature[:width, 0].float(), rows.square().sum(0)
+        ridge, squares = problem.penalty.curvature[:width, 0].to(rows), rows.square().sum(0)
         sizes = torch.maximum(squares, self.diagonal[:width].mean(1) / 2).add_(ridge).clamp_(min=1e-30)
         rows, ridge = rows.mul_(sizes.rsqrt()), 1 - squares / sizes
         if width <= _RANK:
