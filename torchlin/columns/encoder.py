@@ -15,7 +15,8 @@ from torchlin.columns.base import Column, roles_of
 from torchlin.columns.bucketized import added_buckets, late_buckets
 from torchlin.columns.categorical import Categorical
 from torchlin.columns.date import Date
-from torchlin.columns.layout import Layout, for_each, readable
+from torchlin.columns.layout import Layout, readable
+from torchlin.columns.learning import learn_columns
 from torchlin.columns.multi_valued import MultiValued
 from torchlin.columns.numeric import SCALES, Numeric
 from torchlin.columns.spline import Spline
@@ -27,31 +28,11 @@ from torchlin.encoding.binning import BinCount
 from torchlin.encoding.compaction import lazy_zeros
 from torchlin.encoding.sample import Sample, Totals
 from torchlin.encoding.transition import Transition
-from torchlin.errors import CellError, InputError
+from torchlin.errors import InputError
 from torchlin.runtime.decay import decayed
 from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 
 DEFAULT_KINDS = {kind.role: kind for kind in (Numeric, Categorical, Date, MultiValued)}
-
-
-def _learned[T](
-    learn: Callable[[Column, Sample], tuple[Column, T]], columns: Sequence[Column], sample: Sample
-) -> list[tuple[Column, Totals, T]]:
-    """What `learn` makes of each column and the rows of all ranks, with the weight of each of its levels."""
-
-    def learned(column: Column) -> tuple[Column, Totals, T]:
-        rows = sample.for_one_column()
-        if sample.world.size > 1 and not column.learns_from_moments:
-            rows = rows.all_gathered(roles_of([column]))
-        fitted, result = learn(column, rows)
-        return fitted, fitted.level_totals(rows), result
-
-    if sample.world.size == 1:
-        return for_each(learned, columns, sample.table.rows)
-    try:
-        return list(map(learned, columns))
-    except CellError as error:  # Its row is one of the gathered ones.
-        raise InputError(f"Column {error.column!r}: {error.problem}") from None
 
 
 def _joining(column: Column, earlier: Sample, replaced: int, sample: Sample) -> tuple[Column, Transition]:
@@ -119,8 +100,10 @@ class Encoder(Layout):
             if not columns:
                 raise InputError("bins needs numeric columns, and a sparse matrix is taken as it is.")
             columns = [*columns, *added_buckets(columns, self.bins, sample)]
-        self.input_width, self.input_names = table.width, table.names if table.named else None
-        return self._adopt(_learned(lambda column, rows: (column.fit(rows), None), columns, sample), sample)
+        self.input_width = table.width
+        self.input_names = world.broadcast_object(table.names if table.named else None)
+        learned = learn_columns(lambda column, rows: (column.fit(rows), None), columns, sample)
+        return self._adopt(learned, sample)
 
     def extended(
         self, data: TableLike, sample_weight: ColumnLike | None = None, world: ProcessGroup = SINGLE_PROCESS
@@ -136,10 +119,12 @@ class Encoder(Layout):
                 updates[column] = partial(column.extended, totals=self.level_totals[codes.start : codes.stop])
             columns.append(column)
         sample = replace(self._sample(table, columns, sample_weight, world), incremental=True)
-        learned = _learned(lambda column, rows: updates[column](rows), columns, sample)
+        learned = learn_columns(lambda column, rows: updates[column](rows), columns, sample)
         if self.bins is not None:
             late = dict(late_buckets(self.columns_, [column for column, *_ in learned], self.bins))
-            learned += _learned(lambda column, rows: _joining(column, late[column], 0, rows), [*late], sample)
+            learned += learn_columns(
+                lambda column, rows: _joining(column, late[column], 0, rows), [*late], sample
+            )
         encoder = copy(self)._adopt(learned, sample)
         transitions = [transition for *_, transition in learned] or [Transition.identity(0, self.levels)]
         transition = Transition.joined(transitions)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from torchlin.data.categories import Cells, Levels
-from torchlin.data.ids import is_id, may_be_serial, saved_index
+from torchlin.data.ids import ids_among, may_be_serial, saved_index
 from torchlin.data.inference import (
     HEAD_ROWS,
     ColumnInfo,
@@ -164,15 +164,18 @@ def examine(
             infos[name] = replace(info, left_out_as=constancy(info.values.codes[labelled]))
     infos = synced_infos(table, infos, reread, group)
     index, rows = saved_index(table), table.rows if labelled is None else int(labelled.sum())
-    for name, info in infos.items():
-        if name in chosen.roles:
-            continue
-        if table.typed and group.any(info.stray is not None):
-            info = stored(name, _as_categories_for_stray(table, name, info, chosen.fold_case))
-        may_be_id = info.role in (Role.CATEGORICAL, Role.NUMERIC) and not info.left_out_as
-        if name in index or (may_be_id and is_id(table, name, info.values, rows, group)):
-            info = replace(info, left_out_as="id-like", stray=None)
-        infos[name] = info
+    inferred = [name for name in infos if name not in chosen.roles]
+    if table.typed:
+        strays = set().union(*group.all_gather([name for name in inferred if infos[name].stray is not None]))
+        for name in filter(strays.__contains__, inferred):
+            infos[name] = stored(name, _as_categories_for_stray(table, name, infos[name], chosen.fold_case))
+    candidates = {
+        name: infos[name].values
+        for name in inferred
+        if infos[name].role in (Role.CATEGORICAL, Role.NUMERIC) and not infos[name].left_out_as
+    }
+    for name in ids_among(table, candidates, rows, group) | index.intersection(inferred):
+        infos[name] = replace(infos[name], left_out_as="id-like", stray=None)
     return infos
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow.compute as pc
@@ -32,20 +33,27 @@ def may_be_serial(table: Table, name: str) -> bool:
     return all(cell.is_integer() for cell in cells) and len(set(cells)) == len(cells)
 
 
-def is_id(
-    table: Table, name: str, values: Levels | np.ndarray | None, rows: int, group: ProcessGroup
-) -> bool:
-    """Whether most rows of all ranks have a text of their own, or a serial number in any order or sample.
+def ids_among(
+    table: Table, columns: Mapping[str, Levels | np.ndarray | None], rows: int, group: ProcessGroup
+) -> set[str]:
+    """Those where most rows of all ranks have a text of their own, or a serial number in any order or sample.
 
-    `values` are None for numbers in memory, which are read only if their first rows leave it open.
+    A column is None for numbers in memory, which are read only if their first rows leave it open.
     """
+    found = {name: _unrepeated(table, name, values) for name, values in columns.items()}
+    by_rank = group.all_gather({name: (rows, *own) for name, own in found.items() if own})
+    return {name for name in columns if _is_id([theirs.get(name) for theirs in by_rank])}
+
+
+def _unrepeated(table: Table, name: str, values: Levels | np.ndarray | None) -> tuple[int, np.ndarray] | None:
     if isinstance(values, Levels):
-        found = _unrepeated_texts(values)
-    elif values is not None:
-        found = _unrepeated_integers(values)
-    else:
-        found = _unrepeated_integers(table.host_numbers(name)) if may_be_serial(table, name) else None
-    shares = group.all_gather((rows, *found) if found else None)
+        return _unrepeated_texts(values)
+    if values is not None:
+        return _unrepeated_integers(values)
+    return _unrepeated_integers(table.host_numbers(name)) if may_be_serial(table, name) else None
+
+
+def _is_id(shares: list[tuple[int, int, np.ndarray] | None]) -> bool:
     if any(share is None for share in shares):
         return False
     all_rows, filled, smallest = zip(*filter(None, shares), strict=True)

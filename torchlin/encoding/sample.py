@@ -1,26 +1,21 @@
 """The training rows that columns are fitted on, and the statistics that they ask of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
-from torchlin.data.roles import Role
 from torchlin.data.strided import Values, count_indices, is_nan
 from torchlin.data.table import Table
 from torchlin.encoding.features import NumericFeature
 from torchlin.encoding.moments import Moments, moments
-from torchlin.io.arrow_types import is_list
 from torchlin.runtime.cuda import weighted_counts
 from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup
-
-_WEIGHT = "\0weight"
 
 
 class Totals(NamedTuple):
@@ -61,13 +56,13 @@ class Sample:
         return list(map(Moments.merged, zip(*self.world.all_gather(local), strict=True)))
 
     @cached_property
-    def _on_disk(self) -> bool:
+    def on_disk(self) -> bool:
         """On any rank, as all must ask for their moments in the same order."""
         return self.world.any(self.table.on_disk)
 
     def for_one_column(self) -> "Sample":
         """What it reads from a table on disk is let go before the next column is read."""
-        return replace(self, table=self.table.fresh(), numeric_names=()) if self._on_disk else self
+        return replace(self, table=self.table.fresh(), numeric_names=()) if self.on_disk else self
 
     def totals(self, indices: Values, size: int, counts: np.ndarray | None = None) -> np.ndarray:
         """The weight of the rows with each index from -1 to `size - 1`. `counts` may number them."""
@@ -112,34 +107,3 @@ class Sample:
         """For a table whose row `i` comes from this one's row `owners[i]`."""
         weights = None if self.weights is None else self.weights[owners]
         return Sample(table, weights, self.scale, self.incremental)
-
-    def all_gathered(self, roles: Mapping[str, Role]) -> "Sample":
-        """These inputs of all ranks' rows. A rank sends each distinct row once, weighted by its repeats."""
-        table = self.table
-        levels = {
-            name: table.levels(name)
-            for name, role in roles.items()
-            if role == Role.CATEGORICAL and table.role(name) in (Role.CATEGORICAL, Role.NUMERIC)
-        }
-
-        def cells(name: str) -> Values | pa.Array:
-            if name in levels:
-                return levels[name].indices
-            numeric = roles[name] == Role.NUMERIC
-            return np.asarray(table.numbers(name), float) if numeric else table.arrow(name)
-
-        if len(roles) == len(levels) == 1:
-            totals = self.text_totals(name := next(iter(levels))).astype(np.float64)
-            part = pa.table({name: np.flatnonzero(totals) - 1, _WEIGHT: totals[totals > 0]})
-        else:
-            part = pa.table({name: cells(name) for name in roles} | {_WEIGHT: self.host_weights()})
-            if not any(map(is_list, part.schema.types)):
-                sums = part.group_by(list(roles), use_threads=False).aggregate([(_WEIGHT, "sum")])
-                part = sums.rename_columns([*roles, _WEIGHT])
-        for name in levels:
-            indices = part[name].to_numpy()
-            texts = levels[name].texts.take(pa.array(indices, mask=indices < 0))
-            part = part.set_column(part.column_names.index(name), name, texts)
-        whole = pa.concat_tables(self.world.all_gather(part), promote_options="permissive")
-        weights = torch.tensor(whole[_WEIGHT].to_numpy())
-        return Sample(Table(whole.drop_columns(_WEIGHT)), weights, self.scale, self.incremental)

@@ -59,13 +59,11 @@ def fit_encoder(
     world, transition = current_group(), None
     if previous:
         _refuse_changes(settings, previous.encoder)
-        encoder, transition = previous.encoder.decayed(previous.decay).extended(
-            rows.table, rows.weights, world
-        )
+        extended = previous.encoder.decayed(previous.decay).extended(rows.table, rows.weights, world)
+        encoder, transition = world.broadcast_object(extended)  # Each rank has rounded in its own way.
     else:
         encoder = Encoder(settings.columns, settings.scale, settings.bins)
         encoder.fit(rows.table, rows.weights, world, incremental=settings.incremental)
-    encoder, transition = world.broadcast_object((encoder, transition))
     n_classes = len(rows.classes)
     if n_classes > 2 and (n_weights := (encoder.numbers + encoder.levels) * n_classes) > _MOST_WEIGHTS:
         raise InputError(

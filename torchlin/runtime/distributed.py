@@ -2,8 +2,9 @@
 
 import atexit
 import os
+import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from types import ModuleType
@@ -53,6 +54,10 @@ class ProcessGroup:
         """This rank's item of rank 0's list."""
         assert values is not None
         return values[0]
+
+    def all_to_all[T](self, values: list[T]) -> list[T]:
+        """Send each rank its item of the list, and return what each has sent to this one."""
+        return values
 
     def broadcast_object[T](self, value: T) -> T:
         """Rank 0's value."""
@@ -140,6 +145,25 @@ class DistributedGroup(ProcessGroup):
             distributed.scatter_object_list(received := [None], values, group=_backends[-1].gloo)
         return cast(T, received[0])
 
+    def all_to_all[T](self, values: list[T]) -> list[T]:
+        import numpy as np
+        import torch
+
+        parts = [b"" if rank == self.rank else pickle.dumps(value, 5) for rank, value in enumerate(values)]
+        lengths, group = list(map(len, parts)), _backends[-1].gloo
+        coming = [theirs[self.rank] for theirs in self.all_gather(lengths)]
+        sent = torch.from_numpy(np.concatenate([np.frombuffer(part, np.uint8) for part in parts]))
+        with _connected() as distributed:
+            # A user's Trainer may have only NCCL.
+            sent = sent if "cpu" in distributed.get_backend_config(group) else sent.cuda()
+            distributed.all_to_all_single(
+                received := sent.new_empty(sum(coming)), sent, coming, lengths, group
+            )
+        return [
+            values[rank] if rank == self.rank else pickle.loads(part.numpy())
+            for rank, part in enumerate(received.cpu().split(coming))
+        ]
+
     def broadcast_object[T](self, value: T) -> T:
         with _connected() as distributed:
             distributed.broadcast_object_list(received := [value], 0, group=_backends[-1].gloo)
@@ -197,7 +221,8 @@ def together() -> Iterator[ProcessGroup]:
         if not distributed.is_initialized():
             _init_default_group()
         # Whatever the default group can carry, this one can carry objects and the host's tensors.
-        _backends.append(_Backends(distributed.new_group(backend="gloo")))
+        with _starting_batch_threads():
+            _backends.append(_Backends(distributed.new_group(backend="gloo")))
     token = _current.set(DistributedGroup())
     try:
         _agree_on_nccl(current_group())
@@ -212,6 +237,21 @@ def together() -> Iterator[ProcessGroup]:
         if _backends[-1].nccl:
             distributed.destroy_process_group(_backends[-1].nccl[0])
         distributed.destroy_process_group(_backends.pop().gloo)
+
+
+@contextmanager
+def _starting_batch_threads() -> Iterator[None]:
+    """Threads started within this do not preempt another when they wake.
+
+    Gloo's would spin on a lock held by the very thread that they displaced. With a core for each rank, that
+    made a small all-reduce take 2.4 ms instead of 0.4.
+    """
+    with ExitStack() as stack:
+        with suppress(AttributeError, OSError):  # Only Linux has the policy, and a sandbox may forbid it.
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _init_default_group() -> None:
