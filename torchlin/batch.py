@@ -35,18 +35,17 @@ class Ragged(NamedTuple):
         return sums.index_add(0, bag.owners(), entries).to(table.dtype)
 
     def take(self, rows: slice | Tensor) -> "Ragged":
-        entries: slice | Tensor
         if isinstance(rows, slice):
             start, stop, _ = rows.indices(len(self.offsets) - 1)
             entries = slice(int(self.offsets[start]), int(self.offsets[stop]))
             offsets = self.offsets[start : stop + 1] - entries.start
-        else:
-            starts = self.offsets[rows]
-            lengths = self.offsets[rows + 1] - starts
-            offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
-            entries = torch.repeat_interleave(starts - offsets[:-1], lengths)
-            entries += torch.arange(len(entries), device=entries.device)
-        return Ragged(offsets, self.codes[entries], self.values[entries])
+            return Ragged(offsets, self.codes[entries], self.values[entries])
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+        places = torch.repeat_interleave(starts - offsets[:-1], lengths)
+        places += torch.arange(len(places), device=places.device)
+        return Ragged(offsets, self.codes.index_select(0, places), self.values.index_select(0, places))
 
 
 class Blanks(NamedTuple):

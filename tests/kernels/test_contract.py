@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from torchlin.batch import Batch, Ragged
-from torchlin.kernels import BACKENDS, Rule, Smoothing, Streamed, Sums
+from torchlin.kernels import BACKENDS, Rule, Smoothing, SparseBackend, Streamed, Sums
 from torchlin.kernels.wrappers import streamed
 from torchlin.objective.losses import LOSSES, loss_named
 
@@ -129,6 +129,19 @@ def total_loss(name, scores, batch):
 def assert_close(actual, expected):
     scale = float(expected.abs().max())
     torch.testing.assert_close(actual.double(), expected.double(), rtol=1e-4, atol=3e-5 * scale + 1e-12)
+
+
+@pytest.mark.parametrize("shape", SHAPES[:6], ids=str)
+def test_the_products_of_small_tables(shape):
+    batch, matrix, w, _ = drawn(*shape)
+    backend, batch, w = SparseBackend(), batch.to("cpu", torch.float64), w.double()
+    weights, subset = weights_of(batch), torch.tensor([*range(0, len(w), 2)])
+    for rows in (slice(None), slice(0, 9), slice(None)):  # It must notice that the rows are others.
+        assert_close(backend.scores(batch[rows], w), matrix[rows] @ w)
+    assert_close(backend.transposed(batch, matrix @ w, w * 0), matrix.T * weights @ matrix @ w)
+    assert_close(backend.column_squares(batch, len(w), w.dtype)[:, 0], weights @ matrix.square())
+    expected = matrix[:, subset].T * weights @ matrix[:, subset]
+    assert_close(backend.gram(batch, weights, subset, len(w)), expected)
 
 
 def test_scores(backend, case):

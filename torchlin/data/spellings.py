@@ -20,6 +20,8 @@ from torchlin.strings.normalize import (
 )
 
 _SHOWN = 3
+# Python looks through so many levels sooner than Arrow sets up a search.
+_LISTED = 100
 _FLAGS = pa.array(list(FLAG_WORDS), pa.large_string())
 # As a boolean column's levels are spelled.
 _BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
@@ -27,6 +29,9 @@ _BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
 
 def _flags_among(levels: Levels) -> dict[int, str]:
     """By position, the levels that are yes, no, true or false in any case."""
+    if len(levels.texts) <= _LISTED:
+        texts = enumerate(levels.texts.to_pylist())
+        return {place: text for place, text in texts if text and text.lower() in FLAG_WORDS}
     short = np.flatnonzero(pc.binary_length(levels.texts).to_numpy() <= len("false"))
     if len(short):
         short = short[np.asarray(pc.is_in(pc.ascii_lower(levels.texts.take(short)), _FLAGS))]
@@ -41,7 +46,8 @@ def usual_flags(levels: Levels) -> dict[str, str]:
 
 
 def _flags_respelled(levels: Levels, spell: Callable[[str], str]) -> Levels:
-    if not (found := _flags_among(levels)):
+    found = _flags_among(levels)
+    if all(spell(text) == text for text in found.values()):
         return levels
     texts, words = levels.texts, pa.array(map(spell, found.values()), levels.texts.type)
     return levels.respelled(pc.replace_with_mask(texts, np.isin(np.arange(len(texts)), list(found)), words))

@@ -13,9 +13,10 @@ from torchlin.fitting.encoding import Encoded
 from torchlin.fitting.incremental.previous import PreviousFit
 from torchlin.fitting.placement import require_memory
 from torchlin.fitting.settings import FitSettings
-from torchlin.kernels import Backend, Scaled, Streamed, Summed, choose_backend
+from torchlin.kernels import Backend, Scaled, SparseBackend, Streamed, Summed, choose_backend
 from torchlin.model.devices import Placement
 from torchlin.nn import Linear
+from torchlin.runtime.cuda import HOST
 from torchlin.runtime.distributed import current_group
 from torchlin.runtime.jit import FEW_CELLS
 from torchlin.solvers.smo.machine import KernelMachine
@@ -86,6 +87,8 @@ def linear_features(settings: FitSettings, encoded: Encoded, previous: PreviousF
     # Such tables are solved by torch in float64, which is also more exact.
     small = (data.cells + len(data)) * (len(encoded.weights.classes) - 1) <= FEW_CELLS
     backend, dtype = backend_for(settings, placement, small)
+    if dtype == torch.float64 and placement.device == HOST:
+        backend = SparseBackend()
     backend = over_all_rows(backend, placement)
     if encoded.zero_copy:
         backend = Scaled(backend, *torch.from_numpy(encoder.scalings()[:2, :, None]))

@@ -8,6 +8,7 @@ from torchlin.errors import InputError
 from torchlin.kernels.base import SHARP, Backend, Rule, Smoothing, Sums
 from torchlin.kernels.cpu import NumbaBackend
 from torchlin.kernels.reference import TorchBackend
+from torchlin.kernels.sparse import SparseBackend
 from torchlin.kernels.wrappers.all_reduced import Summed
 from torchlin.kernels.wrappers.mapped import Mapped
 from torchlin.kernels.wrappers.scaled import Scaled
@@ -22,6 +23,7 @@ __all__ = [
     "Rule",
     "Scaled",
     "Smoothing",
+    "SparseBackend",
     "Streamed",
     "Summed",
     "Sums",

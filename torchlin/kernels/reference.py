@@ -64,20 +64,8 @@ def _weighted(batch: Batch, values: Tensor) -> Tensor:
     return values if batch.weights is None else values * batch.weights[:, None]
 
 
-def _add_transposed(total: Tensor, batch: Batch, values: Tensor, squared: bool = False) -> None:
-    """`total += X.T @ (weights * values)`, or the same with the entries of `X` squared."""
-    values = _weighted(batch, values)
-    width = batch.numbers.shape[1]
-    table = total[width + 1 :]
-    # This way round MKL is up to five times as fast.
-    total[:width] += times(values.T, batch.numbers.square() if squared else batch.numbers).T
-    total[width] += values.sum(0)
-    if batch.codes.numel():
-        _add_rows(table, batch.codes.flatten(), values.repeat_interleave(batch.codes.shape[1], dim=0))
-    if batch.ragged:
-        entries = batch.ragged.values.square() if squared else batch.ragged.values
-        _add_rows(table, batch.ragged.codes, values[batch.ragged.owners()] * entries[:, None])
-    table[UNKNOWN].zero_()
+def _has_levels(batch: Batch) -> bool:
+    return bool(batch.codes.numel() or batch.ragged)
 
 
 def _add_rows(table: Tensor, codes: Tensor, values: Tensor) -> None:
@@ -96,9 +84,28 @@ class TorchBackend(Backend):
 
     def scores(self, batch: Batch, w: Tensor) -> Tensor:
         width = batch.numbers.shape[1]
-        return _with_table(
-            times(batch.numbers, w[:width].T.contiguous().T).add_(w[width]), batch, w[width + 1 :]
-        )
+        scores = times(batch.numbers, w[:width].T.contiguous().T).add_(w[width])
+        return self._plus_levels(scores, batch, w[width + 1 :]) if _has_levels(batch) else scores
+
+    def _plus_levels(self, scores: Tensor, batch: Batch, table: Tensor) -> Tensor:
+        return _with_table(scores, batch, table)
+
+    def _add_transposed(self, total: Tensor, batch: Batch, values: Tensor, squared: bool = False) -> None:
+        """`total += X.T @ (weights * values)`, or the same with the entries of `X` squared."""
+        values, width = _weighted(batch, values), batch.numbers.shape[1]
+        # This way round MKL is up to five times as fast.
+        total[:width].add_(times(values.T, batch.numbers.square() if squared else batch.numbers).T)
+        total[width].add_(values.sum(0))
+        if _has_levels(batch):
+            self._add_to_levels(total[width + 1 :], batch, values, squared)
+
+    def _add_to_levels(self, table: Tensor, batch: Batch, values: Tensor, squared: bool) -> None:
+        if batch.codes.numel():
+            _add_rows(table, batch.codes.flatten(), values.repeat_interleave(batch.codes.shape[1], dim=0))
+        if batch.ragged:
+            entries = batch.ragged.values.square() if squared else batch.ragged.values
+            _add_rows(table, batch.ragged.codes, values[batch.ragged.owners()] * entries[:, None])
+        table[UNKNOWN].zero_()
 
     def gradient(
         self,
@@ -129,7 +136,9 @@ class TorchBackend(Backend):
                     terms += [duals * (1 - margins), (duals - centers).square() / (2 * smoothing.sharpness)]
             for index, term in enumerate(terms):
                 sums[index] += _weighted(block, term).sum(0, dtype=torch.float64)
-            _add_transposed(total, block, derivatives if baseline is None else derivatives - baseline[rows])
+            self._add_transposed(
+                total, block, derivatives if baseline is None else derivatives - baseline[rows]
+            )
             if out is not None:
                 out[rows] = derivatives
         return total, Sums(*sums)
@@ -149,7 +158,7 @@ class TorchBackend(Backend):
                 )
             else:
                 change = change * loss.curvature(derivatives[rows].abs(), sharpness)
-            _add_transposed(total, block, change)
+            self._add_transposed(total, block, change)
         return total
 
     def hessian_diagonal(
@@ -157,7 +166,9 @@ class TorchBackend(Backend):
     ) -> Tensor:
         total = derivatives.new_zeros((features, derivatives.shape[1]))
         for rows, block in _blocks(batch, _spread(batch, derivatives.shape[1])):
-            _add_transposed(total, block, loss.curvature(derivatives[rows].abs(), sharpness), squared=True)
+            self._add_transposed(
+                total, block, loss.curvature(derivatives[rows].abs(), sharpness), squared=True
+            )
         return total
 
     def gram(self, batch: Batch, weights: Tensor, subset: Tensor, features: int) -> Tensor:

@@ -10,6 +10,8 @@ from torchlin.solvers.problem import Problem
 
 # Under L1 a smaller shift than this is not worth a column's exact zeros.
 _LEAST_SHIFT = 1e-3
+# Up to so many, several calls of torch for each column would take longer than the arithmetic.
+_FEW_WEIGHTS = 20_000
 
 
 def centre_levels(problem: Problem, w: Tensor) -> Tensor:
@@ -87,6 +89,13 @@ def _best_shift(levels: Tensor, penalty: Penalty[Tensor]) -> Tensor:
 
 def _centred(problem: Problem, table: Tensor, total: Tensor | float = 0.0) -> Tensor:
     """Shift each span's levels so that they add up to `total`, and return the (spans, outputs) shifts."""
+    if not table.is_cuda and table.numel() <= _FEW_WEIGHTS:
+        values, (starts, stops) = table.numpy(), np.array([(s.start, s.stop) for s in problem.smooth_spans]).T
+        sums = values.cumsum(0, np.float64)
+        shifts = (sums[stops - 1] - sums[starts - 1] - np.asarray(total)) / (stops - starts)[:, None]
+        for span, shift in zip(problem.smooth_spans, shifts := shifts.astype(values.dtype), strict=True):
+            values[span.start : span.stop] -= shift
+        return torch.from_numpy(shifts)
     if not table.is_cuda:
         columns = [table[span.start : span.stop] for span in problem.smooth_spans]
         means = torch.stack([(levels.sum(0) - total) / len(levels) for levels in columns])
