@@ -21,6 +21,7 @@ from torchlin.data.loading import read_dataset
 from torchlin.fitting import steps
 from torchlin.selection.folds import Rows
 from torchlin.selection.peers import tree_models
+from torchlin.selection.trials import TrialRunner
 
 GRID = {"C": [1.0, 0.01, 0.1]}
 
@@ -317,3 +318,15 @@ def test_a_search_on_a_gpu(gpu, table):
     )
     assert found.best_estimator_.device_ == "cuda:0"
     np.testing.assert_allclose(splits(found), splits(expected), atol=2e-3)
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(backend="numba"), LinearSVM(backend="numba")])
+def test_folds_side_by_side_score_as_they_do_in_turn(table, monkeypatch, model):
+    (X, y), grid = table(400, 2), {"C": [0.01, 1.0, -1.0]}
+    search, results = SearchCV(model, grid, cv=4, scoring="f1_macro", refit=False), []
+    for threads in (1, 3):
+        monkeypatch.setattr(TrialRunner, "_threads", lambda *_, threads=threads: threads)
+        with pytest.warns(FitFailedWarning):
+            results.append([search.fit(X, y).cv_results_[f"split{fold}_test_score"] for fold in range(4)])
+    np.testing.assert_array_equal(*results)
+    assert np.isfinite(results[0])[:, :2].all()

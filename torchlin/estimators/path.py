@@ -31,6 +31,8 @@ from torchlin.solvers.path import Path
 
 #: Those in which the fits of a path may differ.
 PATH_PARAMETERS = ("C", "alpha", "gamma")
+# Fits are scored together, as the outputs of one pass, until they have so many weights and scores.
+_SCORED_AT_ONCE = 1 << 18
 
 
 class Fit(NamedTuple):
@@ -106,29 +108,27 @@ class _Follower:
     def _penalty(self, point: _Point) -> tuple[float, float]:
         return penalty_of(point.settings, self._encoded.weights)
 
-    def _lap(self) -> float:
-        before, self._started = self._started, time.perf_counter()
-        return self._started - before
-
     def _follow(self, points: list[_Point], backwards: bool) -> None:
         """Points that have the same features."""
         typical, encoded, solved = points[len(points) // 2].settings, self._encoded, []
         features = self._kernel.for_settings(typical) if self._kernel else linear_features(typical, encoded)
         base, options = build_problem(typical, encoded, features), typical.for_solver(features.default_tol)
-        shared = self._lap() / len(points)
-        for point in points[::-1] if backwards and features.machine else points:
-            problem = replace(base, penalty=base.penalty.at(*self._penalty(point)))
-            solution = Solution(*self._path.solve(problem, options), [])
-            if math.isfinite(solution.outcome.objective):
-                solved.append(_Solved(point, problem, solution, shared + self._lap()))
+        entries = (base.features + sum(map(len, features.held_out))) * base.outputs
+        points = points[::-1] if backwards and features.machine else points
+        problems = [replace(base, penalty=base.penalty.at(*self._penalty(point))) for point in points]
+        shared = (time.perf_counter() - self._started) / len(points)
+        for point, problem, found in zip(points, problems, self._path.follow(problems, options), strict=True):
+            if math.isfinite(found.outcome.objective):
+                solution = Solution(found.outcome, found.epochs, [])
+                solved.append(_Solved(point, problem, solution, shared + found.seconds))
             else:
                 self._report(point.number, TrainingError("Training ended with weights that are not finite."))
-                self._path = Path()
             # Kernel values cost far more than their products, so all of these points share them.
-            if not self._kernel:
+            if not self._kernel and len(solved) * entries >= _SCORED_AT_ONCE:
                 self._score(features, solved)
                 solved = []
         self._score(features, solved)
+        self._started = time.perf_counter()
 
     def _score(self, features: Features, solved: list[_Solved]) -> None:
         if not solved:
@@ -143,7 +143,6 @@ class _Follower:
             self._report(
                 each.point.number, Fit(scores, make, outcome.method, outcome.converged, each.seconds)
             )
-        self._lap()
 
     def _fitted(self, features: Features, solved: _Solved) -> Classifier:
         point, problem, solution, _ = solved

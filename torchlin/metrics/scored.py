@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from torchlin.batch import Batch
 from torchlin.metrics.ranking import Ranking, roc_auc
@@ -135,6 +136,8 @@ class ScoredRows:
 
     def losses(self, loss: str = "logistic") -> Tensor:
         """(rows,) values of a training loss. The logistic one is the log loss."""
+        if loss == "logistic" and self.scores.dim() == 1:  # A search asks often, and this takes few calls.
+            return logsigmoid(torch.where(self.targets == 1, self.scores, -self.scores).double()).neg_()
         scores = (self.scores[:, None] if self.scores.dim() == 1 else self.scores).double()
         return loss_named(loss, scores.shape[1]).of_rows(scores, self.targets)
 

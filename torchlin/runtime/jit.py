@@ -188,11 +188,18 @@ class Threaded[Job: tuple]:
         launch = _compile(numba.njit, (types.int64, types.int64, job), rebound(_launch), nogil=True)
         return callback(types.void(types.int64, types.int64, types.CPointer(job)), self._entry), launch
 
-    def __call__(self, parts: int, job: Job) -> None:
+    def _compiled_for(self, job: Job) -> tuple[CFunc, CPUDispatcher]:
         if self._compiled is None:
             with _pool_lock:
                 self._compiled = self._compiled or self._compile(numba.typeof(job))
-        entry, launch = self._compiled
+        return self._compiled
+
+    def address(self, job: Job) -> int:
+        """Of the loop, for compiled code to `call_address`."""
+        return int(self._compiled_for(job)[0].address)
+
+    def __call__(self, parts: int, job: Job) -> None:
+        entry, launch = self._compiled_for(job)
         if parts == 1:
             launch(entry.address, 1, job)
             return

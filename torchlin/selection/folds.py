@@ -62,10 +62,12 @@ class Rows:
             if isinstance(cv, int | np.integer) and times is not None:
                 pairs = _by_time(int(cv), times, groups)
             else:
+                # Only the caller's own splitter has a use for labels, and text is slow to sort.
+                labels = targets if isinstance(cv, int | np.integer) else self.dataset.classes[targets]
                 if isinstance(cv, int | np.integer) and groups is not None:
                     many = len(np.unique(groups)) > _MOST_STRATIFIED_GROUPS
                     cv = GroupKFold(int(cv)) if many else StratifiedGroupKFold(int(cv))
-                splitter, labels = check_cv(cv, targets, classifier=True), self.dataset.classes[targets]
+                splitter = check_cv(cv, targets, classifier=True)
                 with warnings.catch_warnings():  # Of a small class: what matters about it is checked below.
                     warnings.filterwarnings("ignore", "The least populated class")
                     pairs = list(splitter.split(np.empty((len(rows), 0)), labels, groups))

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.linalg import LinAlgWarning
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
@@ -19,6 +21,9 @@ from torchlin.estimators.path import PATH_PARAMETERS, Fit, can_follow_path, fit_
 from torchlin.estimators.wrapped import parts_of
 from torchlin.fitting.settings import checked_settings
 from torchlin.metrics.scored import ScoredRows
+from torchlin.runtime.cuda import HOST, full_precision
+from torchlin.runtime.jit import FEW_CELLS
+from torchlin.runtime.threads import one_core_each
 from torchlin.selection.fitting import fit_on
 from torchlin.selection.folds import Fold, Rows, Subset
 from torchlin.selection.scoring import Scorers
@@ -28,6 +33,10 @@ type Parameters = Mapping[str, object]
 
 # The search sums these up at its end, in place of a warning for each fold.
 _WARNED_OF_ONCE = (ConvergenceWarning, LinAlgWarning, UndefinedMetricWarning)
+# Up to so many cells a pass is too short to share among threads, and a few copies of the rows cost little.
+# About a third of such a fit holds the GIL, so more threads would only wait.
+# Up to `FEW_CELLS`, nearly all of it does.
+_MOST_CELLS, _MOST_THREADS = 2_000_000, 3
 
 
 @dataclass
@@ -75,14 +84,13 @@ class TrialRunner:
     ) -> list[list[Trial]]:
         """For each candidate, its trial on each fold. No fold learns anything from another."""
         trials = [[Trial() for _ in folds] for _ in candidates]
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), full_precision():
             for kind in _WARNED_OF_ONCE:
                 warnings.simplefilter("ignore", kind)
             for model, members in self._paths(candidates, trials):
-                for number, fold in enumerate(folds):
-                    self._run(
-                        model, [candidates[i] for i in members], fold, [trials[i][number] for i in members]
-                    )
+                by_fold = list(zip(folds, zip(*(trials[i] for i in members), strict=True), strict=True))
+                run = partial(self._run, model, [candidates[i] for i in members])
+                one_core_each(run, by_fold, self._threads(model))
         if raising and (errors := [trial.error for tried in trials for trial in tried if trial.error]):
             raise errors[0]
         return trials
@@ -106,9 +114,26 @@ class TrialRunner:
             paths.setdefault(shared if can_follow_path(model) else index, (model, []))[1].append(index)
         return list(paths.values())
 
+    def _threads(self, model: BaseEstimator) -> int:
+        """How many folds to fit at once."""
+        # A caller's own scorer need not be safe in threads, and seeds must be drawn in order.
+        if any(map(callable, self.scorers.given.values())) or not can_follow_path(model):
+            return 1
+        if not isinstance(model.random_state, Integral):
+            return 1
+        settings, rows = checked_settings(model.get_params(deep=False)), self.rows.dataset
+        cells = rows.table.cells * (len(rows.classes) - 1)
+        if settings.kernel or not FEW_CELLS < cells <= _MOST_CELLS or settings.memory_limit is not None:
+            return 1
+        on_host = (
+            settings.device in ("auto", "cpu") and settings.backend != "triton" and rows.table.device == HOST
+        )
+        return min(torch.get_num_threads(), _MOST_THREADS) if on_host and not rows.table.on_disk else 1
+
     def _run(
-        self, model: BaseEstimator, candidates: list[Parameters], fold: Fold, trials: list[Trial]
+        self, model: BaseEstimator, candidates: list[Parameters], job: tuple[Fold, Sequence[Trial]]
     ) -> None:
+        fold, trials = job
         subsets = {split: Subset(self.rows, getattr(fold, split)) for split in ("test", "train")}
         try:
             if can_follow_path(model):
@@ -130,7 +155,7 @@ class TrialRunner:
         model: Classifier,
         candidates: list[Parameters],
         subsets: Mapping[str, Subset],
-        trials: list[Trial],
+        trials: Sequence[Trial],
     ) -> None:
         def report(index: int, fit: Fit | Exception) -> None:
             trial = trials[index]

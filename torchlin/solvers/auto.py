@@ -42,6 +42,12 @@ def _cheapest(
     return best if best and estimates[best] < costs.general else None
 
 
+def suits_newton(problem: Problem, settings: Settings) -> bool:
+    """Whether `NewtonCholesky` is expected to be the fastest."""
+    ordinary = settings.solver == "auto" and not problem.penalty.constraints
+    return ordinary and _cheapest(problem, settings, SPECIALISED) is NewtonCholesky
+
+
 def _first_method(problem: Problem, settings: Settings) -> Solver:
     if method := _cheapest(problem, settings, SPECIALISED):
         return method(problem, settings)
@@ -51,9 +57,9 @@ def _first_method(problem: Problem, settings: Settings) -> Solver:
 class AutoSolver(Solver):
     """A method that gives up hands over to a later one of `LBFGS`, `SVRGNewton` and `InteriorPoint`."""
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
+    def __init__(self, problem: Problem, settings: Settings, first: Solver | None = None) -> None:
         super().__init__(problem, settings)
-        self._chain = [_first_method(problem, settings)]
+        self._chain = [first or _first_method(problem, settings)]
         self._follow()
 
     def _follow(self) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchlin.runtime.threads import stop_if_abandoned
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.state import State, Stateful
 
@@ -30,6 +31,10 @@ class Settings:
     seed: int
     #: Whether the coefficients matter beyond what `tol` asks of the objective; see `parts.accuracy`.
     accurate: bool = True
+
+
+def tolerance_of(problem: Problem, settings: Settings) -> float:
+    return (1e-3 if problem.loss.nonsmooth else 1e-4) if settings.tol is None else settings.tol
 
 
 class Report(NamedTuple):
@@ -74,7 +79,7 @@ class Solver(Stateful, ABC):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.settings = problem, settings
-        self.tol = (1e-3 if problem.loss.nonsmooth else 1e-4) if settings.tol is None else settings.tol
+        self.tol = tolerance_of(problem, settings)
         self.max_epochs = settings.max_epochs or 1000
         self.generator = np.random.default_rng(settings.seed)
         self.separating = np.empty(0, int)
@@ -128,6 +133,7 @@ class Solver(Stateful, ABC):
         """Train to the end, outside Lightning, and return the number of epochs."""
         epochs = 0
         while self.stop_reason is None and epochs < self.max_epochs:
+            stop_if_abandoned()
             self.run_epoch()
             epochs += 1
         return epochs

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from torchlin.objective.losses import LOGISTIC
 from torchlin.solvers.base import Report, Settings
@@ -18,17 +17,17 @@ from torchlin.solvers.problem import Problem
 from torchlin.solvers.specialised import Progress, SpecialisedSolver
 from torchlin.solvers.state import State
 
-_PATIENCE = 26
+PATIENCE = 26
 # Above this many rows, the first steps take only a share of them.
 _FEW_ROWS, _SHARE, _ROUGH_STEPS = 8192, 8, 3
 # A last step that is not checked may predict only this share of the tolerance.
-_LAST_STEP = 0.4
+LAST_STEP = 0.4
 # A weight that moves a score by more than this is in the loss's tail, where steps predict too little.
-_FAR, _LAST_FAR_STEP = 0.5, 0.04
+FAR, LAST_FAR_STEP = 0.5, 0.04
 _SAMPLE_ROWS = 2000
 
 
-def _peaks_if_predictable(problem: Problem, settings: Settings) -> np.ndarray | None:
+def peaks_if_predictable(problem: Problem, settings: Settings) -> np.ndarray | None:
     """Each feature's largest size, if the decrease that a step predicts may stand in for the duality gap.
 
     Then a new strength on a path often costs no pass at all.
@@ -39,7 +38,7 @@ def _peaks_if_predictable(problem: Problem, settings: Settings) -> np.ndarray | 
     scales = Scales.of(problem, sample)
     if OutlierGuard(problem, scales, RobustScales.of(problem, sample, scales)):
         return None
-    return np.delete(scales.peak_squares.sqrt().numpy(), problem.unknown)
+    return scales.peak_squares.sqrt().double().numpy()[:, 0]
 
 
 class NewtonCholesky(SpecialisedSolver):
@@ -62,7 +61,8 @@ class NewtonCholesky(SpecialisedSolver):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
-        self._peaks, count = _peaks_if_predictable(problem, settings), len(problem.data)
+        peaks, count = peaks_if_predictable(problem, settings), len(problem.data)
+        self._peaks = None if peaks is None else np.delete(peaks, problem.unknown)
         if count > _FEW_ROWS:
             # Under a weak penalty so few rows would fit their noise.
             penalty = problem.penalty.at(max(problem.penalty.strength / _SHARE, 1.0), 0.0)
@@ -79,7 +79,7 @@ class NewtonCholesky(SpecialisedSolver):
         problem, model = self.problem, self._model
         step, predicted = model.newton_step()
         if self._peaks is not None and self.iterations >= 0:
-            share = _LAST_FAR_STEP if np.abs(step * self._peaks).max() > _FAR else _LAST_STEP
+            share = LAST_FAR_STEP if np.abs(step * self._peaks).max() > FAR else LAST_STEP
             if 0 <= predicted <= share * self.tol * model.objective:
                 w, objective = model.stacked(model.w + step), model.objective - predicted
                 return Progress(w, Report.unclipped(0), objective, objective - predicted, proved=False)
@@ -91,17 +91,17 @@ class NewtonCholesky(SpecialisedSolver):
         self._stuck, objective = not moved, model.objective
         if self._peaks is not None and moved:
             return Progress(w, report, objective)
-        point, gradient = (model.stacked(part, torch.float64) for part in (model.w, model.gradient))
+        point, gradient = (model.stacked(part, np.float64) for part in (model.w, model.gradient))
         left = left_to_gain(point, gradient, problem.intercept, problem.penalty)
         lower, allowed = objective - left, allowed_excess(problem, self.tol, self.settings.accurate)
-        # The Hessian's rows may have drifted, by a factor of 2 at most.
+        # The Hessian's rows are rounded, by a factor of under 2.
         accurate = left <= allowed or (
             objective <= (1 + self.tol) * lower and 2 * model.newton_step()[1] <= allowed
         )
         return Progress(w, report, objective, lower, accurate)
 
     def _pays(self) -> bool:
-        return self.iterations < _PATIENCE
+        return self.iterations < PATIENCE
 
     def load_state_dict(self, state: State) -> None:
         if state["iterations"] > 0:  # The rough steps are over.

@@ -142,6 +142,13 @@ class NumbaBackend(Backend):
         plan = _plan(batch, derivatives_stage(loss), loss.coupled, smoothing, 1, kept=out)
         return torch.from_numpy(self._sweep(batch, plan._replace(scatters=0), w)[1][:, 0].sum(0))
 
+    def gradient_loop(self, batch: Batch, features: int, loss: Loss, out: Tensor) -> tuple[int, tuple]:
+        """For compiled code that takes many gradients of one output: `sweep`'s address and job."""
+        rows, plan = as_rows(batch), _plan(batch, derivatives_stage(loss), False, SHARP, 1, kept=out)
+        w, result, buffers = padded((features, 1)), padded((features, 1)), np.empty((0, 0, 0), np.float32)
+        job = (rows, plan, w, result, buffers, scratch_for(1, rows.width, 1), np.zeros((1, 3, 1)))
+        return sweep.address(job), job
+
     def transposed(self, batch: Batch, values: Tensor, zeros: Tensor) -> Tensor:
         return self._sweep(batch, _plan(batch, 0, False, Smoothing(centers=values.contiguous())), zeros)[0]
 
