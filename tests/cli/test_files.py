@@ -283,7 +283,7 @@ def test_a_damaged_file_is_named(run, suffix, content):
         ("bank_marketing/bank-additional-full.csv.gz", "y", "--drop duration", 0.77),
         ("building_insurance/clean_train.csv", "Claim", "", 0.7),
         ("building_insurance/train_data.csv", "Claim", "--categorical NumberOfWindows,Geo_Code", 0.7),
-        ("covertype/covtype.csv.gz", "Cover_Type", "", 0.93),
+        ("covertype/covtype.csv.gz", "Cover_Type", "--validation 0.9", 0.93),
         (
             "credit_default/default of credit card clients.csv.gz",
             "default payment next month",

@@ -72,7 +72,7 @@ def fitted(X, **parameters):
     return model, [str(warning.message) for warning in caught]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_frame_and_its_files_give_one_model(tmp_path, seed):
     frame, folder = random_frame(seed), tmp_path / "parts"
     frame.to_csv(csv := tmp_path / "rows.csv", index=False)

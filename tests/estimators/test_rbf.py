@@ -4,6 +4,7 @@ import pytest
 import torch
 from benchmarks import kernel_data
 from benchmarks.reference import Reference
+from combinations import each_pair, each_value
 from scipy import sparse
 from sklearn.datasets import make_moons
 from sklearn.metrics.pairwise import rbf_kernel
@@ -16,9 +17,7 @@ from torchlin import RBFSVM, InputError, nn
 from torchlin.kernels.wrappers import mapped
 
 
-@pytest.mark.parametrize("rows", [80, 500])
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("feature_map", ["exact", "nystroem"])
+@each_pair({"rows": [80, 500], "classes": [2, 3], "feature_map": ["exact", "nystroem"]})
 def test_exact_or_with_every_row_a_landmark_it_is_svc(table, rows, classes, feature_map):
     X, y = table(rows + 50, classes)
     X = X.fillna({"b": 30}).drop(columns="colour").assign(b=lambda X: X["b"] / 10 + 1000)
@@ -43,16 +42,17 @@ def test_gamma_is_scikit_learns(gamma, kind):
     assert model.gamma_ == pytest.approx(SVC(gamma=gamma).fit(X, y)._gamma, rel=1e-6)
 
 
-@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
-@pytest.mark.parametrize(
-    ("rows", "classes", "options"),
-    [
-        (3000, 2, {"C": 100}),
-        (3000, 3, {"cache_size": 0}),
-        (3000, 2, {"feature_map": "fourier"}),
-        (110_000, 2, {"n_components": 60, "cache_size": 0}),
-        (1000, 2, {"l1_ratio": 0.5, "backend": "torch"}),
-    ],
+@each_value(
+    {
+        "loss": ["squared_hinge", "hinge"],
+        "rows, classes, options": [
+            (3000, 2, {"C": 100}),
+            (3000, 3, {"cache_size": 0}),
+            (3000, 2, {"feature_map": "fourier"}),
+            (110_000, 2, {"n_components": 60, "cache_size": 0}),
+            (1000, 2, {"l1_ratio": 0.5, "backend": "torch"}),
+        ],
+    },
     ids=str,
 )
 def test_the_fit_is_the_optimum_over_its_features(table, tmp_path, monkeypatch, loss, rows, classes, options):

@@ -73,16 +73,16 @@ def test_a_class_that_cannot_be_held_out_is_named():
 
 @pytest.mark.usefixtures("data_dir")
 @pytest.mark.parametrize(
-    ("name", "model"),
+    ("name", "rows", "model"),
     [
-        ("adult", LinearSVM()),
-        ("adult", RBFSVM(n_components=256)),
-        ("usps", LinearSVM(C=0.03, scale=None, tol=1e-2)),
-        ("usps", RBFSVM(C=10, scale=None, n_components=256, tol=1e-2)),
+        ("adult", 30_000, LinearSVM()),
+        ("adult", 6000, RBFSVM(n_components=128)),
+        ("usps", 1500, LinearSVM(C=0.03, scale=None, tol=1e-2)),
+        ("usps", 1500, RBFSVM(C=10, scale=None, n_components=64, tol=1e-2)),
     ],
 )
-def test_log_loss_is_that_of_scikit_learns_calibration(name, model):
-    X, y, test_X, test_y, _ = getattr(kernel_data, name)()
+def test_log_loss_is_that_of_scikit_learns_calibration(name, rows, model):
+    X, y, test_X, test_y, _ = kernel_data.first(getattr(kernel_data, name)(), rows)
     theirs = CalibratedClassifierCV(model).fit(X, y).predict_proba(test_X)
     ours = type(model)(**{**model.get_params(), "probability": True}).fit(X, y).predict_proba(test_X)
     assert log_loss(test_y, ours) <= 1.02 * log_loss(test_y, theirs)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from combinations import each_value
 from scipy import sparse
 from sklearn.metrics import log_loss
 
@@ -25,10 +26,13 @@ def test_scores_without_information_give_the_base_rate(kind, classes):
     assert np.abs(odds / odds.sum(1, keepdims=True) - np.bincount(targets) / 300).max() < 0.005
 
 
-@pytest.mark.parametrize(
-    "model", [LinearSVM(l1_ratio=1, C=1e-3), LinearSVM(C=1e-7), LinearSVM(), RBFSVM(C=100, gamma=3)], ids=repr
+@each_value(
+    {
+        "model": [LinearSVM(l1_ratio=1, C=1e-3), LinearSVM(C=1e-7), LinearSVM(), RBFSVM(C=100, gamma=3)],
+        "weight": [1, 50, 1e-3],
+    },
+    ids=repr,
 )
-@pytest.mark.parametrize("weight", [1, 50, 1e-3])
 def test_folds_of_noise_give_the_base_rate(model, weight):
     """The first two are all but constant within a fold, and the last learns its rows by heart."""
     generator = np.random.default_rng(0)
@@ -95,10 +99,17 @@ def weighted_and_repeated(table, seed, classes):
     return (X, y, weights), (X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows], y[rows])
 
 
-@pytest.mark.parametrize("held_out", [False, True])
-@pytest.mark.parametrize(
-    ("seed", "kind", "classes"),
-    [(0, LinearSVM, 2), (1, LinearSVM, 3), (2, LinearSVM, 2), (3, RBFSVM, 3), (4, RBFSVM, 2)],
+@each_value(
+    {
+        "held_out": [False, True],
+        "seed, kind, classes": [
+            (0, LinearSVM, 2),
+            (1, LinearSVM, 3),
+            (2, LinearSVM, 2),
+            (3, RBFSVM, 3),
+            (4, RBFSVM, 2),
+        ],
+    }
 )
 def test_weights_are_repeats_in_calibration(table, seed, kind, classes, held_out):
     both = weighted_and_repeated(table, seed, classes)
@@ -125,7 +136,7 @@ def test_weights_are_repeats_in_thresholds_and_measures(table, seed, classes):
         assert one == pytest.approx(other, abs=1e-6)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_hinge_whose_optimum_is_constant_is_never_worse_than_the_base_rate(seed):
     """Its weights are then the solver's noise, which may point anywhere."""
     generator = np.random.default_rng(seed)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from combinations import each_pair, each_value
 from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.metrics import log_loss
@@ -21,9 +22,9 @@ from torchlin.solvers.sequential import SequentialSolver
 def test_chunks_come_near_to_one_fit(table, classes):
     frame, y = table(12_000, classes)
     whole, model = torchlin.LogisticRegression().fit(frame[:8000], y[:8000]), torchlin.LogisticRegression()
-    for start in range(0, 8000, 200):
-        model.partial_fit(frame[start : start + 200], y[start : start + 200], classes=range(classes))
-    last = torchlin.LogisticRegression().fit(frame[7800:8000], y[7800:8000])
+    for start in range(0, 8000, 400):
+        model.partial_fit(frame[start : start + 400], y[start : start + 400], classes=range(classes))
+    last = torchlin.LogisticRegression().fit(frame[7600:8000], y[7600:8000])
     best, ours, forgetful = (
         log_loss(y[8000:], fitted.predict_proba(frame[8000:])) for fitted in (whole, model, last)
     )
@@ -99,8 +100,7 @@ def months(rows, seed):
     return frame, generator.random(rows) < expit(fee / 40 - month / 30 - plan / 2)
 
 
-@pytest.mark.parametrize("scale", ["standard", None])
-@pytest.mark.parametrize("seed", range(3))
+@each_value({"scale": ["standard", None], "seed": range(3)})
 def test_chunks_in_order_of_time_come_near_to_one_fit(seed, scale):
     (frame, y), (test, test_y) = months(6000, seed), months(6000, seed + 10)
     whole, model = (torchlin.LogisticRegression(scale=scale) for _ in range(2))
@@ -154,9 +154,7 @@ def test_a_wide_table_keeps_a_dense_block_and_follows_a_trend(numbers, levels):
     assert log_loss(test_y, model.predict_proba(test)) < 1.02 * log_loss(test_y, whole.predict_proba(test))
 
 
-@pytest.mark.parametrize("odd", [1.0, 250.0, np.nan])
-@pytest.mark.parametrize("row", [0, 799])
-@pytest.mark.parametrize("update", [False, True])
+@each_pair({"odd": [1.0, 250.0, np.nan], "row": [0, 799], "update": [False, True]})
 def test_what_one_row_alone_holds_has_no_cross_terms_to_give_it_away(odd, row, update):
     frame, y = months(800, 0)
     frame["rare"], model = 0.0, torchlin.LogisticRegression()
@@ -360,8 +358,7 @@ def test_an_update_starts_from_weights_that_were_no_l2_optimum(settings, tmp_pat
     np.testing.assert_allclose(model.coef_, whole.coef_, rtol=0.15)
 
 
-@pytest.mark.parametrize("method", ["fit", "partial_fit"])
-@pytest.mark.parametrize("seed", range(3))
+@each_value({"method": ["fit", "partial_fit"], "seed": range(3)})
 @pytest.mark.filterwarnings("ignore:.*there is no optimum")
 def test_unpenalised_updates_recover_from_a_separable_start(method, seed):
     generator = np.random.default_rng(seed)

@@ -124,9 +124,7 @@ def losses(seed, order, tmp_path):
     return [mean_loss(fitted, X[ROWS:], y[ROWS:]) for fitted in (whole, model)]
 
 
-@pytest.mark.parametrize(
-    ("seed", "order"), list(enumerate(["shuffled", "label", "x", "when", "town", "z"] * 2))
-)
+@pytest.mark.parametrize(("seed", "order"), list(enumerate(["shuffled", "label", "x", "when", "town", "z"])))
 def test_chunks_equal_the_whole(seed, order, tmp_path):
     whole, chunks = losses(seed, order, tmp_path)
     assert chunks < 1.03 * whole

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 
 import pytest
 import torch
+from combinations import each_pair
 from torch.nn import functional as F
 
 from torchlin.batch import Batch, Ragged
@@ -149,8 +151,7 @@ def test_scores(backend, case):
     assert_close(backend.scores(batch, w), matrix @ w.double())
 
 
-@pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.parametrize("size", [0, 1, 100])
+@each_pair({"name": LOSSES, "size": [0, 1, 100], "case": SHAPES}, indirect=["case"], ids=str)
 def test_loss_and_gradient(backend, case, name, size):
     batch, matrix, w = case
     w = w * size
@@ -240,20 +241,26 @@ def steps_of_autograd(batch, matrix, w, rule, factors, adagrad):
     return expected, torch.stack(norms)
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"l1": 0.02},
-        {"radius": 0.7},
-        {"radius": 0.7, "l1": 0.02},
-        {"l2": 5.0},
-        {"uneven": 1},
-        {"uneven": 1, "l1": 0.02},
-    ],
-    ids=str,
-)
-@pytest.mark.parametrize("adagrad", [False, True])
+RULES = [
+    {},
+    {"l1": 0.02},
+    {"radius": 0.7},
+    {"radius": 0.7, "l1": 0.02},
+    {"l2": 5.0},
+    {"uneven": 1},
+    {"uneven": 1, "l1": 0.02},
+]
+# Every rule runs on every kind of column, with one output and with several. Every shape takes a plain step,
+# which may skip weights, and one that must visit them all.
+EVERY_KIND = [(40_003, 5, 4, True, 1, True), (530, 16, 2, True, 3, True)]
+DESCENTS = [
+    *product(EVERY_KIND, RULES, [False, True]),
+    *[(shape, {}, False) for shape in SHAPES if shape not in EVERY_KIND],
+    *[(shape, RULES[-1], True) for shape in SHAPES if shape not in EVERY_KIND],
+]
+
+
+@pytest.mark.parametrize(("case", "changes", "adagrad"), DESCENTS, indirect=["case"], ids=str)
 def test_small_steps_equal_those_of_autograd(backend, case, changes, adagrad):
     batch, matrix, w = case
     batch, loss = batch[:30], loss_named("logistic", w.shape[1])

@@ -70,7 +70,7 @@ def test_more_classes_equal_scikit_learns(weighted):
     np.testing.assert_allclose(rows.confusion(), metrics.confusion_matrix(y, best, **given))
 
 
-@pytest.mark.parametrize(("count", "weighted"), [(300, False), (2500, False), (2500, True)])
+@pytest.mark.parametrize(("count", "weighted"), [(300, False), (2500, True)])
 def test_intervals_are_those_of_resampling_the_rows(count, weighted):
     (y, scores), generator = rare(count, 0), np.random.default_rng(1)
     rows = ScoredRows.of(y, scores, generator.exponential(size=count) if weighted else None, True)

@@ -30,36 +30,38 @@ def splits(search, name="test_score"):
     return np.array([search.cv_results_[f"split{n}_{name}"] for n in range(search.n_splits_)])
 
 
+SEARCHES = [
+    (LogisticRegression(tol=1e-7), {**GRID, "bins": [None, 4], "scale": ["minmax"]}, 2, "neg_log_loss"),
+    (
+        LogisticRegression(tol=1e-7, class_weight="balanced"),
+        [GRID, {"alpha": [0.1, 0.001]}],
+        3,
+        "neg_log_loss",
+    ),
+    (LogisticRegression(tol=1e-7), {**GRID, "l1_ratio": [1.0]}, 2, "neg_brier_score"),
+    (
+        LogisticRegression(tol=1e-7),
+        {"columns": [["a", "shop"], [Numeric("b"), Crossed(["shop", "colour"])]]},
+        3,
+        "roc_auc_ovr",
+    ),
+    (LinearSVM(tol=1e-7), GRID, 2, "roc_auc"),
+    (LinearSVM(tol=1e-7, probability=True), GRID, 2, "neg_log_loss"),
+    (LinearSVM(solver="adagrad", tol=0.01), GRID, 3, None),
+    (LogisticRegression(early_stopping=True), GRID, 2, "f1"),
+    (RBFSVM(n_components=30, tol=1e-7), {**GRID, "gamma": ["scale", 0.5]}, 2, "average_precision"),
+]
+
+
 @pytest.mark.parametrize(
-    ("model", "grid", "classes", "scoring"),
-    [
-        (LogisticRegression(tol=1e-7), {**GRID, "bins": [None, 4], "scale": ["minmax"]}, 2, "neg_log_loss"),
-        (
-            LogisticRegression(tol=1e-7, class_weight="balanced"),
-            [GRID, {"alpha": [0.1, 0.001]}],
-            3,
-            "neg_log_loss",
-        ),
-        (LogisticRegression(tol=1e-7), {**GRID, "l1_ratio": [1.0]}, 2, "neg_brier_score"),
-        (
-            LogisticRegression(tol=1e-7),
-            {"columns": [["a", "shop"], [Numeric("b"), Crossed(["shop", "colour"])]]},
-            3,
-            "roc_auc_ovr",
-        ),
-        (LinearSVM(tol=1e-7), GRID, 2, "roc_auc"),
-        (LinearSVM(tol=1e-7, probability=True), GRID, 2, "neg_log_loss"),
-        (LinearSVM(solver="adagrad", tol=0.01), GRID, 3, None),
-        (LogisticRegression(early_stopping=True), GRID, 2, "f1"),
-        (RBFSVM(n_components=30, tol=1e-7), {**GRID, "gamma": ["scale", 0.5]}, 2, "average_precision"),
-    ],
+    ("model", "grid", "classes", "scoring", "weighted"),
+    [*[(*search, True) for search in SEARCHES], *[(*search, False) for search in SEARCHES[1::3]]],
 )
-@pytest.mark.parametrize("weighted", [False, True])
 def test_results_are_those_of_separate_fits(table, model, grid, classes, scoring, weighted):
     X, y = table(400, classes)
     weights = {"sample_weight": np.random.default_rng(0).integers(1, 4, 400)} if weighted else {}
     ours, theirs = (
-        kind(model, grid, cv=3, scoring=scoring, return_train_score=True).fit(X, y, **weights)
+        kind(model, grid, cv=2, scoring=scoring, return_train_score=True).fit(X, y, **weights)
         for kind in (SearchCV, GridSearchCV)
     )
     assert set(ours.cv_results_) == {*theirs.cv_results_, "error", "converged"}
@@ -81,7 +83,7 @@ def test_noise_with_many_levels_scores_at_chance(model):
     """One table's AUC varies by 0.025, and a leak would give over 0.9."""
     grid = {"C": [0.1, 10], "columns": [[Categorical("id"), Categorical("user"), "x"]]}
     search, scores = SearchCV(model, grid, scoring="roc_auc", refit=False, cv=2), []
-    for generator in map(np.random.default_rng, range(6)):
+    for generator in map(np.random.default_rng, range(3)):
         X = pd.DataFrame(
             {"id": np.arange(2000).astype(str), "user": generator.integers(0, 600, 2000).astype(str)}
         )

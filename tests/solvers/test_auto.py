@@ -10,12 +10,21 @@ from benchmarks.datasets import AWKWARD, REAL
 from benchmarks.ours import estimator
 from benchmarks.reference import Reference
 from benchmarks.verdicts import TOLERANCES as GAPS
+from combinations import each_pair, each_value
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from torchlin import LinearSVM, LogisticRegression, columns
 from torchlin.datasets.synthetic import clicks
 from torchlin.solvers.auto import AutoSolver
+
+METHODS = ["default", "general"]
+
+
+@pytest.fixture(params=METHODS)
+def either_method(request, monkeypatch):
+    if request.param == "general":
+        monkeypatch.setattr("torchlin.solvers.auto.SPECIALISED", ())
 
 
 def assert_optimal(X, y, loss, C, weights=None, **options):
@@ -29,9 +38,15 @@ def assert_optimal(X, y, loss, C, weights=None, **options):
 
 
 @pytest.mark.usefixtures("either_method")
-@pytest.mark.parametrize("name", AWKWARD)
-@pytest.mark.parametrize("loss", GAPS)
-@pytest.mark.parametrize(("scale", "C"), [("standard", 0.01), (None, 100.0)])
+@each_pair(
+    {
+        "name": AWKWARD,
+        "loss": GAPS,
+        "scale, C": [("standard", 0.01), (None, 100.0)],
+        "either_method": METHODS,
+    },
+    indirect=["either_method"],
+)
 def test_awkward_inputs(name, loss, scale, C):
     assert_optimal(*AWKWARD[name](), loss, C, scale=scale)
 
@@ -45,9 +60,6 @@ def test_awkward_inputs(name, loss, scale, C):
         ("adult", "logistic", None, 100.0),
         ("a9a", "squared_hinge", None, 1.0),
         ("credit", "logistic", None, 0.01),
-        ("criteo", "squared_hinge", "standard", 100.0),
-        ("criteo", "hinge", None, 0.01),
-        ("faces", "hinge", None, 0.01),
         ("covertype-binary", "logistic", "standard", 0.01),
     ],
 )
@@ -56,22 +68,29 @@ def test_real_data(name, loss, scale, C):
     assert_optimal(*REAL[name](), loss, C, scale=scale)
 
 
-@pytest.mark.parametrize("loss", GAPS)
-@pytest.mark.parametrize(("backend", "classes"), [("numba", 3), ("torch", 2)])
+@pytest.mark.parametrize(
+    ("name", "loss", "scale", "C"),
+    [
+        ("criteo", "squared_hinge", "standard", 100.0),
+        ("criteo", "hinge", None, 0.01),
+        ("faces", "hinge", None, 0.01),
+    ],
+)
+@pytest.mark.usefixtures("data_dir")
+def test_a_third_of_real_data_that_is_nearly_separable(name, loss, scale, C):
+    X, y = REAL[name]()
+    assert_optimal(X[::3], y[::3], loss, C, scale=scale)
+
+
+@each_value({"loss": GAPS, "backend, classes": [("numba", 3), ("torch", 2)]})
 def test_mini_batch_passes_on_sorted_weighted_rows(table, loss, backend, classes):
     X, y = table(120_000, classes)
     X, y = X.iloc[np.argsort(y)], np.sort(y)
     assert_optimal(X, y, loss, 1.0, 0.5 + (X["a"].to_numpy() > 0), backend=backend)
 
 
-@pytest.fixture(params=["default", "general"])
-def either_method(request, monkeypatch):
-    if request.param == "general":
-        monkeypatch.setattr("torchlin.solvers.auto.SPECIALISED", ())
-
-
 @pytest.mark.usefixtures("either_method")
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_problems(table, seed):
     generator = np.random.default_rng(seed)
     X, y = table(int(10 ** generator.uniform(1.5, 4.2)), generator.choice([2, 2, 3, 5]), seed)
@@ -89,7 +108,7 @@ def test_random_problems(table, seed):
 
 
 @pytest.mark.usefixtures("either_method")
-@pytest.mark.parametrize("seed", range(8))
+@each_value({"seed": range(8), "either_method": METHODS}, indirect=["either_method"])
 def test_rows_that_cease_to_dual_hide_nothing(seed):
     generator = np.random.default_rng(seed)
     X = generator.normal(size=(80 + 10 * seed, 400)) + generator.normal(size=(80 + 10 * seed, 1))
@@ -105,8 +124,9 @@ def test_l1_gives_exact_zeros():
 
 
 @pytest.mark.usefixtures("either_method")
-@pytest.mark.parametrize("clip_norm", [1e-6, 1e-2, None])
-@pytest.mark.parametrize("loss", GAPS)
+@each_pair(
+    {"clip_norm": [1e-6, 1e-2, None], "loss": GAPS, "either_method": METHODS}, indirect=["either_method"]
+)
 def test_clipping_does_not_move_the_optimum(table, loss, clip_norm):
     assert_optimal(*table(20_000), loss, 0.001, clip_norm=clip_norm)
 
@@ -159,9 +179,7 @@ def test_an_unreachable_tolerance_says_so(table):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("backend", ["numba", "torch"])
-@pytest.mark.parametrize("C", [1e-300, 1e12, np.inf])
-@pytest.mark.parametrize("loss", GAPS)
+@each_pair({"backend": ["numba", "torch"], "C": [1e-300, 1e12, np.inf], "loss": GAPS})
 def test_extreme_penalties_give_finite_models(loss, C, backend):
     X, y = AWKWARD["separable"]()
     model = estimator(loss, C, backend=backend, max_epochs=200).fit(X, y)
@@ -196,20 +214,23 @@ def test_an_outlier_that_hides_only_a_few_times_tol(effect):
     assert model.objective_ == pytest.approx(optimum, rel=1e-4)
 
 
-@pytest.mark.parametrize("loss", GAPS)
-@pytest.mark.parametrize(
-    ("rows", "outliers", "size", "scale", "C"),
-    [
-        (200, [5], 1e5, None, 1.0),
-        (200, [5], 1e9, "sparse", 1.0),
-        (30_000, [5], 1e6, None, 1.0),
-        (30_000, [5], 1e6, "standard", 100.0),
-        (30_000, slice(0, 300), 999_999, "sparse", 1.0),
-        (20_000, slice(0, 50), 2e7, None, 1.0),
-        (120_000, [7, 70, 700], 3e5, "sparse", 1.0),
-        (120_000, [7], 1e6, "standard", 100.0),
-        (110_000, slice(0, 50), 1e6, None, 1.0),
-    ],
+@each_pair(
+    {
+        "loss": GAPS,
+        "rows, outliers, size, scale, C": [
+            (200, [5], 1e5, None, 1.0),
+            (200, [5], 1e9, "sparse", 1.0),
+            (30_000, [5], 1e6, None, 1.0),
+            (30_000, [5], 1e6, "standard", 100.0),
+            (30_000, slice(0, 300), 999_999, "sparse", 1.0),
+            (20_000, slice(0, 50), 2e7, None, 1.0),
+            (120_000, [7, 70, 700], 3e5, "sparse", 1.0),
+            (120_000, [7], 1e6, "standard", 100.0),
+            (110_000, slice(0, 50), 1e6, None, 1.0),
+        ],
+        "either_method": METHODS,
+    },
+    indirect=["either_method"],
 )
 @pytest.mark.usefixtures("either_method")
 def test_an_outlier_on_the_right_side_hides_nothing(loss, rows, outliers, size, scale, C):

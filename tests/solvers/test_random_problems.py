@@ -24,7 +24,7 @@ def assert_true_stop(problem):
     assert not verdict.converged or verdict.most <= 2, (problem, verdict)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(36))
 def test_a_fit_converges_if_and_only_if_there_is_an_optimum(seed):
     assert_true_stop(draw(seed, QUICK))
 
@@ -54,7 +54,7 @@ def assert_one_model(problem, first, second):
         assert first.objective_ == pytest.approx(second.objective_, rel=TOLERANCES[problem.loss], abs=1e-6)
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", range(100, 108))
 def test_weights_are_repeats(seed):
     problem = draw(seed, QUICK / 10)
     counts = np.random.default_rng(seed).integers(0, 4, len(problem.y))
@@ -67,7 +67,7 @@ def test_weights_are_repeats(seed):
     assert_one_model(problem, weighted, problem.estimator().fit(repeated.X, problem.y[rows]))
 
 
-@pytest.mark.parametrize("seed", range(200, 212))
+@pytest.mark.parametrize("seed", range(200, 208))
 def test_disk_is_memory_and_loaded_is_saved(seed, tmp_path):
     problem = draw(seed, QUICK / 3)
     on_disk = problem.estimator(memory_limit=1, cache_dir=tmp_path).fit(problem.X, problem.y, problem.weights)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from combinations import each_pair
 from scipy import sparse
 from torch.nn import functional as F
 
@@ -40,10 +41,12 @@ def assert_same_weights(model, names, w, b):
     np.testing.assert_allclose(model.intercept_, b, rtol=1e-4, atol=2e-5)
 
 
-@pytest.mark.parametrize("kind", ["frame", "sparse"])
-@pytest.mark.parametrize("solver", ["sgd", "adagrad"])
-@pytest.mark.parametrize(
-    ("loss", "classes"), [("logistic", 2), ("logistic", 3), ("hinge", 2), ("squared_hinge", 3)]
+@each_pair(
+    {
+        "kind": ["frame", "sparse"],
+        "solver": ["sgd", "adagrad"],
+        "loss, classes": [("logistic", 2), ("logistic", 3), ("hinge", 2), ("squared_hinge", 3)],
+    }
 )
 def test_sgd_and_adagrad_are_torchs(backend, kind, solver, loss, classes):
     X, one_hot, y, weights = inputs(classes, kind)
@@ -78,10 +81,14 @@ def test_sgd_and_adagrad_are_torchs(backend, kind, solver, loss, classes):
     assert max(norms) > CLIP
 
 
-@pytest.mark.parametrize("kind", ["frame", "sparse"])
-@pytest.mark.parametrize("project", [False, True])
-@pytest.mark.parametrize("clip_norm", [None, CLIP])
-@pytest.mark.parametrize("batch_size", [1, BATCH])
+@each_pair(
+    {
+        "kind": ["frame", "sparse"],
+        "project": [False, True],
+        "clip_norm": [None, CLIP],
+        "batch_size": [1, BATCH],
+    }
+)
 def test_pegasos_is_the_papers(backend, kind, project, clip_norm, batch_size):
     X, one_hot, y, _ = inputs(2, kind)
     matrix, signs, alpha = one_hot.to_numpy(), 2.0 * y - 1, 0.0137

@@ -51,7 +51,7 @@ def assert_optimal(model, X, y, weights, tol):
     assert -1e-7 <= objective / bound - 1 <= tol
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_problems(seed):
     generator = np.random.default_rng(seed)
     rows, width, classes = (

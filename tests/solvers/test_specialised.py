@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from benchmarks.ours import estimator
 from benchmarks.reference import Reference
+from combinations import each_value
 from scipy import sparse
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -89,8 +90,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("kind", "shape", "loss", "l1_ratio"), CASES)
-@pytest.mark.parametrize("seed", range(2))
+@each_value({"kind, shape, loss, l1_ratio": CASES, "seed": range(2)})
 def test_a_method_reaches_the_optimum_alone(taken, monkeypatch, kind, shape, loss, l1_ratio, seed):
     force(monkeypatch, kind)
     monkeypatch.setattr(Costs, "general", np.inf)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from benchmarks.kernel_data import waves
+from combinations import each_value
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.svm import SVC
 
@@ -59,8 +60,7 @@ def test_each_cell_is_the_svm_of_its_members_up_to_a_factor(monkeypatch):
         np.testing.assert_allclose(found_here, factor * wanted, atol=5e-3)
 
 
-@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
-@pytest.mark.parametrize("rare", [False, True])
+@each_value({"loss": ["hinge", "squared_hinge"], "rare": [False, True]})
 def test_scores_of_different_cells_are_comparable(loss, rare):
     X, y, test_X, test_y, gamma = waves(1, 8000, 3, 5 if rare else 2, 2.5, 0.3)
     y, test_y, figures = y == 1, test_y == 1, []
