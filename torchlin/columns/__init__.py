@@ -3,6 +3,7 @@
 from torchlin.columns.base import Column
 from torchlin.columns.bucketized import Bucketized
 from torchlin.columns.categorical import Categorical
+from torchlin.columns.code import Code
 from torchlin.columns.crossed import Crossed
 from torchlin.columns.date import Date
 from torchlin.columns.encoder import Encoder
@@ -16,6 +17,7 @@ from torchlin.columns.spline import Spline
 __all__ = [
     "Bucketized",
     "Categorical",
+    "Code",
     "Column",
     "Crossed",
     "Date",

@@ -116,6 +116,17 @@ class Bucketized(Column):
         fitted._fitted = self._fitted.decayed(decay)
         return fitted
 
+    @property
+    def pools_integers(self) -> bool:
+        """Whether its buckets are automatic and cut at whole numbers, and no value has a further weight."""
+        return self.bins == "auto" and not len(self._fitted.exact) and not (self._fitted.edges % 1).any()
+
+    def without_more_buckets(self) -> Self:
+        """A copy that updates give neither further buckets nor a weight for each value."""
+        fitted = copy(self)
+        fitted.bins = max(len(self._fitted.cuts) + 1, 2)
+        return fitted
+
     def merged(self, kept: np.ndarray) -> Self:
         """With only the edges that this mask keeps. It must have one field."""
         merged, bins, first = copy(self), self._fitted, self._n_special

@@ -133,6 +133,22 @@ class Encoder(Layout):
         encoder.total += self.total
         return encoder, transition
 
+    def appended(
+        self,
+        columns: Sequence[Column],
+        data: TableLike,
+        sample_weight: ColumnLike | None = None,
+        world: ProcessGroup = SINGLE_PROCESS,
+    ) -> Self:
+        """A copy with these further columns at the end, fitted on these rows."""
+        if not columns:
+            return self
+        sample = self._sample(self.matched(as_table(data)), columns, sample_weight, world)
+        learned = learn_columns(lambda column, rows: (column.fit(rows), None), columns, sample)
+        more = copy(self)._adopt(learned, sample)
+        totals = np.append(self.level_totals, more.level_totals[1:])
+        return self.with_columns([*self.columns_, *more.columns_], totals)
+
     def decayed(self, decay: float) -> Self:
         """A copy with the same features, to which its rows so far count for this share of their weight."""
         if decay == 1:

@@ -50,6 +50,11 @@ class Transition(NamedTuple):
         numeric, levels = [part.numeric for part in parts], [unknown, *(part.levels for part in parts)]
         return cls(_block_diagonal(numeric), _block_diagonal(levels))
 
+    def with_new_levels(self, count: int) -> "Transition":
+        """With so many further levels at the end, which no earlier row has."""
+        further = sparse.csr_array((count, self.levels.shape[1]))
+        return self._replace(levels=sparse.vstack([self.levels, further], "csr")) if count else self
+
     @property
     def only_appends(self) -> bool:
         """Whether every level keeps its number."""

@@ -17,7 +17,8 @@ from torchlin.estimators.base import Classifier
 from torchlin.fitting.assembly import assemble
 from torchlin.fitting.class_weights import weigh_classes
 from torchlin.fitting.constraints import check_constraints
-from torchlin.fitting.encoding import Encoded, encode, fit_encoder
+from torchlin.fitting.encoder import fit_encoder
+from torchlin.fitting.encoding import Encoded, encode
 from torchlin.fitting.features import Features, linear_features
 from torchlin.fitting.kernel.features import KernelFeatures
 from torchlin.fitting.placement import choose_placements, placed

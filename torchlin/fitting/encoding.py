@@ -9,23 +9,18 @@ import torch
 from torch import Tensor
 
 from torchlin.batch import Batch
-from torchlin.columns import Column, Encoder
+from torchlin.columns import Encoder
 from torchlin.data.dataset import Dataset
 from torchlin.encoding.blocks import encode_in_blocks
 from torchlin.encoding.shuffle import shuffled_places
-from torchlin.encoding.transition import Transition
-from torchlin.errors import CellError, InputError
+from torchlin.errors import CellError
 from torchlin.fitting.class_weights import ClassWeights
-from torchlin.fitting.incremental.previous import PreviousFit
 from torchlin.fitting.placement import scratch_folder
 from torchlin.fitting.settings import FitSettings
 from torchlin.fitting.zero_copy import zero_copy_batch
-from torchlin.io.source import listed
 from torchlin.model.devices import Placement
 from torchlin.runtime.cuda import HOST
 from torchlin.runtime.distributed import current_group
-
-_MOST_WEIGHTS = 2**30
 
 
 class Encoded(NamedTuple):
@@ -49,45 +44,6 @@ class Encoded(NamedTuple):
             return rows
         return replace(
             rows, weights=rows.weights / torch.from_numpy(self.weights.factors).to(rows.weights)[rows.targets]
-        )
-
-
-def fit_encoder(
-    settings: FitSettings, rows: Dataset, previous: PreviousFit | None = None
-) -> tuple[Encoder, Transition | None]:
-    """And for an update, the map from the previous encoder's features to this one's."""
-    world, transition = current_group(), None
-    if previous:
-        _refuse_changes(settings, previous.encoder)
-        extended = previous.encoder.decayed(previous.decay).extended(rows.table, rows.weights, world)
-        encoder, transition = world.broadcast_object(extended)  # Each rank has rounded in its own way.
-    else:
-        encoder = Encoder(settings.columns, settings.scale, settings.bins)
-        encoder.fit(rows.table, rows.weights, world, incremental=settings.incremental)
-    n_classes = len(rows.classes)
-    if n_classes > 2 and (n_weights := (encoder.numbers + encoder.levels) * n_classes) > _MOST_WEIGHTS:
-        raise InputError(
-            f"{n_classes:,} classes and these columns make {n_weights:,} weights; the limit is "
-            f"{_MOST_WEIGHTS:,}. Use fewer buckets, or pool rare levels."
-        )
-    return encoder, transition
-
-
-def _refuse_changes(settings: FitSettings, encoder: Encoder) -> None:
-    """An update extends the fitted encoder, so settings that describe another one would be ignored."""
-    changed = [name for name in ("scale", "bins") if getattr(settings, name) != getattr(encoder, name)]
-    if settings.columns is not None:
-        # Only these can be compared: fitting fills in other options, and a saved model keeps the result.
-        declared, fitted = (
-            {(c.name, c.penalty_factor) if isinstance(c, Column) else (str(c), 1.0) for c in columns}
-            for columns in (settings.columns, encoder.columns_)
-        )
-        if names := sorted({name for name, _ in declared ^ fitted}):
-            changed.append(f"the columns or their penalty= ({listed(names)})")
-    if changed:
-        raise InputError(
-            f"partial_fit cannot change what the first fit has fixed: {', '.join(changed)}. "
-            "Restore the earlier setting, or call fit to start again."
         )
 
 
@@ -131,8 +87,8 @@ def encode(
     if data is None:
         # Every rank holds as many rows as the largest share, so that all take the same steps. The extra ones
         # have no weight, and the shuffle spreads them evenly.
-        size, generator = max(counts), np.random.default_rng(settings.seed)
-        data = batch_of(train, shuffled_places(size, generator, device) if shuffled else None, size)
+        size = max(counts)
+        data = batch_of(train, _shuffled(settings, size, device) if shuffled else None, size)
         data.blanks = None  # Only rows of no weight can have blanks that training has not seen.
     try:
         others = [batch_of(rows, None, len(rows)) for rows in held_out]
@@ -141,3 +97,13 @@ def encode(
         raise
     in_memory = not world.any(scratch_folder(settings, train.table) is not None)
     return Encoded(data, others, encoder, weights, placement, sum(counts), shuffled, zero_copy, in_memory)
+
+
+def _shuffled(settings: FitSettings, size: int, device: torch.device = HOST) -> Tensor:
+    return shuffled_places(size, np.random.default_rng(settings.seed), device)
+
+
+def training_places(settings: FitSettings, encoded: Encoded) -> Tensor:
+    """Where each training row is in `encoded.train`; and after those, any rows that only fill it up."""
+    size = len(encoded.train)
+    return _shuffled(settings, size) if encoded.shuffled and not encoded.zero_copy else torch.arange(size)

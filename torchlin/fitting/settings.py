@@ -186,6 +186,10 @@ class FitSettings:
         positive = choose_positive(classes, str(self.positive))
         return replace(self, positive=positive, decision=Decision(classes.index(positive)))
 
+    def for_trial(self, tol: float) -> "FitSettings":
+        """For a rough optimum, on the way to the fit itself."""
+        return replace(self, solver="auto", tol=tol, max_epochs=None, batch_size=None, incremental=False)
+
     def parameters(self) -> dict[str, object]:
         """By the estimator's names."""
         given = {name: value for name, value in vars(self).items() if name not in _NOT_PARAMETERS}

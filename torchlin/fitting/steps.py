@@ -10,7 +10,8 @@ from torchlin.fitting.assembly import assemble
 from torchlin.fitting.calibration import calibrate, check_calibration_rows
 from torchlin.fitting.class_weights import weigh_classes
 from torchlin.fitting.constraints import check_constraints
-from torchlin.fitting.encoding import encode, fit_encoder
+from torchlin.fitting.encoder import fit_encoder
+from torchlin.fitting.encoding import encode
 from torchlin.fitting.features import linear_features
 from torchlin.fitting.incremental.previous import PreviousFit
 from torchlin.fitting.kernel.features import KernelFeatures

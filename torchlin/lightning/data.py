@@ -20,6 +20,7 @@ from torchlin.data.table import Table
 from torchlin.encoding.blocks import encode_in_blocks
 from torchlin.errors import InputError
 from torchlin.estimators.linear import LogisticRegression
+from torchlin.fitting.codes import with_codes
 from torchlin.fitting.settings import checked_settings
 from torchlin.io.readers import is_readable
 from torchlin.lightning.batches import Batches
@@ -119,6 +120,7 @@ class TableDataModule(LightningDataModule):
             *self._training_data(), inputs=declared_inputs(settings.columns), storage=self._storage
         )
         encoder = Encoder(settings.columns, settings.scale, settings.bins).fit(rows.table, rows.weights)
+        encoder = with_codes(settings, encoder, rows)
         model.encoder_, model.classes_, model.metadata_ = encoder, rows.classes, rows.schema.to_metadata()
         vars(self)["train"] = train = self._encoded(encoder, rows.table, rows.targets, rows.weights)
         some, weights = host_sample(train, sample_size(encoder.numbers))
