@@ -1,6 +1,6 @@
 """Rows with labels and weights, checked once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from torchlin.data.adapters import to_numpy, widened
 from torchlin.data.arguments import ColumnLike, TableLike
 from torchlin.data.categories import distinct_on_gpu
 from torchlin.data.schema import Schema
-from torchlin.data.splits import hold_out
+from torchlin.data.splits import folds, hold_out
 from torchlin.data.strided import Values, count_indices
 from torchlin.data.table import Table, as_table
 from torchlin.errors import InputError, option
@@ -198,15 +198,26 @@ class Dataset:
 
     def split(self, fraction: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """Rows to train on, and those that `hold_out` picks from all ranks' rows, as one process would."""
+        targets, groups, times, local = self._of_all_ranks()
+        held = hold_out(targets, fraction, current_group().broadcast_object(seed), groups, times)[local]
+        return self.where(~held), self.where(held)
+
+    def folds(self, count: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The same for `folds`, as masks of this rank's rows. The seed must be the same on every rank."""
+        targets, groups, times, local = self._of_all_ranks()
+        for train, test in folds(targets, count, seed, groups, times):
+            yield train[local], test[local]
+
+    def _of_all_ranks(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None, slice]:
+        """Their targets, groups and times, and where this rank's are among them."""
         group = current_group()
         shares = group.all_gather(self.targets.cpu().numpy())
         groups, times = (
             None if keys is None else np.concatenate(group.all_gather(keys))
             for keys in (self.groups, self.times)
         )
-        held = hold_out(np.concatenate(shares), fraction, group.broadcast_object(seed), groups, times)
-        held = held[sum(map(len, shares[: group.rank])) :][: len(self)]
-        return self.where(~held), self.where(held)
+        start = sum(map(len, shares[: group.rank]))
+        return np.concatenate(shares), groups, times, slice(start, start + len(self))
 
     def on_host(self) -> "Dataset":
         weights = None if self.weights is None else self.weights.cpu()

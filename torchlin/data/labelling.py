@@ -187,10 +187,13 @@ def _times(raw: Table, name: str, labelled: np.ndarray | None) -> np.ndarray:
 
 
 def _ranks(values: ColumnLike | None, name: str, table: Table) -> np.ndarray:
-    """Groups or times that were given as values, as numbers from 0."""
+    """Groups or times that were given as values, as numbers from 0 that are alike on all ranks."""
     series = pd.Series(to_numpy(values) if isinstance(values, Tensor) else np.asarray(values).ravel())
     if len(series) != table.rows:
         raise InputError(f"X has {table.rows} rows, but {name} has {len(series)}.")
     if name == "times" and series.isna().any():
         raise InputError(f"times is missing in row {int(series.isna().argmax())}.")
-    return pd.factorize(series, sort=name == "times", use_na_sentinel=False)[0]
+    group = current_group()
+    shares = group.all_gather(series)
+    numbers = pd.factorize(pd.concat(shares), sort=name == "times", use_na_sentinel=False)[0]
+    return numbers[sum(map(len, shares[: group.rank])) :][: table.rows]

@@ -66,7 +66,8 @@ def read_dataset(
         rows = to_dataset(table, schema, chosen, notify, *values)
     elif chosen.target is None or any(value is not None for value in values):
         raise InputError(
-            "With a path or a stream for X, y and sample_weight must be the names of columns in it."
+            "With a path or a stream for X, y and sample_weight must be the names of columns in it, "
+            "and so must any groups and times."
         )
     else:
         schema = replace(schema, target=chosen.target, weight=chosen.weight or schema.weight)
@@ -82,6 +83,8 @@ def read_training_data(
     sample_weight: ColumnLike | None = None,
     validation: Validation | None = None,
     *,
+    groups: ColumnLike | None = None,
+    times: ColumnLike | None = None,
     inputs: Mapping[str, Role | None] | None = None,
     storage: Storage = _DEFAULT_STORAGE,
     schema: Schema = _UNKNOWN,
@@ -96,7 +99,15 @@ def read_training_data(
         X = _without_label(X, y)
     schema = schema if classes is None else replace(schema, classes=classes.tolist())
     train = read_dataset(
-        X, y, sample_weight, inputs=inputs, storage=storage, schema=schema, incremental=incremental
+        X,
+        y,
+        sample_weight,
+        groups=groups,
+        times=times,
+        inputs=inputs,
+        storage=storage,
+        schema=schema,
+        incremental=incremental,
     )
     train = train.weighted(current_group())
     if classes is not None:

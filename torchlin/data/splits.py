@@ -1,6 +1,28 @@
 """Choosing validation rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
+
+
+def folds(
+    targets: np.ndarray,
+    count: int,
+    seed: int,
+    groups: np.ndarray | None = None,
+    times: np.ndarray | None = None,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Training and test masks of up to `count` folds. Each is a `hold_out` of the rows not yet tested.
+
+    With `times` they go back from the latest rows, and train on earlier ones while those are the more.
+    """
+    left = np.ones(len(targets), bool)
+    for remaining in range(count, 0 if times is None else 2, -1):
+        keys = (None if each is None else each[left] for each in (groups, times))
+        test = np.zeros_like(left)
+        test[left] = hold_out(targets[left], 1 / remaining, seed, *keys)
+        left = left & ~test
+        yield ~test if times is None else left, test
 
 
 def hold_out(

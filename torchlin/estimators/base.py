@@ -51,7 +51,8 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
     """What the estimators share.
 
     Args:
-        C: the inverse of the regularisation strength.
+        C: the inverse of the regularisation strength. For a linear model, "auto" takes the value with the
+            least loss on held-out folds of the training rows; see `C_`.
         alpha: if given, replaces `C` by `1 / (alpha * total weight)`.
         l1_ratio: the penalty is `(1 - l1_ratio) * |w|^2 / 2 + l1_ratio * |w|_1`.
         columns: the features, from `torchlin.columns`. By default every column, by its type. A column's
@@ -91,7 +92,7 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
         n_features_in_, feature_names_in_: the number of input columns, and their names if they had any.
     """
 
-    C: float = 1.0
+    C: float | str = 1.0
     _: KW_ONLY
     alpha: float | None = None
     l1_ratio: float = 0.0
@@ -119,6 +120,9 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
     log_dir: PathLike | None = None
     verbose: int = 0
 
+    # Under scikit-learn's metadata routing, `groups` are usually meant for a splitter alone.
+    __metadata_request__fit = {"groups": False, "times": False}  # noqa: RUF012
+
     def _require_fitted(self) -> None:
         check_is_fitted(self)
 
@@ -133,6 +137,8 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
         y: ColumnLike | None,
         sample_weight: ColumnLike | None = None,
         *,
+        groups: ColumnLike | None = None,
+        times: ColumnLike | None = None,
         validation: Validation | None = None,
         resume: PathLike | None = None,
         callbacks: Callbacks = None,
@@ -145,18 +151,22 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
                 path of a file, folder or pattern, and then `y` and `sample_weight` name columns in it.
             y: (rows,) labels: text, whole numbers or booleans.
             sample_weight: (rows,); a weight of 2 equals a repeated row.
+            groups, times: (rows,), or a column's name. The rows that `C="auto"` and `early_stopping` hold out
+                are then whole groups, or the latest.
             validation: `(X, y)` or `(X, y, sample_weight)`, for the curves and early stopping.
             resume: the `run_dir_` of an interrupted fit with these very arguments, to continue it.
             callbacks, logger: as for Lightning's `Trainer`. They see each epoch's `loss`, `accuracy` and
                 `roc_auc` under `train/` and `validation/`.
         """
-        return self._fit(X, y, sample_weight, validation, resume, callbacks, logger)
+        return self._fit(X, y, sample_weight, groups, times, validation, resume, callbacks, logger)
 
     def _fit(
         self,
         X: TableLike,
         y: ColumnLike | None,
         sample_weight: ColumnLike | None,
+        groups: ColumnLike | None,
+        times: ColumnLike | None,
         validation: Validation | None,
         resume: PathLike | None,
         callbacks: Callbacks,
@@ -173,6 +183,8 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
             y,
             sample_weight,
             validation,
+            groups=groups,
+            times=times,
             inputs=declared_inputs(self.columns),
             storage=storage_of(self),
             schema=schema_of(fitted) if fitted else Schema(),
@@ -180,7 +192,9 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
             incremental=incremental,
         )
         if fitted:
-            settings = replace(settings, positive=fitted.positive_, decision=fitted.decision_)
+            settings = replace(
+                settings.for_model(fitted), positive=fitted.positive_, decision=fitted.decision_
+            )
         else:
             settings = settings.for_rows(rows)
         settings = replace(

@@ -35,6 +35,8 @@ class LinearClassifier(Classifier):
         feature_importances_: (inputs,), the standard deviation of each one's contribution to the scores.
     """
 
+    __metadata_request__partial_fit = {"groups": False, "times": False}  # noqa: RUF012
+
     @available_if(_is_incremental)
     def partial_fit(
         self,
@@ -44,6 +46,8 @@ class LinearClassifier(Classifier):
         sample_weight: ColumnLike | None = None,
         *,
         decay: float = 1.0,
+        groups: ColumnLike | None = None,
+        times: ColumnLike | None = None,
         validation: Validation | None = None,
         resume: PathLike | None = None,
         callbacks: Callbacks = None,
@@ -53,7 +57,7 @@ class LinearClassifier(Classifier):
 
         The result is close to that of one `fit` on all the rows, however they are cut and ordered. Scaling,
         levels and buckets go on learning. A threshold and a sampling rate stay as they are. A `C` above
-        about 10,000 counts as that, as early rows may be separable.
+        about 10,000 counts as that, as early rows may be separable. `C="auto"` is settled by the first call.
 
         Args:
             classes: all labels that will ever come, if the first rows lack some.
@@ -72,6 +76,8 @@ class LinearClassifier(Classifier):
             X,
             y,
             sample_weight,
+            groups,
+            times,
             validation,
             resume,
             callbacks,

@@ -68,6 +68,7 @@ def can_follow_path(estimator: object) -> bool:
         isinstance(estimator, Classifier)
         and type(estimator).fit is Classifier.fit
         and estimator.solver == "auto"
+        and estimator.C != "auto"
         and estimator.max_epochs is None
         and not (estimator.early_stopping or getattr(estimator, "probability", False))
     )

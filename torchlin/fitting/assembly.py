@@ -60,6 +60,7 @@ def assemble(
 
     model._logistic = settings.loss == "logistic"
     model.solver_, model.objective_ = outcome.method, outcome.objective * problem.unit
+    model.C_, model.C_path_ = float(settings.C) if settings.alpha is None else None, settings.C_path
     model.converged_, model.stopped_early_ = outcome.converged, outcome.stopped_early
     model.n_iter_, model.history_, model.run_dir_ = solution.n_epochs, solution.history, solution.run_dir
     model.updates_, model._log_position = previous.updates if previous else [], solution.log_position

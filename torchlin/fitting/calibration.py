@@ -35,6 +35,8 @@ def check_calibration_rows(rows: Dataset, validation: Dataset | None) -> None:
     world = current_group()
     if validation is None and world.size > 1:
         raise InputError("On several ranks, probability=True needs validation rows.")
+    if validation is None and not (rows.groups is None and rows.times is None):
+        raise InputError("With groups or times, probability=True needs validation rows.")
     rows, least, what = (
         (rows, 2, "training rows") if validation is None else (validation, 1, "validation row")
     )

@@ -19,6 +19,7 @@ from torchlin.data.labels import choose_positive
 from torchlin.data.schema import Label
 from torchlin.errors import InputError
 from torchlin.kernels import BACKENDS
+from torchlin.model.fitted import Model
 from torchlin.model.threshold import Decision
 from torchlin.nn.feature_maps import FEATURE_MAPS, MAX_COMPONENTS
 from torchlin.nn.support_vectors import SUPPORT_VECTORS
@@ -80,6 +81,7 @@ _LIST = Rule(
     "a list such as [Numeric('age'), Categorical('sex')]",
 )
 _BALANCED = Rule(lambda x: isinstance(x, str) and x == "balanced", "'balanced'")
+_AUTO = Rule(lambda x: isinstance(x, str) and x == "auto", "'auto'")
 _SEED = _whole(0, 2**32 - 1) | _instance(np.random.RandomState, "a RandomState")
 _BYTES = Rule(lambda x: memmap.memory_limit(x) >= 0, "a size")
 
@@ -111,7 +113,8 @@ class FitSettings:
 
     loss: Annotated[str, _one_of("hinge", "squared_hinge")] = "logistic"
     probability: Annotated[bool, _FLAG] = False
-    C: Annotated[float, _POSITIVE]
+    #: For "auto" it is 1 until it is chosen.
+    C: Annotated[float, _POSITIVE | _AUTO]
     alpha: Annotated[float | None, _SIZE | _NONE]
     l1_ratio: Annotated[float, _number(lambda x: 0 <= x <= 1, "a number from 0 to 1")]
     columns: Annotated[Sequence[Column | str | int] | None, _LIST | _NONE]
@@ -146,6 +149,9 @@ class FitSettings:
     kernel: KernelSettings | None
     #: `random_state`, or else a number drawn from it.
     seed: int
+    #: Whether `C` is still to be chosen; and afterwards the model's `C_path_`.
+    chooses_C: bool = False
+    C_path: dict[str, list[float]] | None = None
     #: Whether this is `partial_fit`, and the run to continue.
     incremental: bool = False
     resume: Path | None = None
@@ -186,6 +192,12 @@ class FitSettings:
         positive = choose_positive(classes, str(self.positive))
         return replace(self, positive=positive, decision=Decision(classes.index(positive)))
 
+    def for_model(self, model: Model) -> "FitSettings":
+        """With the `C` of this fitted model, in place of "auto"."""
+        if not (self.chooses_C and model.C_):
+            return self
+        return replace(self, C=model.C_, chooses_C=False, C_path=model.C_path_)
+
     def for_trial(self, tol: float) -> "FitSettings":
         """For a rough optimum, on the way to the fit itself."""
         return replace(self, solver="auto", tol=tol, max_epochs=None, batch_size=None, incremental=False)
@@ -213,6 +225,8 @@ class FitSettings:
 _NOT_PARAMETERS = (
     "kernel",
     "seed",
+    "chooses_C",
+    "C_path",
     "incremental",
     "resume",
     "callbacks",
@@ -243,11 +257,21 @@ def checked_settings(
     folder = None if resume is None else Path(resume)
     if folder is not None and current_group().rank == 0 and not folder.is_dir():
         raise InputError(f"{folder} is not the folder of a run, so it cannot be resumed.")
+    if isinstance(given["C"], str):
+        given |= {"C": 1.0, "chooses_C": given["alpha"] is None}
     settings = FitSettings(**given, kernel=kernel, seed=int(seed), incremental=incremental, resume=folder)
     solver = settings.solver
     if settings.learning_rate is not None and solver not in ("sgd", "adagrad"):
         raise InputError(
             f"solver={solver!r} sets its own steps. Drop learning_rate, or use solver='sgd' or 'adagrad'."
+        )
+    if settings.chooses_C and kernel:
+        raise InputError(
+            "RBFSVM has no C='auto', as the best C depends on gamma. Search both, with SearchCV or `tune`."
+        )
+    if settings.chooses_C and solver != "auto":
+        raise InputError(
+            f"C='auto' compares optima, which solver={solver!r} does not reach. Drop one of them."
         )
     if settings.project and solver != "pegasos":
         raise InputError("project=True needs solver='pegasos'.")

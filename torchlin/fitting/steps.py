@@ -19,6 +19,7 @@ from torchlin.fitting.placement import choose_placements, placed
 from torchlin.fitting.problem import build_problem
 from torchlin.fitting.settings import FitSettings
 from torchlin.fitting.solving import solve
+from torchlin.fitting.strength import with_chosen_C
 from torchlin.model.devices import Placement, first_that_fits
 from torchlin.model.fitted import Model
 from torchlin.runtime.cuda import full_precision
@@ -47,18 +48,19 @@ def fit(
         weights = weigh_classes(settings, train, previous)  # 5
         encoder, transition = fit_encoder(settings, train, previous)  # 6
         encoded = encode(settings, placement, encoder, weights, train, held_out, validation is not None)  # 7
+        chosen, _ = with_chosen_C(settings, encoded, train)
         del train, held_out  # Their copies of the input would otherwise last through training.
         if settings.kernel:  # 8
-            features = KernelFeatures(settings, encoded).for_settings(settings)
+            features = KernelFeatures(chosen, encoded).for_settings(chosen)
         else:
-            features = linear_features(settings, encoded, previous)
-        problem = build_problem(settings, encoded, features, previous, transition)  # 9
-        solution = solve(settings, encoded, features, problem, previous)  # 10
-        return assemble(settings, encoded, features, problem, solution, previous, transition)  # 11
+            features = linear_features(chosen, encoded, previous)
+        problem = build_problem(chosen, encoded, features, previous, transition)  # 9
+        solution = solve(chosen, encoded, features, problem, previous)  # 10
+        return assemble(chosen, encoded, features, problem, solution, previous, transition)  # 11
 
     model = first_that_fits(placements, train_at)
     if settings.probability:
-        calibrate(settings, model, rows, validation, fit)  # 12
+        calibrate(settings.for_model(model), model, rows, validation, fit)  # 12
     return model
 
 

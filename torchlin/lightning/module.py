@@ -78,6 +78,8 @@ class ClassifierModule(EncodedModule):
         super().__init__(Architecture(network, feature_map, random_state))
         self.objective = nn.Objective(loss, l1_ratio=l1_ratio)
         arguments = {"loss": loss, "C": C, "alpha": alpha, "l1_ratio": l1_ratio, "class_weight": class_weight}
+        if isinstance(C, str):
+            raise InputError(f"A module's C must be a number, not {C!r}. Take the C_ of a fitted estimator.")
         checked_settings(
             vars(LogisticRegression()) | {name: arguments[name] for name in checkpoints.OBJECTIVE}
         )
@@ -107,7 +109,8 @@ class ClassifierModule(EncodedModule):
 
     @classmethod
     def _of_estimator(cls, estimator: Classifier, optimizer: OptimizerFactory | None) -> Self:
-        arguments: dict = checkpoints.module_arguments(vars(estimator), estimator.module_)
+        parameters = checked_settings(vars(estimator)).for_model(estimator).parameters()
+        arguments: dict = checkpoints.module_arguments(parameters, estimator.module_)
         module = cls(optimizer=optimizer, **arguments)
         module._inputs, module.model, totals = estimators.parts_of(estimator)
         module._weigh(totals)

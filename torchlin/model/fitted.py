@@ -77,6 +77,8 @@ class Model:
         module_: a plain torch module that scores `encoder_.encode(X)`: a `torchlin.nn.Linear`, or for a
             kernel a `torch.nn.Sequential` of the feature map and that.
         solver_: the standard name of the method that ran; None in a model file from before it was kept.
+        C_: the `C` that it was trained with; None if `alpha` replaced it, or an old file does not say.
+        C_path_: if `C="auto"` chose that, the lists "C" and "loss": each value tried, and its held-out loss.
         objective_: the objective on the training rows.
         converged_, stop_reason_: whether the objective is within `tol` of an optimum, and why
             training stopped.
@@ -108,6 +110,8 @@ class Model:
     def __init__(self) -> None:
         """Sets what a model, or an old file, may lack. The rest is for its maker to fill in."""
         self.solver_: str | None = None
+        self.C_: float | None = None
+        self.C_path_: dict[str, list[float]] | None = None
         self.stopped_early_ = False
         self.separating_columns_: list[str] = []
         self.collinear_columns_: list[str] = []

@@ -27,6 +27,8 @@ _RECORDED = (
     "separating_columns_",
     "collinear_columns_",
     "solver_",
+    "C_",
+    "C_path_",
     "n_iter_",
     "history_",
     "updates_",

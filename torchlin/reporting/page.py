@@ -127,6 +127,7 @@ def _facts(model: Classifier, data: str) -> dict[str, object]:
 def _settings(model: Classifier) -> TextTable:
     parameters, recipe = model.get_params(deep=False), model.metadata_.get("recipe", {})
     texts = {name: str(value) for name, value in parameters.items() if name not in _NOT_SHOWN}
+    texts |= {"C": f"auto: {model.C_:g}"} if model.C_path_ else {}
     texts |= {name: str(recipe[name]) for name in ("target", "weight") if name in recipe}
     columns = list(map(privacy.described, model.columns_[:_MOST_COLUMNS])) or ["a sparse matrix"]
     columns += ["…"] * (len(model.columns_) > _MOST_COLUMNS)

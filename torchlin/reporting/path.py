@@ -77,7 +77,8 @@ def regularisation_path(
         raise InputError(
             f"A path is of a LogisticRegression or a LinearSVM, not of a {type(model).__name__}."
         )
-    if not can_follow_path(model):
+    fitted = clone(model).set_params(C=1.0, alpha=None, tol=model.tol or _TOL)
+    if not can_follow_path(fitted):
         raise InputError(
             "A path is of optima: it needs solver='auto', and no max_epochs, early_stopping or probability."
         )
@@ -94,7 +95,6 @@ def regularisation_path(
     rows, classes = rows.weighted(), rows.classes.tolist()
     is_fitted = hasattr(model, "classes_") and model.classes_.tolist() == classes
     coefficients, losses, unconverged = dict[int, np.ndarray](), np.zeros(len(strengths)), []
-    fitted = clone(model).set_params(alpha=None, tol=model.tol or _TOL)
 
     def record(at: int, fit: Fit | Exception) -> None:
         if isinstance(fit, Exception):

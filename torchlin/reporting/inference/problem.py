@@ -85,7 +85,7 @@ class Problem(NamedTuple):
         cls, model: LogisticRegression, dataset: Dataset, classes: list[int], frequencies: bool = False
     ) -> "Problem":
         """`classes` are in the order of `class_order`."""
-        encoder, settings = model.encoder_, checked_settings(vars(model))
+        encoder, settings = model.encoder_, checked_settings(vars(model)).for_model(model)
         class_weights = weigh_classes(settings, dataset)
         rows = Observations.of(dataset, classes, class_weights.factors, frequencies)
         design, listing = design_of(model, settings, dataset.table), Listing.of(model)
