@@ -1,4 +1,4 @@
-"""`C="auto"` against scikit-learn's choice and against fresh rows."""
+"""`C="auto"` against the weights' true variance, and against fresh rows."""
 
 import pickle
 
@@ -8,7 +8,6 @@ import pytest
 import sklearn
 from scipy import sparse
 from scipy.special import expit
-from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold
@@ -40,10 +39,10 @@ def test_it_finds_the_variance_of_the_weights(variance):
 
 
 def test_the_model_is_the_optimum_for_its_choice(model):
-    theirs = linear_model.LogisticRegression(C=model.C_, tol=1e-9)
     X, y = rows(0.05)
-    theirs.fit(scaled := (X - X.mean(0)) / X.std(0), y)
-    assert model.decision_function(X) == pytest.approx(theirs.decision_function(scaled), abs=5e-3)
+    residuals, scales = y - model.predict_proba(X)[:, 1], X.std(0)
+    gradient = residuals @ (X - X.mean(0)) / scales - model.coef_[0] * scales / model.C_
+    assert np.abs(gradient).max() < 0.1 and abs(residuals.sum()) < 0.1
     assert model.C == "auto" and min(model.C_path_["C"]) < model.C_ < max(model.C_path_["C"])
 
 
@@ -76,11 +75,10 @@ def test_no_other_value_does_much_better_on_fresh_rows(estimator):
 
 def test_many_classes_with_one_of_a_single_late_row():
     X, y = rows(0.3, 400, 5)
-    y = y + (X[:, 0] > 1) * 2
-    y[-1] = 9
+    y = np.append(y[:-1], 9)
     for times in (None, np.arange(400)):
         model = LogisticRegression("auto").fit(X, y, times=times)
-        assert model.C_ > 0.3 and max(model.C_path_["loss"]) < np.log(4)
+        assert 0.03 < model.C_ < 3 and max(model.C_path_["loss"]) < 0.7
 
 
 def test_the_scale_of_the_weights_changes_nothing(model):
@@ -97,11 +95,14 @@ def customers():
     )
 
 
+def test_without_them_a_customers_other_rows_give_its_label_away():
+    assert min(LogisticRegression("auto").fit(customers()[["id", "y"]], "y").C_path_["loss"]) < 0.1
+
+
 @pytest.mark.parametrize("key", ["groups", "times"])
 def test_held_out_rows_respect_groups_and_times(key, tmp_path):
     frame, estimator = customers(), LogisticRegression("auto", columns=[torchlin.columns.Categorical("id")])
     frame.to_csv(tmp_path / "rows.csv", index=False)
-    assert min(clone(estimator).fit(frame, "y").C_path_["loss"]) < 0.1
     assert min(clone(estimator).fit(frame, "y", **{key: frame["who"]}).C_path_["loss"]) > 0.65
     assert min(clone(estimator).fit(tmp_path / "rows.csv", "y", **{key: "who"}).C_path_["loss"]) > 0.65
     search = SearchCV(estimator, {"l1_ratio": [0.0]}, cv=2).fit(

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ NONE_IS_A_VALUE = ("scale", "clip_norm")
 NOT_RECORDED = ("config", "out", "json", "verbose", "resume", "report")
 # A flag sets aside what the file says about the settings that would contradict or outrank it.
 _OVERRIDES = {"data": ("dataset", "rows"), "dataset": ("data",), "C": ("alpha",), "alpha": ("C",)}
+_OVERRIDES["auto"] = ("C", "alpha", "bins", "crosses")
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -174,6 +176,9 @@ def _plain(name: str, value: object) -> object:
         from torchlin.io.locations import is_url, without_secrets  # `--help` need not wait for pyarrow.
 
         return without_secrets(value) if is_url(value) else str(Path(value).absolute())
+    if name == "C" and isinstance(value, str):
+        with suppress(ValueError):
+            return float(value)
     if isinstance(value, Path):
         return str(value.absolute())
     if isinstance(value, list):

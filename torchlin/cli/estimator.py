@@ -1,7 +1,7 @@
 """From flags to an estimator, and back."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from inspect import get_annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MODELS = {"logreg": "LogisticRegression", "svm": "LinearSVM", "rbf-svm": "RBFSVM"}
 WHOLE_NUMBERS = ("n_components", "bins", "max_epochs", "batch_size", "patience", "random_state")
 _WORDS = {"none": None, "true": True, "false": False}
-_NUMBER_OR_WORD = ("gamma", "n_components", "bins", "scale", "clip_norm")
+_NUMBER_OR_WORD = ("C", "gamma", "n_components", "bins", "scale", "clip_norm")
 _FLAGS = [field.name for field in fields(EstimatorFlags)]
 # With --init-from, the only flags of columns that may be given are those that split or label rows.
 _OF_ROWS = ("config", "positive", "group", "time")
@@ -40,14 +40,28 @@ def make_estimator(
 
     Unless `strict`, a flag that applies only to other models is passed over.
     """
+    if model == "rbf-svm" and flags.auto and strict:
+        raise InputError("--auto applies to --model logreg and svm only. To tune an RBF model, use `tune`.")
+    if model != "rbf-svm":
+        flags = with_auto(flags, sparse=columns is None)
+    elif flags.C == "auto" and not strict:
+        flags = replace(flags, C=None)
     given = _given(flags, model, classes, strict)
     given["positive"] = choose_positive(classes, flags.positive) if flags.positive else None
     return getattr(torchlin, _MODELS[model])(**given, columns=columns)
 
 
+def with_auto[Flags: ModelFlags](flags: Flags, sparse: bool = False) -> Flags:
+    """With what `--auto` stands for, in the flags that were not given. A sparse matrix is taken as it is."""
+    names = () if not flags.auto else ("C",) if sparse else ("C", "bins")
+    chosen: dict = {name: "auto" for name in names if getattr(flags, name) is None}
+    return replace(flags, **chosen)
+
+
 def load_estimator(flags: TrainFlags, path: Path) -> "Classifier":
     """The saved model, with the hyperparameters that were given."""
     estimator = torchlin.load(path)
+    flags = with_auto(flags, sparse=not estimator.columns_)
     for name in _FIXED_BY_FIRST_FIT:
         if getattr(flags, name) and getattr(flags, name) != getattr(estimator, name, None):
             raise InputError(

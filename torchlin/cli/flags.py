@@ -139,7 +139,9 @@ class EstimatorFlags:
         FeatureMap | None, _kernel("auto (default), exact, local, nystroem or fourier.", "NAME")
     ] = None
     cache_size: Annotated[float | None, _kernel("MB in which to keep features. Default 2048.", "MB")] = None
-    C: Annotated[float | None, _model("Inverse regularisation strength. Default 1.", "X", "--C")] = None
+    C: Annotated[str | None, _model("Inverse regularisation strength, or auto. Default 1.", "X", "--C")] = (
+        None
+    )
     alpha: Annotated[float | None, _model("Regularisation strength per row; replaces --C.", "X")] = None
     l1_ratio: Annotated[float | None, _model("Elastic net: 0 (default) is L2, and 1 is L1.", "X")] = None
     scale: Annotated[Scale | None, _model("For numbers: standard (default), minmax or none.", "NAME")] = None
@@ -179,6 +181,7 @@ class InspectFlags(ColumnFlags):
 class ModelFlags(EstimatorFlags, ColumnFlags):
     """Shared by the commands that fit."""
 
+    auto: Annotated[bool | None, _model("Choose bins, crosses and C; other flags override it.")] = None
     only: Annotated[list[str] | None, _features("Keep the features made of these alone.", _LIST)] = None
     verbose: Annotated[int, _output("0 turns the progress bar off.", "N", min=0)] = 1
 
@@ -268,7 +271,7 @@ class CompareFlags(FoldFlags):
 
     models: Annotated[
         list[str] | None,
-        _search("Of logreg, logreg-bins, svm, rbf-svm, tree, forest and boosting.", "NAME,..."),
+        _search("Of logreg, logreg-bins, logreg-auto, svm, rbf-svm, tree, forest and boosting.", "NAME,..."),
     ] = None
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from torchlin.cli import console
 from torchlin.cli.columns import Declared, subset
+from torchlin.cli.estimator import with_auto
 from torchlin.cli.flags import ColumnFlags, ModelFlags
 from torchlin.cli.inputs import amended
 from torchlin.cli.lists import split_list
@@ -17,6 +18,7 @@ from torchlin.columns import Column
 from torchlin.data.dataset import Dataset, on_every_rank
 from torchlin.data.labelling import to_dataset
 from torchlin.data.labels import choose_positive
+from torchlin.data.notes import without_code_notes
 from torchlin.data.opening import needs_of
 from torchlin.data.roles import Role
 from torchlin.data.schema import ColumnOptions, Schema
@@ -124,7 +126,8 @@ def load(
     if chosen.target is None:
         raise InputError(f"Name the column of labels with --target. {source.describe_columns()}")
     schema = replace(dataset.schema, positive=flags.positive or dataset.schema.positive)
-    rows = to_dataset(Table(source), schema, chosen, console.note)
+    notify = without_code_notes(console.note) if with_auto(flags).bins == "auto" else console.note
+    rows = to_dataset(Table(source), schema, chosen, notify)
     splits = _splits(flags, rows, fraction, validation, test, dataset.test)
     counts = np.bincount(splits["train"].targets.numpy(), minlength=len(rows.classes))
     if absent := rows.classes[~np.any(current_group().all_gather(counts), 0)].tolist():

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from torchlin.data.categories import Cells, Levels, matches
 from torchlin.data.dates import ParsedDates, dates_in, format_advice, look_like_dates
+from torchlin.data.notes import LIKE_CODES
 from torchlin.data.numbers import TIME_SPAN, ZERO_PADDED, TextNumbers, plain_numbers
 from torchlin.data.roles import Role
 from torchlin.data.spellings import as_features, case_variants, have_one_spelling, stop_variants, usual_flags
@@ -168,7 +169,7 @@ def _code_notes(name: str, head: np.ndarray) -> tuple[str, ...]:
     if (distinct % 1).any() or 2 * np.count_nonzero(distinct % 5) < len(distinct):
         return ()
     remedy = worded(python=f"declare it as columns.Categorical({name!r})", cli=f"pass --categorical {name!r}")
-    return (f"is read as numbers, but they repeat as codes do. If they are codes, {remedy}.",)
+    return (f"{LIKE_CODES} If they are codes, {remedy}.",)
 
 
 def _has_long_integers(column: Cells) -> bool:

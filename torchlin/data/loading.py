@@ -11,7 +11,7 @@ from torchlin.data.arguments import ColumnLike, TableLike, Validation
 from torchlin.data.dataset import Dataset, on_every_rank
 from torchlin.data.features import read_features
 from torchlin.data.labelling import to_dataset
-from torchlin.data.notes import for_updates, without_cells
+from torchlin.data.notes import for_updates, without_cells, without_code_notes
 from torchlin.data.opening import Storage, needs_of, read_blocks
 from torchlin.data.roles import Role
 from torchlin.data.schema import ColumnOptions, Schema
@@ -34,6 +34,7 @@ def read_dataset(
     storage: Storage = _DEFAULT_STORAGE,
     schema: Schema = _UNKNOWN,
     incremental: bool = False,
+    finds_codes: bool = False,
     keep: Sequence[str] = (),
 ) -> Dataset:
     """The rows that have a label. Whatever is left out or read in another way is a `DataWarning`.
@@ -42,6 +43,7 @@ def read_dataset(
         inputs: those of the declared columns, with None where the role is to be inferred. By default all.
         schema: that of a fitted model, to read the rows as its first ones were.
         incremental: whether more rows are to come.
+        finds_codes: whether the fit will test its integer columns, so that none needs a warning.
         keep: columns to hand on, as `Dataset.kept`.
     """
     if isinstance(X, Dataset):
@@ -56,11 +58,12 @@ def read_dataset(
         chosen = replace(chosen, features=plain, declared=list(inputs), roles=roles)
     notes: list[str] = []
 
-    def notify(note: str) -> None:
+    def record(note: str) -> None:
         note = for_updates(note) if incremental else note
         warn(note)
         notes.append(without_cells(note))
 
+    notify = without_code_notes(record) if finds_codes else record
     if not is_readable(X):
         table = as_table(X).on_host() if names or keep else as_table(X)
         rows = to_dataset(table, schema, chosen, notify, *values)
@@ -90,6 +93,7 @@ def read_training_data(
     schema: Schema = _UNKNOWN,
     classes: np.ndarray | None = None,
     incremental: bool = False,
+    finds_codes: bool = False,
 ) -> tuple[Dataset, Dataset | None]:
     """Training and validation rows of positive weight, numbered by the same classes on all ranks.
 
@@ -108,6 +112,7 @@ def read_training_data(
         storage=storage,
         schema=schema,
         incremental=incremental,
+        finds_codes=finds_codes,
     )
     train = train.weighted(current_group())
     if classes is not None:

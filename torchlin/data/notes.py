@@ -2,7 +2,16 @@
 
 import re
 
+from torchlin.io.source import Notify
+
 _QUOTED = re.compile(r"""(?<![^\s(])([Cc]olumn )?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+#: What is said of a column of large integers that recur.
+LIKE_CODES = "is read as numbers, but they repeat as codes do."
+
+
+def without_code_notes(notify: Notify) -> Notify:
+    """For a fit with `bins="auto"`, which finds out for itself which columns are codes."""
+    return lambda note: None if LIKE_CODES in note else notify(note)
 
 
 def for_updates(note: str) -> str:

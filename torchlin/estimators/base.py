@@ -190,6 +190,7 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
             schema=schema_of(fitted) if fitted else Schema(),
             classes=classes,
             incremental=incremental,
+            finds_codes=settings.bins == "auto",
         )
         if fitted:
             settings = replace(

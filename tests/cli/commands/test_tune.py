@@ -131,7 +131,16 @@ def test_compare_scores_every_model_on_the_same_folds(search):
     models = {
         entry["model"]: entry for entry in search("compare --json --C 0.5 --n-components 50").report["models"]
     }
-    assert set(models) == {"logreg", "logreg-bins", "svm", "rbf-svm", "tree", "forest", "boosting"}
+    assert set(models) == {
+        "logreg",
+        "logreg-bins",
+        "logreg-auto",
+        "svm",
+        "rbf-svm",
+        "tree",
+        "forest",
+        "boosting",
+    }
     scores = [entry["score"] for entry in models.values()]
     assert scores == sorted(scores, reverse=True) and scores[-1] > 0.8
     folds = search("cv --json --C 0.5").report["folds"]

@@ -65,7 +65,9 @@ def _models(flags: CompareFlags, cv: CrossValidation) -> dict[str, BaseEstimator
     models: dict[str, BaseEstimator] = {
         str(name): make_estimator(flags, name, classes, columns, strict=False) for name in ModelName
     }
-    if columns and flags.bins is None and "numeric" in cv.loaded.schema.roles.values():
+    if not flags.auto:
+        models["logreg-auto"] = make_estimator(replace(flags, auto=True), "logreg", classes, columns, False)
+    if columns and not flags.auto and flags.bins is None and "numeric" in cv.loaded.schema.roles.values():
         models["logreg-bins"] = copy(models["logreg"]).set_params(bins="auto")
     models |= tree_models(columns, flags.seed, independent=not (flags.group or flags.time))
     if wanted := split_list(flags.models):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchlin.cli import console, results
+from torchlin.cli.commands.train import choices
 from torchlin.cli.commands.train.launcher import end_with_launcher
 from torchlin.cli.commands.train.run_folder import record_config, run_folder
 from torchlin.cli.commands.train.threshold import apply_threshold, check_threshold
@@ -168,12 +169,14 @@ def _show(
             "features": schema.roles,
             "classes": schema.classes,
             "positive": schema.positive,
+            **choices.as_json(estimator),
             "threshold": estimator.threshold_,
             "report": flags.report,
         }
         return console.as_json({**report, **metrics})
     outcome = "Converged" if estimator.converged_ else "Not converged"
     console.result(results.describe_classes(schema.classes, schema.positive))
+    console.result(*choices.as_lines(estimator))
     results.show_metrics(metrics)
     console.result(
         *threshold_notes(estimator),
