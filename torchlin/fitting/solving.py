@@ -89,5 +89,5 @@ def solve(
         )
         outcome = module.settle()
         if folder is not None:
-            position = log.finish()
+            position = log.finish(None if previous else settings.C_path)
     return Solution(outcome, len(module.history), module.history, folder, position)

@@ -71,7 +71,7 @@ class _Folds:
         loss, penalty, found = 0.0, 0.0, []
         for problem, held_out, path in self._splits:
             problem = replace(problem, penalty=problem.penalty.at(*strengths))
-            found.append(w := path.solve(problem, options)[0].w)
+            found.append(w := path.solve(problem, options).outcome.w)
             loss += problem.number(problem.backend.losses(held_out, w, problem.loss).sum())
             penalty += problem.number(problem.penalty.terms(w).sum())
         return _Point(C, loss / self._total if math.isfinite(loss) else math.inf, penalty, found[0])

@@ -57,11 +57,10 @@ def learning_curve(steps: Sequence[float], curves: Mapping[str, Sequence[float]]
     return figure
 
 
-def validation_curve(Cs: Sequence[float], losses: Sequence[float], chosen: float) -> Figure:
+def validation_curve(Cs: Sequence[float], losses: Sequence[float], chosen: object) -> Figure:
     """The held-out loss at each `C` that was tried: a model's `C_path_`, with its `C_`."""
-    figure, axes = canvas(f"Chosen: C = {chosen:g}", "C", "Held-out loss", (6.4, 4.2))
+    figure, axes = canvas(f"Chosen: C = {chosen}", "C", "Held-out loss", (6.4, 4.2))
     axes.semilogx(Cs, losses, marker=".")
-    axes.axvline(chosen, color="0.6", linestyle=":")
     axes.grid(alpha=0.3)
     return figure
 

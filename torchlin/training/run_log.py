@@ -174,7 +174,7 @@ class RunLog(Callback):
                 self._logger.experiment.add_histogram(f"weights/{name}", some, self._step, 64)
         self._logger.experiment.flush()
 
-    def finish(self) -> LogPosition:
+    def finish(self, C_path: Mapping[str, Sequence[float]] | None = None) -> LogPosition:
         """Log the kept weights, one step after the last, and write the checkpoint. Returns the run's end."""
         self.curves.step += 1
         self._log_point(self._module.solver.w, {})
@@ -187,6 +187,9 @@ class RunLog(Callback):
             with self._logging:
                 log_updates(self._logger, [record for record in updates if record["update"] > start.update])
                 self._write_results(scored)
+                if C_path:
+                    curve = figures.validation_curve(C_path["C"], C_path["loss"], self._hyperparameters["C"])
+                    log_figure(self._logger, "validation_curve", curve, self._step)
                 self._logger.experiment.flush()
                 (self._run.folder / end.marker).touch()
         self._write_checkpoint()
