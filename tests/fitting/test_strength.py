@@ -91,7 +91,7 @@ def customers():
     """Each has six rows and one label, which nothing but its id predicts."""
     ids = np.arange(600) // 6
     return pd.DataFrame(
-        {"id": ids.astype(str), "who": ids, "y": np.random.default_rng(0).random(100)[ids] < 0.5}
+        {"id": [f"c{n}" for n in ids], "who": ids, "y": np.random.default_rng(0).random(100)[ids] < 0.5}
     )
 
 
