@@ -27,8 +27,10 @@ _ENOUGH_ROWS, _ENOUGH_RARER = 3000, 250
 _SAMPLE_ROWS, _ROWS_PER_WEIGHT, _SAMPLE_RARER = 60_000, 10, 5000
 # The first C, times the squared length of a row; the factor between steps; and the most of those.
 _START, _STEP, _MOST_STEPS = 0.3, 4.0, 14
-# The gap to each optimum. A change in the held-out loss below this share of a constant's counts as none.
-_PATH_TOL, _FLAT = 1e-3, 3e-4
+_PATH_TOL = 1e-3
+# The held-out loss is level if it changes by less than this share of a constant's, or of the gain over that.
+# On text it creeps down over six decades of C, whose fits are the dearest and classify no better.
+_FLAT, _FLAT_GAIN = 3e-4, 4e-3
 _MEASURED_ROWS = 1024
 
 
@@ -61,7 +63,7 @@ class _Folds:
             )
         self._total = sum(_class_totals(split.problem, split.held_out).sum() for split in self._splits)
         self.first_C = _START / _squared_length(problem) / encoded.weights.unit
-        self.flat = _FLAT * problem.best_constant()[1] / problem.total_weight
+        self.constant = problem.best_constant()[1] / problem.total_weight
 
     def at(self, C: float) -> _Point:
         strengths, options = (
@@ -89,9 +91,13 @@ def with_chosen_C(
         return settings, None
     folds = _Folds(settings, encoded, rows)
     points = [folds.at(folds.first_C)]
-    while len(points) < _MOST_STEPS and not (len(points) > 1 and _ends(*points[-2:], folds.flat)):
+    while len(points) < _MOST_STEPS and not (
+        len(points) > 1 and _ends(points[-2], points[-1], folds.constant)
+    ):
         points.append(folds.at(points[-1].C * _STEP))
-    while len(points) < _MOST_STEPS and _best(points) == 0 and not _ends(points[1], points[0], folds.flat):
+    while (
+        len(points) < _MOST_STEPS and _best(points) == 0 and not _ends(points[1], points[0], folds.constant)
+    ):
         folds.forget()
         points.insert(0, folds.at(points[0].C / _STEP))
     path = {"C": [point.C for point in points], "loss": [point.loss for point in points]}
@@ -102,10 +108,11 @@ def _best(points: list[_Point]) -> int:
     return int(np.argmin([point.loss for point in points]))
 
 
-def _ends(before: _Point, after: _Point, flat: float) -> bool:
+def _ends(before: _Point, after: _Point, constant: float) -> bool:
     """Whether the loss has turned, or levelled off. It is level too before the weights start to grow."""
+    flat = max(_FLAT * constant, _FLAT_GAIN * (constant - before.loss))
     fading = after.penalty < before.penalty or (after.C < before.C and not after.penalty)
-    return after.loss > before.loss + flat or (after.loss > before.loss - flat and fading)
+    return after.loss > before.loss + _FLAT * constant or (after.loss > before.loss - flat and fading)
 
 
 def _interpolated(points: list[_Point]) -> float:
