@@ -10,6 +10,7 @@ COMMANDS = {
     "rbf": "time the RBF SVM and its peers, and check its choice of method",
     "cuda": "run the GPU tests, and time fits on a GPU",
     "files": "time reading and encoding a CSV",
+    "text": "time raw text to a model, beside scikit-learn and fastText",
     "large": "time out-of-core and distributed training",
     "interfaces": "time start-up, each type of input and each solver",
     "scoring": "time prediction and evaluation",

@@ -20,6 +20,7 @@ from torchlin.columns import (
     Numeric,
     Offset,
     Spline,
+    Text,
 )
 from torchlin.columns.base import roles_of
 from torchlin.columns.encoder import DEFAULT_KINDS
@@ -71,9 +72,12 @@ class Declared:
         columns = [from_spec(spec, named("--columns")) for spec in specs_in(flags.columns)]
         columns += [Numeric(named("--log")(name), log=True) for name in split_list(flags.log)]
         columns = with_shapes(columns, flags, source)
-        for name, buckets in map(_sized, split_list(flags.hash)):
-            size = _BUCKETS if buckets is None else buckets
-            columns.append(Hashed(named("--hash")(name), size, fold_case=flags.fold_case))
+        texts = source.require(split_list(flags.text), "--text")
+        for given, buckets in map(_sized, split_list(flags.hash)):
+            name, size = named("--hash")(given), _BUCKETS if buckets is None else buckets
+            columns.append(
+                Text(name, buckets=size) if name in texts else Hashed(name, size, fold_case=flags.fold_case)
+            )
         lists = [
             column.name
             for column in columns
@@ -139,6 +143,8 @@ class Declared:
     def _inferred(self, name: str, role: Role) -> Column:
         if role == Role.MULTI_VALUED:
             return MultiValued(_categorical(name, self.flags))
+        if role == Role.TEXT:
+            return Text(name, min_count=self.flags.min_count or 1)
         return _categorical(name, self.flags) if role == Role.CATEGORICAL else DEFAULT_KINDS[role](name)
 
     def _part(self, name: str, role: Role, cross: Crossed) -> str | Column:

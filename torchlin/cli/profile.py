@@ -54,7 +54,7 @@ def _profile(info: ColumnInfo, targets: np.ndarray | None) -> Profile:
         )
     encoded = column.dictionary_encode()
     distinct, codes = len(encoded.dictionary), encoded.indices.fill_null(-1).to_numpy() + 1
-    if targets is None or distinct == 0:
+    if targets is None or distinct == 0 or info.role == Role.TEXT:
         return Profile(missing, distinct)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(targets >= 0))[:_MOST_ROWS]
     codes = codes[rows]

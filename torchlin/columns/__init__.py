@@ -13,6 +13,7 @@ from torchlin.columns.multi_valued import MultiValued
 from torchlin.columns.numeric import Numeric
 from torchlin.columns.offset import Offset
 from torchlin.columns.spline import Spline
+from torchlin.columns.text import Text
 
 __all__ = [
     "Bucketized",
@@ -28,4 +29,5 @@ __all__ = [
     "Numeric",
     "Offset",
     "Spline",
+    "Text",
 ]

@@ -46,6 +46,8 @@ class Column(ABC):
     works_on_gpu: ClassVar[bool] = True
     #: Whether it learns only from its input's moments, which one pass finds for all such columns and ranks.
     learns_from_moments: ClassVar[bool] = False
+    #: Whether it adds up what the ranks have counted, and so needs only its own rank's rows.
+    sums_over_ranks: ClassVar[bool] = False
     is_bag = False
     #: Whether its first feature is its input, shifted and scaled.
     is_linear = False
@@ -59,6 +61,8 @@ class Column(ABC):
     monotone: str | None = None
     #: If each of its levels stands for several, how many: that multiplies its penalty.
     multiplicities: np.ndarray | None = None
+    #: For a bag whose values are no counts: the weight of the training rows that hold each level.
+    row_totals: np.ndarray | None = None
 
     def __init_subclass__(cls) -> None:
         Column.kinds.setdefault(cls.__name__, cls)

@@ -20,6 +20,7 @@ from torchlin.columns.learning import learn_columns
 from torchlin.columns.multi_valued import MultiValued
 from torchlin.columns.numeric import SCALES, Numeric
 from torchlin.columns.spline import Spline
+from torchlin.columns.text import Text
 from torchlin.data.arguments import ColumnLike, TableLike
 from torchlin.data.roles import Role
 from torchlin.data.table import Table, as_table
@@ -32,7 +33,7 @@ from torchlin.errors import InputError
 from torchlin.runtime.decay import decayed
 from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 
-DEFAULT_KINDS = {kind.role: kind for kind in (Numeric, Categorical, Date, MultiValued)}
+DEFAULT_KINDS = {kind.role: kind for kind in (Numeric, Categorical, Date, MultiValued, Text)}
 
 
 def _joining(column: Column, earlier: Sample, replaced: int, sample: Sample) -> tuple[Column, Transition]:

@@ -31,16 +31,20 @@ def learn_columns[T](learn: Learn[T], columns: Sequence[Column], sample: Sample)
     world = sample.world
     if world.size == 1:
         return for_each(learned, columns, sample.table.rows)
-    numeric = [column for column in columns if column.learns_from_moments]
-    others = [column for column in columns if not column.learns_from_moments]
+    summed = [column for column in columns if _is_summed(column)]
+    others = [column for column in columns if not _is_summed(column)]
     # From a table on disk, a rank holds the rows of one column at a time.
     rounds = chunks_of(len(others), world.size if sample.on_disk else max(len(others), 1))
     try:
-        from_moments = iter(world.broadcast_object(list(map(learned, numeric))))  # Ranks round differently.
+        from_sums = iter(world.broadcast_object(list(map(learned, summed))))  # Ranks round differently.
         from_rows = iter([found for some in rounds for found in _by_owners(learn, others[some], sample)])
     except CellError as error:  # Its row is not one of the whole table's.
         raise InputError(f"Column {error.column!r}: {error.problem}") from None
-    return [next(from_moments if column.learns_from_moments else from_rows) for column in columns]
+    return [next(from_sums if _is_summed(column) else from_rows) for column in columns]
+
+
+def _is_summed(column: Column) -> bool:
+    return column.learns_from_moments or column.sums_over_ranks
 
 
 def _learned[T](learn: Learn[T], column: Column, sample: Sample) -> Learned[T]:

@@ -180,12 +180,18 @@ def pandas_index(schema: pa.Schema) -> list[str]:
     return [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
 
 
+def _starts_with_text(rows: object) -> bool:
+    """Of a list. NumPy would pad each of its cells to the length of the longest."""
+    first = rows[0] if isinstance(rows, list | tuple) else None
+    return any(isinstance(cell, str) for cell in (first if isinstance(first, list | tuple) else [first]))
+
+
 def _of_array(data: Any) -> Input:
     plain = data if type(data) is np.ndarray else None
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
     if not sparse.issparse(data):
-        array = np.asarray(data)
+        array = np.asarray(data, object if _starts_with_text(data) else None)
         # NumPy turns a list that mixes text and numbers into text.
         data = np.asarray(data, object) if array.dtype.kind == "U" and isinstance(data, Sequence) else array
     if data.ndim == 0 or data.dtype.names:
@@ -197,6 +203,8 @@ def _of_array(data: Any) -> Input:
         raise InputError(
             f"X must have two dimensions, rows and columns, but has {data.ndim}. Reshape your data: "
             "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+            + " Give texts as a column, such as {'text': X}."
+            * (data.dtype.kind in "OUT")
         )
     if data.dtype.kind == "c":
         raise InputError("Complex data not supported.")

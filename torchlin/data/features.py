@@ -14,6 +14,7 @@ from torchlin.data.inference import (
     HEAD_ROWS,
     ColumnInfo,
     as_categories,
+    as_free_text,
     constancy,
     finite,
     infer_column,
@@ -92,6 +93,8 @@ def read_column(
     if role == Role.DATE:
         dates = table.dates(name, day_first, lenient=lenient)
         return ColumnInfo(role, dates.instants, day_first=dates.day_first)
+    if role == Role.TEXT:
+        return as_free_text(table, name)
     kind = table.arrow_type(name)
     is_spelled = kind is not None and (is_number(kind) or (pa.types.is_boolean(kind) and not flags))
     if role == Role.MULTI_VALUED or is_spelled:
@@ -149,7 +152,7 @@ def examine(
         # A declared column reads a frame's cells just as they are.
         return (
             _as_given(table, name, chosen, orders.get(name))
-            if table.source
+            if table.source or (chosen.roles[name] == Role.TEXT and table.holds_text(name))
             else ColumnInfo(chosen.roles[name])
         )
 

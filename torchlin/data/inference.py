@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from torchlin.data.categories import Cells, Levels, matches
 from torchlin.data.dates import ParsedDates, dates_in, format_advice, look_like_dates
+from torchlin.data.free_text import is_free_text
 from torchlin.data.notes import LIKE_CODES
 from torchlin.data.numbers import TIME_SPAN, ZERO_PADDED, TextNumbers, plain_numbers
 from torchlin.data.roles import Role
@@ -17,6 +18,7 @@ from torchlin.data.table import Table
 from torchlin.errors import worded
 from torchlin.io.arrow_types import is_scalar
 from torchlin.io.source import listed
+from torchlin.strings.buffers import TEXT
 from torchlin.strings.numbers import NO_VALUE
 
 _STRAY_SHARE = 0.05  # Words in at most this share of a column's rows look like mistakes, not like levels.
@@ -86,7 +88,16 @@ def infer_column(table: Table, name: str, fold_case: bool = False) -> ColumnInfo
     values = _plain_numbers(table, name)
     if values is not None and not _needs_its_digits(table, name, values):
         return _as_numbers(table, name, values)
+    if table.holds_text(name) and is_free_text(table.column(name)):
+        return as_free_text(table, name)
     return _infer_from_text(table, name, fold_case)
+
+
+def as_free_text(table: Table, name: str) -> ColumnInfo:
+    """In memory it gets long offsets, without which no more than 2 GB of its rows could be taken."""
+    column = table.column(name)
+    widen = table.arrow_type(name) == pa.string() and not table.on_disk
+    return ColumnInfo(Role.TEXT, pa.chunked_array(column).cast(TEXT) if widen else column)
 
 
 def first_numbers(table: Table, name: str) -> np.ndarray:

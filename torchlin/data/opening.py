@@ -93,7 +93,9 @@ def needs_of(first: Source, schema: Schema, chosen: ColumnOptions) -> Needs:
     else:
         roles, plain = dict(chosen.roles), chosen.plain_names(first.names)
         wanted = [*chosen.features, *chosen.declared, *roles]
-    texts += [name for name, role in roles.items() if role in (Role.CATEGORICAL, Role.MULTI_VALUED)]
+    texts += [
+        name for name, role in roles.items() if role in (Role.CATEGORICAL, Role.MULTI_VALUED, Role.TEXT)
+    ]
     wanted += [*texts, *chosen.special.values()]
     needed = {*plain, *wanted}
     return Needs([name for name in first.names if name in needed], set(texts), set(wanted))

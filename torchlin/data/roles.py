@@ -12,6 +12,7 @@ class Role(StrEnum):
     CATEGORICAL = "categorical"
     DATE = "date"
     MULTI_VALUED = "multi-valued"
+    TEXT = "text"
 
 
 def is_time_span(kind: pa.DataType) -> bool:

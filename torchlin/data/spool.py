@@ -1,7 +1,7 @@
 """A table too large for memory, parsed once into a file for each column.
 
-Text that is plainly numbers or dates is kept as those, and other text as codes. Roles are then settled over
-whole columns, just as they are in memory.
+Text that is plainly numbers or dates is kept as those, free text as it is, and other text as codes. Roles are
+then settled over whole columns, just as they are in memory.
 """
 
 import logging
@@ -18,6 +18,7 @@ from torchlin import __version__
 from torchlin.data.arguments import PathLike
 from torchlin.data.categories import Levels
 from torchlin.data.features import for_each
+from torchlin.data.free_text import is_free_text
 from torchlin.data.inference import plain_values
 from torchlin.data.roles import Role, role_of_type
 from torchlin.data.table import Table
@@ -71,7 +72,12 @@ class _Column:
         role = role_of_type(kind)
         if role == Role.DATE or (role == Role.NUMERIC and not as_text):
             self.kind = _PLAIN
-        elif role != Role.CATEGORICAL or pa.types.is_boolean(kind) or not is_scalar(kind):
+        elif (
+            role != Role.CATEGORICAL
+            or pa.types.is_boolean(kind)
+            or not is_scalar(kind)
+            or (is_text(kind) and is_free_text(first[name]))
+        ):
             self.kind, self.writer = _ARROW, pa.ipc.new_stream(file, pa.schema([("", kind)]))
         else:
             found = None if as_text or first.typed else plain_values(Table(first), name, None)

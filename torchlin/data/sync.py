@@ -34,7 +34,7 @@ def synced_infos(
     reread: Callable[[str, Role, bool | None, dict[str, str] | None], ColumnInfo],
     group: ProcessGroup,
 ) -> dict[str, ColumnInfo]:
-    """A column that any rank finds to be categories is that on all, and one is left out only if all agree."""
+    """A column that any rank finds to be text or categories is that on all. All must agree to drop one."""
     if group.size == 1:
         return infos
     first_row = table.take(np.arange(1))
@@ -53,7 +53,8 @@ def synced_infos(
     for name, info in infos.items():
         found, constants = zip(*(view[name] for view in views), strict=True)
         filled = [other for other in found if other.left_out_as != "empty"] or [found[0]]
-        role = filled[0].role if len({other.role for other in filled}) == 1 else Role.CATEGORICAL
+        roles = {other.role for other in filled}
+        role = filled[0].role if len(roles) == 1 else Role.TEXT if Role.TEXT in roles else Role.CATEGORICAL
         agree = len({other.left_out_as for other in filled}) == 1 and len(set(constants)) == 1
         order = next((other.day_first for other in found if other.day_first is not None), None)
         flags = None

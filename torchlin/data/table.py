@@ -29,6 +29,7 @@ from torchlin.runtime.cuda import HOST
 from torchlin.strings.dates import INSTANT
 
 _DEFAULT_OPTIONS = ReadOptions()
+_BYTES_PER_TERM = 3
 
 
 class Table:
@@ -107,10 +108,18 @@ class Table:
 
     @property
     def cells(self) -> int:
-        """How many values the input stores."""
+        """How many values the input stores, with about one for each term of free text."""
         if self.matrix is None:
-            return int(self.rows * self.width)
+            return int(self.rows * self.width + self._text_bytes // _BYTES_PER_TERM)
         return int(self.matrix.nnz if self.device == HOST else self.matrix._nnz())
+
+    @property
+    def _text_bytes(self) -> int:
+        columns = self._converted.values()
+        texts = (
+            part for part in columns if isinstance(part, pa.Array | pa.ChunkedArray) and is_text(part.type)
+        )
+        return sum(part.nbytes * self.rows // max(len(part), 1) for part in texts)
 
     def as_array(self) -> np.ndarray | None:
         """The input itself, if it is an array or tensor on the host and these are all of its rows."""
@@ -253,7 +262,9 @@ class Table:
         return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
     def role(self, name: str) -> Role:
-        """What the column's type makes of it."""
+        """What the column's type makes of it. Only the schema can tell free text."""
+        if self.schema and self.schema.roles.get(name) == Role.TEXT:
+            return Role.TEXT
         if isinstance(self._converted.get(self._positions[name]), Levels):
             return Role.CATEGORICAL
         column = (self._whole or self).column(name)

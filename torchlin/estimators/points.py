@@ -117,7 +117,9 @@ def _check(model: Model, pdo: object, base: object, label: Label | None) -> None
     if not model.encoder_.columns_:
         raise InputError("A scorecard needs named or dense columns, not a sparse matrix.")
     if lists := [column.name for column in model.encoder_.columns_ if column.is_bag]:
-        raise InputError(f"A scorecard puts a row in one bucket, which the lists in {listed(lists)} prevent.")
+        raise InputError(
+            f"A scorecard puts a row in one bucket, which the lists or words in {listed(lists)} prevent."
+        )
     if curves := [column.name for column in model.encoder_.columns_ if isinstance(column, Spline)]:
         raise InputError(f"A scorecard cannot list the spline of {listed(curves)}. Use Bucketized instead.")
     if label is not None and label not in classes:

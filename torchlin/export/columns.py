@@ -20,9 +20,9 @@ def translate_columns(
     refused, encoder = [], model.encoder_
     for (column, numeric, *_), fields in zip(encoder.layout(), encoder.field_ranges(), strict=True):
         try:
+            expressions = column.expressions()
             if column.is_bag and not bags:
                 raise Inexpressible("a varying number of levels")
-            expressions = column.expressions()
             if not column.blanks_unseen:
                 expressions = expressions._replace(blank=None)
             translate(expressions, numeric, fields)

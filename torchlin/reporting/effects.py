@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.base import BaseEstimator
 
 from torchlin.columns import Bucketized, Column
+from torchlin.columns.layout import Placement
 from torchlin.data.arguments import TableLike
 from torchlin.data.roles import Role
 from torchlin.data.table import Table
@@ -17,12 +18,14 @@ from torchlin.estimators.linear import LinearClassifier
 from torchlin.metrics.drawing import COLOURS, drawable, legend
 from torchlin.model.constrained import with_merged_buckets
 from torchlin.model.inputs import feature_table
+from torchlin.model.predictions import score_sign
 from torchlin.reporting.buckets import MISSING, bucket_names, reading_order
 from torchlin.reporting.explanation import require_linear, terms
 from torchlin.reporting.inference.result import Summary
 from torchlin.reporting.privacy import FEWEST_ROWS
 from torchlin.reporting.subject import Subject
 from torchlin.reporting.uncertainty import REACH, Uncertainty
+from torchlin.reporting.words import spelled_texts, strongest_words
 
 _PANELS, _LEVELS, _POINTS = 12, 12, 1000
 
@@ -57,15 +60,17 @@ def effects_figure(model: LinearClassifier, table: Table, errors: Uncertainty | 
     across = min(3, len(strongest))
     down = -(-len(strongest) // across)
     figure, ends = Figure(figsize=(4 * across, 3.1 * down + 0.5), layout="constrained"), [0.0]
+    texts = {place.column: place for place in spelled_texts(model.encoder_)}
     for place, index in enumerate(strongest, 1):
         axes, name = figure.add_subplot(down, across, place), found[0].names[index]
         axes.set_title(drawable(name, 36), parse_math=False, fontsize="medium")
         columns = [column for column in model.columns_ if column.name == name]
-        shown = _shown(columns, model.encoder_.roles, table, values[:, index, 0])
-        effects = values[shown.rows, index]
-        reach = (
-            REACH * errors.of_contributions(name, table.take(shown.rows)) if errors and len(effects) else None
-        )
+        if columns[0] in texts:
+            (shown, effects), reach = _words(model, texts[columns[0]], table, len(outputs)), None
+        else:
+            shown = _shown(columns, model.encoder_.roles, table, values[:, index, 0])
+            effects, some = values[shown.rows, index], table.take(shown.rows)
+            reach = REACH * errors.of_contributions(name, some) if errors and len(effects) else None
         _draw(axes, shown, effects, reach)
         # One wide interval must not flatten every panel.
         margin = (
@@ -126,11 +131,20 @@ def _shown(columns: list[Column], roles: dict[str, Role], table: Table, effects:
     texts = [
         " & ".join(MISSING if cell is None or cell != cell else str(cell) for cell in row) for row in cells
     ]
-    names, first, counts = np.unique(texts, return_index=True, return_counts=True)
+    names, first, counts = np.unique(np.array(texts, object), return_index=True, return_counts=True)
     common = np.argsort(-counts, kind="stable")[: min(_LEVELS, int((counts >= FEWEST_ROWS).sum()))]
     common = common[np.argsort(effects[first[common]], kind="stable")]
-    common = common[reading_order(column, names[common].astype(object))]
+    common = common[reading_order(column, names[common])]
     return _labelled(names[common], first[common], counts[common] / table.rows)
+
+
+def _words(
+    model: LinearClassifier, place: Placement, table: Table, outputs: int
+) -> tuple[_Shown, np.ndarray]:
+    """For free text: its strongest words, and what each adds on average to the rows that hold it."""
+    w = score_sign(model) * model._linear().stacked().cpu().numpy()[model.encoder_.numbers + 1 :, :outputs]
+    words, shares, effects = strongest_words(place, table, w, _LEVELS, FEWEST_ROWS)
+    return _labelled(np.array(words, object), np.empty(0, int), shares), effects
 
 
 def _labelled(names: np.ndarray, rows: np.ndarray, shares: np.ndarray) -> _Shown:

@@ -1,5 +1,6 @@
 """What a linear model has learned, and why it gives a row its score."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from torchlin.model.predictions import score_sign
 from torchlin.model.reason_codes import Direction, check_reasons, strongest
 from torchlin.reporting.contrasts import contrasts, odds_ratios, references, units
 from torchlin.reporting.subject import Subject
+from torchlin.reporting.words import spelled_texts, word_contributions
 
 BASELINE = "(baseline)"
 
@@ -85,6 +87,10 @@ def _impacts(model: LinearClassifier, w: np.ndarray) -> np.ndarray:
     shares = profile.level_totals[:, None] / profile.total
     # Only a list's entry can have a mean beyond 0 and 1. It is then taken for a Poisson count.
     variances = np.where(np.abs(shares - 0.5) < 0.5 + 1e-6, shares * (1 - shares), shares)
+    for column, _, _, codes in encoder.layout():
+        if column.row_totals is not None:  # A word is taken to have one value in all the rows that hold it.
+            own, rows = slice(codes.start, codes.stop), column.row_totals[:, None]
+            variances[own] = shares[own] ** 2 * (profile.total / rows.clip(min=1e-300) - 1)
     table, spreads = w[first:].copy(), np.sqrt(np.abs(variances))
     for span in encoder.spans:
         levels, held = table[span.start : span.stop], shares[span.start : span.stop]
@@ -108,6 +114,9 @@ def coefficients(model: BaseEstimator) -> pd.DataFrame:
     values, outputs, counts = (contrasts(encoder, features) @ w).T, w.shape[1], np.full(len(names), np.nan)
     if profile and encoder.columns_:
         counts[1 + encoder.numbers :] = profile.level_totals[1:]
+        for column, _, _, codes in encoder.layout():
+            if column.row_totals is not None:
+                counts[encoder.numbers + codes.start : encoder.numbers + codes.stop] = column.row_totals
     table = {
         "column": columns.take(np.tile(np.arange(len(names)), outputs)),
         "feature": np.tile(names, outputs),
@@ -133,12 +142,19 @@ class Terms(NamedTuple):
     baselines: np.ndarray
 
 
-def terms(model: LinearClassifier, X: Table, outputs: np.ndarray) -> Terms:
-    """Of each row's output in `outputs`. A column's term is relative to its mean in training."""
+def terms(model: LinearClassifier, X: Table, outputs: np.ndarray, by_word: bool = False) -> Terms:
+    """Of each row's output in `outputs`. A column's term is relative to its mean in training.
+
+    If `by_word`, a text has a term for each of its words instead, which is relative to the word's absence.
+    """
     encoder, profile = model.encoder_, model.profile_
     batch = encoder.encode(X, device="cpu")
     w = score_sign(model) * model._linear().stacked().cpu().double().numpy()
     dense, baselines, table = w[: encoder.numbers], w[encoder.numbers], w[encoder.numbers + 1 :]
+    words = []
+    for place in spelled_texts(encoder) if by_word else ():
+        words.append(word_contributions(place, encoder.matched(X), table, outputs))
+        table[place.codes.start : place.codes.stop] = 0
     batch, blanks = batch.without_blanks(), batch.blanks
     if bag := batch.ragged:
         rows, codes = bag.owners().numpy(), bag.codes.numpy()
@@ -165,10 +181,14 @@ def terms(model: LinearClassifier, X: Table, outputs: np.ndarray) -> Terms:
         by_column = sparse.csr_array((shares, (owners, np.arange(len(owners)))), (len(names), len(owners)))
         means = by_column @ np.vstack([dense, table[1:]])
         values, baselines = values - means[:, outputs], baselines + means.sum(0)
-    return Terms(names, values.T, baselines[outputs])
+    if not words:
+        return Terms(names, values.T, baselines[outputs])
+    word_names, added = zip(*words, strict=True)
+    matrix = sparse.hstack([sparse.csr_array(values.T), *added], "csr")
+    return Terms([*names, *chain(*word_names)], matrix, baselines[outputs])
 
 
-def _terms(model: BaseEstimator, X: TableLike, label: Label | None) -> Terms:
+def _terms(model: BaseEstimator, X: TableLike, label: Label | None, by_word: bool = False) -> Terms:
     subject = Subject.of(model)
     model = require_linear(subject.model, "contributions")
     table, classes = feature_table(subject.model, subject.transformed(X)).sharing(), model.classes_.tolist()
@@ -176,9 +196,9 @@ def _terms(model: BaseEstimator, X: TableLike, label: Label | None) -> Terms:
         raise InputError(f"label must be one of {classes[:20]}, not {label!r}.")
     if len(classes) > 2:
         if label is None:
-            return terms(model, table, model.decision_function(table).argmax(1))
-        return terms(model, table, np.full(table.rows, classes.index(label)))
-    names, values, baselines = terms(model, table, np.zeros(table.rows, int))
+            return terms(model, table, model.decision_function(table).argmax(1), by_word)
+        return terms(model, table, np.full(table.rows, classes.index(label)), by_word)
+    names, values, baselines = terms(model, table, np.zeros(table.rows, int), by_word)
     sign = 1 if label in (None, model.positive_) else -1
     return Terms(names, sign * values, sign * baselines)
 
@@ -212,7 +232,7 @@ def reason_columns(
         raise InputError(
             f"None of {len(classes)} classes is the event that {direction} reasons need. {advice}"
         )
-    names, values = ([], np.empty((0, 0))) if X is None else _terms(model, X, label)[:2]
+    names, values = ([], np.empty((0, 0))) if X is None else _terms(model, X, label, by_word=True)[:2]
     return strongest(names, values, count, direction)
 
 
@@ -225,6 +245,8 @@ def reasons(
     direction: Direction = "any",
 ) -> pd.DataFrame:
     """Each row's largest `contributions`: `reason_1`, `contribution_1` and so on.
+
+    For free text they are its words, such as `review=awful`, each with what it adds to the score.
 
     Args:
         direction: "adverse" for only those toward the event, which is `label` or else `model.positive_`;

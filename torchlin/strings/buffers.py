@@ -13,6 +13,20 @@ def buffers_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return bounds - bounds[0], np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]].copy()
 
 
+def views_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets and bytes, both read-only, so that one compilation serves. A null is an empty text."""
+    texts = texts if texts.type == TEXT else texts.cast(TEXT)
+    parts = _views(texts)
+    if texts.null_count and (parts[0][1:] != parts[0][:-1])[texts.is_null().to_numpy(False)].any():
+        return _views(texts.fill_null(""))
+    return parts
+
+
+def _views(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    _, offsets, data = (memoryview(buffer or b"").toreadonly() for buffer in texts.buffers())
+    return np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1], np.frombuffer(data, np.uint8)
+
+
 def texts_from(offsets: np.ndarray, data: np.ndarray) -> pa.Array:
     """The inverse of `buffers_of`."""
     texts = pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])

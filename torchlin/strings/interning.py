@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from torchlin.runtime.jit import FEW_CELLS, inlined, kernel
 from torchlin.runtime.simd import peek, prefetch
-from torchlin.strings.buffers import TEXT
+from torchlin.strings.buffers import TEXT, views_of
 
 _TILE, _PIECE = 32, 4096
 _ODD = -0x61C8864680B583EB  # 2**64 over the golden ratio, as an int64
@@ -139,7 +139,7 @@ class Interned:
             self._count, self._table, self._few = built._count, built._table, None
         out, keys, done = np.empty(len(texts), np.int32), np.empty(2 * _TILE, np.int64), 0
         for chunk in texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]:
-            offsets, data = _parts(chunk)
+            offsets, data = views_of(chunk)
             # Any of a piece's texts may be new, so pieces grow only as the table does.
             while len(offsets) > 1:
                 size = min(len(offsets) - 1, max(_PIECE, self._count // 4) if adding else len(out))
@@ -157,17 +157,3 @@ class Interned:
                     self._count = count
                 offsets, done = offsets[size:], done + size
         return out
-
-
-def _parts(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Offsets and bytes, both read-only, so that one compilation serves."""
-    texts = texts if texts.type == TEXT else texts.cast(TEXT)
-    parts = _views(texts)
-    if texts.null_count and (parts[0][1:] != parts[0][:-1])[texts.is_null().to_numpy(False)].any():
-        return _views(texts.fill_null(""))
-    return parts
-
-
-def _views(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    _, offsets, data = (memoryview(buffer or b"").toreadonly() for buffer in texts.buffers())
-    return np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1], np.frombuffer(data, np.uint8)
