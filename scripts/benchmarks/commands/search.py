@@ -31,12 +31,20 @@ def row(table: str, work: str, seconds: float, ours: float, result: str) -> None
     markdown.row(table, work, seconds, f"{seconds / ours:.3g}x", result)
 
 
-def adult() -> None:
+def public_table(name: str) -> None:
     """10 folds x 15 values of C, from the frame to the refitted model."""
-    (X, y), values = REAL["adult"](), np.logspace(-4, 4, 15)
+    (X, y), values = REAL[name](), np.logspace(-4, 4, 15)
     search = torchlin.SearchCV(torchlin.LogisticRegression(), {"C": values}, cv=10, scoring="neg_log_loss")
     ours, _ = timed(lambda: search.fit(X, y), 5)
-    row("Adult", "`SearchCV`", ours, ours, f"log loss {-search.best_score_:.4f}")
+    row(name.title(), "`SearchCV`", ours, ours, f"log loss {-search.best_score_:.4f}")
+    svm = torchlin.SearchCV(torchlin.LinearSVM(), {"C": values}, cv=10, scoring="roc_auc")
+    row(
+        "",
+        "`SearchCV` of `LinearSVM`",
+        timed(lambda: svm.fit(X, y), 3)[0],
+        ours,
+        f"AUC {svm.best_score_:.4f}",
+    )
 
     encoder = partial(scaler_and_one_hot, handle_unknown="ignore")
 
@@ -85,7 +93,11 @@ def click_log() -> None:
         row("", f"One fit, {work}", float(seconds), ours, f"the search costs {ours / seconds:.1f} of them")
 
 
-CASES = {"adult": adult, "clicks": click_log}
+CASES: dict[str, Callable[[], None]] = {
+    "adult": partial(public_table, "adult"),
+    "bank": partial(public_table, "bank"),
+    "clicks": click_log,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
