@@ -15,6 +15,7 @@ COMMANDS = {
     "interfaces": "time start-up, each type of input and each solver",
     "scoring": "time prediction and evaluation",
     "search": "time hyperparameter searches",
+    "auto": "compare automatic bins, crosses and C with boosted trees and an EBM",
     "constrained": "time monotone, signed and offset fits, and check them against glum",
     "summary": "time a fit with its standard errors, beside statsmodels and glum",
     "coverage": "check by simulation that confidence intervals cover",

@@ -158,6 +158,7 @@ def test_ranks_that_round_differently_give_one_model(table, monkeypatch):
     cases = {
         "logistic": ("LogisticRegression", {"class_weight": "balanced", "bins": 8}, "two", 30_000),
         "softmax": ("LogisticRegression", {}, "three", 30_000),
+        "crosses": ("LogisticRegression", {"crosses": "pairs", "columns": ["a", "shop"]}, "two", 1000),
         "squared hinge": ("LinearSVM", {}, "two", 30_000),
         "hinge": ("LinearSVM", hinge, "two", 30_000),
         "L1": ("LogisticRegression", {"l1_ratio": 1, "C": 0.01}, "three", 30_000),

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from torchlin.estimators.base import Classifier
 
 _MODELS = {"logreg": "LogisticRegression", "svm": "LinearSVM", "rbf-svm": "RBFSVM"}
-WHOLE_NUMBERS = ("n_components", "bins", "max_epochs", "batch_size", "patience", "random_state")
+WHOLE_NUMBERS = ("n_components", "bins", "crosses", "max_epochs", "batch_size", "patience", "random_state")
 _WORDS = {"none": None, "true": True, "false": False}
-_NUMBER_OR_WORD = ("C", "gamma", "n_components", "bins", "scale", "clip_norm")
+_NUMBER_OR_WORD = ("C", "gamma", "n_components", "bins", "crosses", "scale", "clip_norm")
 _FLAGS = [field.name for field in fields(EstimatorFlags)]
 # With --init-from, the only flags of columns that may be given are those that split or label rows.
 _OF_ROWS = ("config", "positive", "group", "time")
 _FIXED_BY_FIRST_FIT = [name for name in get_annotations(ColumnFlags) if name not in _OF_ROWS]
-_FIXED_BY_FIRST_FIT += ["only", "scale", "bins", "loss"]
+_FIXED_BY_FIRST_FIT += ["only", "scale", "bins", "crosses", "loss"]
 
 
 def make_estimator(
@@ -44,8 +44,8 @@ def make_estimator(
         raise InputError("--auto applies to --model logreg and svm only. To tune an RBF model, use `tune`.")
     if model != "rbf-svm":
         flags = with_auto(flags, sparse=columns is None)
-    elif flags.C == "auto" and not strict:
-        flags = replace(flags, C=None)
+    elif not strict:
+        flags = replace(flags, C=None if flags.C == "auto" else flags.C, crosses=None)
     given = _given(flags, model, classes, strict)
     given["positive"] = choose_positive(classes, flags.positive) if flags.positive else None
     return getattr(torchlin, _MODELS[model])(**given, columns=columns)
@@ -53,7 +53,7 @@ def make_estimator(
 
 def with_auto[Flags: ModelFlags](flags: Flags, sparse: bool = False) -> Flags:
     """With what `--auto` stands for, in the flags that were not given. A sparse matrix is taken as it is."""
-    names = () if not flags.auto else ("C",) if sparse else ("C", "bins")
+    names = () if not flags.auto else ("C",) if sparse else ("C", "bins", "crosses")
     chosen: dict = {name: "auto" for name in names if getattr(flags, name) is None}
     return replace(flags, **chosen)
 

@@ -147,6 +147,7 @@ class EstimatorFlags:
     l1_ratio: Annotated[float | None, _model("Elastic net: 0 (default) is L2, and 1 is L1.", "X")] = None
     scale: Annotated[Scale | None, _model("For numbers: standard (default), minmax or none.", "NAME")] = None
     bins: Annotated[str | None, _features("Bin each numeric column: auto, or how many.", "N")] = None
+    crosses: Annotated[str | None, _features("Find interactions: auto, pairs, or at most N.", "N")] = None
     class_weight: Annotated[list[str] | None, _model("balanced, or such as no=1,yes=5.", "SPEC")] = None
     solver: Annotated[Solver | None, _solver("auto (default), sgd, adagrad or pegasos.", "NAME")] = None
     tol: Annotated[float | None, _solver("Tolerance: the relative gap to the optimum.", "X")] = None

@@ -12,6 +12,7 @@ from torchlin.columns.identity import Identity
 from torchlin.columns.multi_valued import MultiValued
 from torchlin.columns.numeric import Numeric
 from torchlin.columns.offset import Offset
+from torchlin.columns.one_hot import OneHot
 from torchlin.columns.spline import Spline
 from torchlin.columns.text import Text
 
@@ -28,6 +29,7 @@ __all__ = [
     "MultiValued",
     "Numeric",
     "Offset",
+    "OneHot",
     "Spline",
     "Text",
 ]

@@ -1,10 +1,14 @@
 """Combinations of the levels of several columns."""
 
+import hashlib
 import math
+import pickle
 from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +61,23 @@ class _Combinations(NamedTuple):
         return indices if self.blank is None else np.where(self.blank, -1, indices)
 
 
+class _PartLevels(NamedTuple):
+    by_field: list[np.ndarray]
+    #: As in `_Combinations`.
+    blank: np.ndarray | None
+
+    @classmethod
+    def of(cls, part: Column, table: Table) -> "_PartLevels":
+        fields, dtype = part.fields(table)[: len(part.crossed_sizes)], np.min_scalar_type(-part.n_categories)
+        has_blanks = part.blanks_unseen and fields[0].indices.min() < 0
+        blank = np.asarray(fields[0].indices < 0) if has_blanks else None
+        return cls([field.levels().astype(dtype) for field in fields], blank)
+
+
+# Crosses often share parts, whose levels take longer to find than their combinations.
+_PART_LEVELS = WeakKeyDictionary[Table, dict[bytes, _PartLevels]]()
+
+
 class Crossed(Column):
     """One weight for each combination of levels: the product of its parts' one-hot expansions.
 
@@ -98,9 +119,19 @@ class Crossed(Column):
     def _set_parts(self, parts: Sequence[str | Column]) -> Self:
         self.parts = list(parts)
         self._columns = [self._named(part) if isinstance(part, str) else part for part in parts]
+        vars(self).pop("_digests", None)
         self.is_bag = any(part.is_bag for part in self._columns)
         self.blanks_unseen = any(part.blanks_unseen for part in self._columns)
         return self
+
+    @cached_property
+    def _digests(self) -> list[bytes]:
+        """Fitted parts with the same one give the same levels."""
+        return [hashlib.sha256(pickle.dumps(part.state())).digest() for part in self._columns]
+
+    @property
+    def fitted_parts(self) -> list[Column]:
+        return self._columns
 
     def _named(self, name: str) -> Column:
         return Hashed(name, MAX_BUCKETS) if self.buckets else Categorical(name)
@@ -148,8 +179,9 @@ class Crossed(Column):
         combinations = self._combinations(sample.table)
         indices, keys = self._distinct(combinations)
         rows = sample if combinations.owners is None else sample.derived(sample.table, combinations.owners)
-        unseen = (keys >= 0) & ~np.isin(keys, known)
-        keys, totals = keys[unseen], rows.totals(indices, len(keys))[1:][unseen]
+        totals = rows.totals(indices, len(keys))[1:]
+        unseen = (keys >= 0) & (totals > 0) & ~np.isin(keys, known)
+        keys, totals = keys[unseen], totals[unseen]
         earlier = np.zeros(len(keys))
         if self._pools and sample.incremental:
             earlier = self._pooled.of(names := self._names(keys))
@@ -238,14 +270,17 @@ class Crossed(Column):
             self._check_counts(table, bags)
         owners, entries, values = row_products(bags) if bags else (None, [], None)
         rows, levels, blank = slice(None) if owners is None else owners, [], None
-        for part in self._columns:
+        for part, digest in zip(self._columns, self._digests, strict=True):
             if part.is_bag:
                 levels.append(entries.pop(0))
                 continue
-            fields = part.fields(table)[: len(part.crossed_sizes)]
-            levels += [field.levels()[rows] for field in fields]
-            if part.blanks_unseen and fields[0].indices.min() < 0:
-                blank = np.asarray(fields[0].indices < 0)[rows] | (False if blank is None else blank)
+            found = _PART_LEVELS.setdefault(table, {})
+            if digest not in found:
+                found[digest] = _PartLevels.of(part, table)
+            by_field, blank_rows = found[digest]
+            levels += [field[rows] for field in by_field]
+            if blank_rows is not None:
+                blank = blank_rows[rows] | (False if blank is None else blank)
         return _Combinations(levels, owners, values, blank)
 
     def _check_counts(self, table: Table, bags: list[sparse.csr_array]) -> None:
@@ -255,9 +290,14 @@ class Crossed(Column):
             raise table.fault(self.name, int(counts.argmax()), problem)
 
     def _distinct(self, combinations: _Combinations) -> tuple[np.ndarray, np.ndarray]:
-        """Each combination's position among the distinct keys, and these. One with an unknown part has -1."""
-        keys = keys_of(combinations.levels, self._sizes)
-        keys[~combinations.known()] = -1
+        """Each combination's position among distinct keys, and these. An unknown part makes the key -1."""
+        count = math.prod(self._sizes)
+        is_dense = count < min(len(combinations.levels[0]), 2**31)  # Listing all keys then beats hashing.
+        keys = keys_of(combinations.levels, self._sizes, np.int32 if is_dense else np.int64)
+        if min(levels.min(initial=0) for levels in combinations.levels) < 0:
+            keys[~combinations.known()] = count if is_dense else -1
+        if is_dense:
+            return keys, np.append(np.arange(count), -1)
         encoded = pa.array(keys).dictionary_encode()
         return encoded.indices.to_numpy(), encoded.dictionary.to_numpy()
 
@@ -267,7 +307,8 @@ class Crossed(Column):
 
     def _field(self, combinations: _Combinations) -> Field:
         if self.buckets:
-            buckets = (murmur3_of_words(np.column_stack(combinations.levels)) % self.buckets).astype(np.int32)
+            words = np.stack(combinations.levels, 1, dtype=np.int32)
+            buckets = (murmur3_of_words(words) % self.buckets).astype(np.int32)
             buckets[~combinations.known()] = self.buckets
             return Field.direct(combinations.without_blanks(buckets), self.buckets, -1)
         indices, keys = self._distinct(combinations)

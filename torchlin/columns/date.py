@@ -180,6 +180,12 @@ class Date(Column):
         counts = {part: len(PARTS[part][2]) for part in self._parts}
         return [(part, count, count if self._has_missing else -1) for part, count in counts.items()]
 
+    def calendar_parts(self) -> list[Self]:
+        """An unfitted column for each of its fields."""
+        return [
+            self.with_options(parts=[part], trend=False, day_first=self._day_first) for part in self._parts
+        ]
+
     def fields(self, table: Table) -> list[Field]:
         instants = self._instants(table)[0]
         return [Field.of(self._part(instants, p), np.arange(n), missing) for p, n, missing in self._levels()]

@@ -69,7 +69,11 @@ class Encoder(Layout):
         numbers: the width of `Batch.numbers`.
         levels: how many levels the codes point to. They run from 1; 0 is an unknown level.
         total, level_totals: the weight of all the rows that it has learned from, and that of each code.
+        crosses, chosen: an estimator's `crosses`, and the places in `columns_` of those that it has added.
     """
+
+    crosses: int | str | None = None
+    chosen: Sequence[int] = ()
 
     def __init__(
         self,
@@ -159,6 +163,11 @@ class Encoder(Layout):
         encoder.total, encoder.level_totals = self.total * decay, decayed(self.level_totals, decay)
         return encoder
 
+    @property
+    def unchosen_columns(self) -> list[Column]:
+        """Without the crosses that were chosen for these rows, which another fit must choose anew."""
+        return [column for place, column in enumerate(self.columns_) if place not in self.chosen]
+
     @cached_property
     def blank_inputs(self) -> list[str]:
         """The inputs that have had no value so far, and so may still turn out to be of any kind."""
@@ -231,13 +240,15 @@ class Encoder(Layout):
             "input_names": self.input_names,
             "total": self.total,
             "level_totals": self.level_totals,
-        }
+        } | ({} if self.crosses is None else {"crosses": self.crosses, "chosen": list(self.chosen)})
 
     @classmethod
     def restore(cls, state: Mapping[str, Any], scale: str | None, bins: BinCount = None) -> Self:
         columns = [Column.restore(column) for column in state["columns"]]
-        encoder = cls(columns or None, scale, bins)
+        encoder = cls(None, scale, bins)
+        encoder.crosses, encoder.chosen = state.get("crosses"), state.get("chosen", ())
         encoder.input_width, encoder.input_names = state["input_width"], state["input_names"]
         encoder.total, encoder.level_totals = state["total"], state["level_totals"]
         encoder._lay_out(columns)
+        encoder.columns = encoder.unchosen_columns or None
         return encoder

@@ -13,8 +13,8 @@ def place_values(sizes: Sequence[int]) -> list[int]:
     return [math.prod(sizes[at + 1 :]) for at in range(len(sizes))]
 
 
-def keys_of(digits: Sequence[np.ndarray], sizes: Sequence[int]) -> np.ndarray:
-    keys = np.zeros(len(digits[0]), np.int64)
+def keys_of(digits: Sequence[np.ndarray], sizes: Sequence[int], dtype: type = np.int64) -> np.ndarray:
+    keys: np.ndarray = np.zeros(len(digits[0]), dtype)
     for digit, size in zip(digits, sizes, strict=True):
         keys *= size
         keys += digit

@@ -59,6 +59,8 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
             `penalty=` multiplies the penalty on its weights.
         scale: "standard", "minmax" or None, for numeric columns. The penalty applies after it.
         bins: "auto" or a number, to give each numeric column buckets as well; see `Bucketized`.
+        crosses: "auto", to add a `Crossed` column for each pair of columns that the training rows show to
+            interact; a number, for at most so many pairs; or "pairs", for all. Each gets its own penalty.
         class_weight: "balanced", or a dict from label to weight.
         positive: which of two classes is looked for: by default the label that means yes, or else the later.
             Signs, monotone buckets, offsets, thresholds and reports are toward it.
@@ -99,6 +101,7 @@ class Classifier(ThresholdMixin, ClassifierMixin, BaseEstimator):
     columns: Sequence[Column | str | int] | None = None
     scale: str | None = "standard"
     bins: int | str | None = None
+    crosses: int | str | None = None
     class_weight: Mapping[Label, float] | str | None = None
     positive: Label | None = None
     solver: str = "auto"

@@ -70,6 +70,7 @@ def can_follow_path(estimator: object) -> bool:
         and estimator.solver == "auto"
         and estimator.C != "auto"
         and estimator.max_epochs is None
+        and estimator.crosses is None  # Which are chosen depends on the penalty.
         and not (estimator.early_stopping or getattr(estimator, "probability", False))
     )
 

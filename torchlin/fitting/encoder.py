@@ -38,12 +38,14 @@ def fit_encoder(
 
 def _refuse_changes(settings: FitSettings, encoder: Encoder) -> None:
     """An update extends the fitted encoder, so settings that describe another one would be ignored."""
-    changed = [name for name in ("scale", "bins") if getattr(settings, name) != getattr(encoder, name)]
+    changed = [
+        name for name in ("scale", "bins", "crosses") if getattr(settings, name) != getattr(encoder, name)
+    ]
     if settings.columns is not None:
         # Only these can be compared: fitting fills in other options, and a saved model keeps the result.
         declared, fitted = (
             {(c.name, c.penalty_factor) if isinstance(c, Column) else (str(c), 1.0) for c in columns}
-            for columns in (settings.columns, encoder.columns_)
+            for columns in (settings.columns, encoder.unchosen_columns)
         )
         if names := sorted({name for name, _ in declared ^ fitted}):
             changed.append(f"the columns or their penalty= ({listed(names)})")

@@ -120,6 +120,7 @@ class FitSettings:
     columns: Annotated[Sequence[Column | str | int] | None, _LIST | _NONE]
     scale: Annotated[str | None, _one_of(*SCALES)]
     bins: Annotated[int | str | None, _whole(2, MAX_BINS) | _one_of("auto") | _NONE]
+    crosses: Annotated[int | str | None, _COUNT | _one_of("auto", "pairs") | _NONE] = None
     class_weight: Annotated[
         Mapping[Label, float] | str | None, _BALANCED | _instance(Mapping, "a dict by label") | _NONE
     ]
@@ -280,6 +281,10 @@ def checked_settings(
             f"feature_map={kernel.feature_map!r} cannot be used with {setting}. "
             "Drop one, or use feature_map='nystroem'."
         )
+    if settings.crosses and settings.is_unpenalised:
+        raise InputError("crosses needs a penalty: a finite C, or an alpha above 0.")
+    if settings.crosses and kernel:
+        raise InputError("RBFSVM takes no crosses, as its kernel already has every interaction.")
     if solver == "pegasos" and (settings.is_unpenalised or settings.l1_ratio == 1):
         raise InputError("solver='pegasos' needs an L2 penalty: a finite C, and l1_ratio below 1.")
     return settings

@@ -10,6 +10,7 @@ from torchlin.fitting.assembly import assemble
 from torchlin.fitting.calibration import calibrate, check_calibration_rows
 from torchlin.fitting.class_weights import weigh_classes
 from torchlin.fitting.constraints import check_constraints
+from torchlin.fitting.crosses.step import with_crosses
 from torchlin.fitting.encoder import fit_encoder
 from torchlin.fitting.encoding import encode
 from torchlin.fitting.features import linear_features
@@ -48,7 +49,14 @@ def fit(
         weights = weigh_classes(settings, train, previous)  # 5
         encoder, transition = fit_encoder(settings, train, previous)  # 6
         encoded = encode(settings, placement, encoder, weights, train, held_out, validation is not None)  # 7
-        chosen, _ = with_chosen_C(settings, encoded, train)
+        chosen, w = with_chosen_C(settings, encoded, train)
+        if settings.crosses and not previous:
+            encoded = encoded._replace(encoder=with_crosses(chosen, encoded, train, w))
+            if (encoder := encoded.encoder).chosen:
+                del encoded
+                encoded = encode(
+                    settings, placement, encoder, weights, train, held_out, validation is not None
+                )
         del train, held_out  # Their copies of the input would otherwise last through training.
         if settings.kernel:  # 8
             features = KernelFeatures(chosen, encoded).for_settings(chosen)

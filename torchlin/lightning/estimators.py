@@ -50,7 +50,12 @@ def estimator_of(
     model.backend_, model.device_, model._logistic = "torch", "cpu", loss == "logistic"
 
     given: dict = {name: arguments[name] for name in checkpoints.OBJECTIVE}
-    given |= {"columns": encoder.columns, "scale": encoder.scale, "bins": encoder.bins}
+    given |= {
+        "columns": encoder.columns,
+        "scale": encoder.scale,
+        "bins": encoder.bins,
+        "crosses": encoder.crosses,
+    }
     given |= {} if loss == "logistic" else {"loss": loss}
     if len(model.classes_) == 2:
         given["positive"] = model.positive_

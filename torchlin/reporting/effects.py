@@ -21,6 +21,7 @@ from torchlin.model.inputs import feature_table
 from torchlin.model.predictions import score_sign
 from torchlin.reporting.buckets import MISSING, bucket_names, reading_order
 from torchlin.reporting.explanation import require_linear, terms
+from torchlin.reporting.heat_maps import pairs_of
 from torchlin.reporting.inference.result import Summary
 from torchlin.reporting.privacy import FEWEST_ROWS
 from torchlin.reporting.subject import Subject
@@ -56,7 +57,9 @@ def effects_figure(model: LinearClassifier, table: Table, errors: Uncertainty | 
     outputs = range(1 if len(model.classes_) == 2 else min(len(model.classes_), COLOURS))
     found = [terms(model, table, np.full(table.rows, output)) for output in outputs]
     values = np.stack([output.values for output in found], 2)
-    strongest = np.argsort(-values.var(0).sum(1), kind="stable")[:_PANELS]
+    ranked = np.argsort(-values.var(0).sum(1), kind="stable")
+    is_pair = np.isin(found[0].names, [first.column.name for first, *_ in pairs_of(model)])[ranked]
+    strongest = (ranked if is_pair.all() else ranked[~is_pair])[:_PANELS]  # Pairs have their heat maps.
     across = min(3, len(strongest))
     down = -(-len(strongest) // across)
     figure, ends = Figure(figsize=(4 * across, 3.1 * down + 0.5), layout="constrained"), [0.0]

@@ -8,10 +8,18 @@ from sklearn.base import BaseEstimator
 from torchlin.metrics import figures
 from torchlin.metrics.drawing import COLOURS, canvas, drawable, legend
 from torchlin.reporting.effects import main_effects
+from torchlin.reporting.heat_maps import interactions
 from torchlin.reporting.path import RegularisationPath, label_of
 from torchlin.reporting.subject import Subject
 
-__all__ = ["has_learning_curve", "importances", "learning_curve", "main_effects", "regularisation_path"]
+__all__ = [
+    "has_learning_curve",
+    "importances",
+    "interactions",
+    "learning_curve",
+    "main_effects",
+    "regularisation_path",
+]
 
 _BARS, _CURVES = 25, 200
 

@@ -71,7 +71,7 @@ def _uncertainty(
 def _about_columns(
     model: Classifier, evaluation: Evaluation, summary: Summary | None, card: Scorecard | None
 ) -> dict[str, Sequence[_Part]]:
-    from torchlin.reporting import effects, figures
+    from torchlin.reporting import effects, figures, heat_maps
 
     sample = evaluation.sample
     if not isinstance(model, LinearClassifier):
@@ -93,6 +93,8 @@ def _about_columns(
     if sample:
         drawn = effects.effects_figure(model, Table(sample.table), errors)
         sections["Main effects"] = [_picture("Main effects", drawn)]
+        if maps := heat_maps.heat_maps(model, Table(sample.table)):
+            sections["Interactions"] = [_picture("Interactions", maps)]
     caveats = constraint_notes(model) if errors else ()
     return sections | {"Coefficients": [*whole_model(model, rare, errors), source, *caveats]}
 

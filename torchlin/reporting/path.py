@@ -77,6 +77,10 @@ def regularisation_path(
         raise InputError(
             f"A path is of a LogisticRegression or a LinearSVM, not of a {type(model).__name__}."
         )
+    if model.crosses:
+        raise InputError(
+            "A path needs the same columns at each C. Give a fitted model's columns_, and no crosses."
+        )
     fitted = clone(model).set_params(C=1.0, alpha=None, tol=model.tol or _TOL)
     if not can_follow_path(fitted):
         raise InputError(

@@ -21,14 +21,20 @@ def rare_features(model: Classifier, evaluation: Evaluation) -> np.ndarray:
     The evaluated rows are counted. Of the training rows a model knows only the weight, which counts them if
     they had no weights; but not in a list, which may hold a level many times.
     """
-    encoder, profile, rows = model.encoder_, model.profile_, evaluation.level_rows.astype(np.float64)
+    encoder = model.encoder_
     if not (encoder.columns_ or encoder.input_names):  # A sparse matrix's features have only numbers.
         return np.zeros(encoder.levels, bool)
+    return np.append(np.zeros(encoder.numbers, bool), rare_levels(model, evaluation.level_rows))
+
+
+def rare_levels(model: Classifier, level_rows: np.ndarray) -> np.ndarray:
+    """The same for the levels alone, given how many of the evaluated rows have each."""
+    encoder, profile, rows = model.encoder_, model.profile_, level_rows.astype(np.float64)
     if profile and np.isclose(profile.rows, profile.total, 1e-9) and not (profile.level_totals % 1).any():
         for span in encoder.spans:
             counts = rows[span.start - 1 : span.stop - 1]
             np.maximum(counts, profile.level_totals[span.start : span.stop], out=counts)
-    return np.append(np.zeros(encoder.numbers, bool), rows < FEWEST_ROWS)
+    return rows < FEWEST_ROWS
 
 
 def described(value: object) -> str:

@@ -48,13 +48,13 @@ def with_input_names(model: Classifier, names: Sequence[str]) -> Classifier:
 
 
 def _renamed(state: Mapping[str, object], new: Mapping[str, str]) -> dict[str, object]:
-    """A column's state names its inputs under `name` and `weights`, and may hold other columns' states."""
+    """A column's state names its inputs under `name`, `weights` and `flags`, and may hold other states."""
 
     def renamed(key: str, value: object) -> object:
         if isinstance(value, list):
             return [renamed(key, item) for item in value]
         if isinstance(value, Mapping):
             return _renamed(value, new)
-        return new[value] if key in ("name", "weights") and isinstance(value, str) else value
+        return new[value] if key in ("name", "weights", "flags") and isinstance(value, str) else value
 
     return {key: renamed(key, value) for key, value in state.items()}

@@ -21,7 +21,7 @@ from torchlin.training.trainer import as_rank
 _MAIN = {"C", "alpha", "bins", "class_weight", "decay", "feature_map", "gamma", "l1_ratio", "loss"}
 _MAIN |= {"n_components", "scale", "solver"}
 # A column must hold numbers or text. These may be either, or are worth showing even if they are None.
-_AS_TEXT = ("bins", "class_weight", "gamma", "n_components", "random_state", "scale")
+_AS_TEXT = ("bins", "class_weight", "crosses", "gamma", "n_components", "random_state", "scale")
 # These often differ between runs, and change no result.
 _NOT_SHOWN = ("cache_dir", "log_dir", "memory_limit", "verbose")
 

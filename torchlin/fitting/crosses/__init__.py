@@ -1,0 +1,1 @@
+"""Choosing crosses: what `crosses=` adds to a fit."""

@@ -1,0 +1,118 @@
+"""The step of a fit that adds crosses to its encoder."""
+
+import math
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from torchlin.columns import Crossed, Encoder
+from torchlin.columns.base import roles_of
+from torchlin.data.dataset import Dataset
+from torchlin.data.table import Table
+from torchlin.encoding.sample import Sample
+from torchlin.errors import InputError
+from torchlin.fitting.crosses.factors import crossable, factors_of
+from torchlin.fitting.crosses.residuals import Residuals
+from torchlin.fitting.crosses.selection import Choice, choose
+from torchlin.fitting.encoding import Encoded, training_places
+from torchlin.fitting.features import linear_features
+from torchlin.fitting.problem import build_problem, penalty_of
+from torchlin.fitting.settings import FitSettings
+from torchlin.objective.losses import LOGISTIC, LOSSES
+from torchlin.runtime.cuda import HOST
+from torchlin.runtime.distributed import current_group
+from torchlin.solvers.path import Path
+
+# Crosses are chosen on a sample of at most so many rows, and so many rows times columns.
+_MOST_ROWS, _MOST_CELLS = 2**18, 2**25
+_ROUGH_TOL = 1e-3
+
+
+class _Rows(NamedTuple):
+    """One rank's part of the sample."""
+
+    inputs: Table | pa.Table
+    scores: Tensor
+    targets: Tensor
+    weights: Tensor
+    groups: np.ndarray | None
+
+
+def with_crosses(settings: FitSettings, encoded: Encoded, train: Dataset, w: Tensor | None = None) -> Encoder:
+    """The encoder, with the crosses that these training rows give evidence for.
+
+    Args:
+        w: the weights of a fit to `encoded`, if there has been one.
+    """
+    encoder, world, wanted = encoded.encoder, current_group(), settings.crosses
+    assert wanted is not None
+    if not encoder.columns_:
+        raise InputError("crosses needs columns, and a sparse matrix is taken as it is.")
+    columns, choices, dispersion = crossable(encoder.columns_), list[Choice](), 1.0
+    if columns:
+        names = list(roles_of(columns))
+        shares = world.gather(_sample(settings, encoded, train, names, w))
+
+        def chosen() -> tuple[list[Choice], float]:
+            inputs, *tensors, groups = zip(*shares, strict=True)
+            scores, targets, weights = map(torch.cat, tensors)
+            table = (
+                inputs[0]
+                if world.size == 1
+                else Table(pa.concat_tables(inputs, promote_options="permissive"))
+            )
+            sample = Sample(table, None)
+            residuals = Residuals(
+                scores,
+                targets,
+                weights * torch.from_numpy(encoded.weights.row_factors)[targets],
+                None if train.groups is None else np.concatenate(groups),
+            )
+            return choose(factors_of(columns, sample), residuals, wanted), residuals.dispersion
+
+        choices, dispersion = world.on_rank_zero(chosen)
+    crosses = [
+        Crossed(parts, penalty=_penalty_factor(settings, encoded, precision * dispersion))
+        for parts, precision in choices
+    ]
+    first, encoder = len(encoder.columns_), copy(encoder).appended(crosses, train.table, train.weights, world)
+    encoder.crosses, encoder.chosen = wanted, range(first, first + len(crosses))
+    return world.broadcast_object(encoder)
+
+
+def _sample(
+    settings: FitSettings, encoded: Encoded, train: Dataset, names: list[str], w: Tensor | None
+) -> _Rows:
+    """In random order, with the scores of a logistic regression on the main effects."""
+    world, rows = current_group(), train.on_host()
+    share = min(_MOST_ROWS, _MOST_CELLS // (len(names) + encoded.weights.outputs)) / encoded.n_rows
+    size = min(math.ceil(share * len(rows)), len(rows))
+    drawn = np.random.default_rng([settings.seed, world.rank]).choice(len(rows), size, replace=False)
+    rows = rows.take(drawn)
+    scores = _scores(settings, encoded, w)[training_places(settings, encoded)[drawn]]
+    weights = torch.ones(size, dtype=torch.float64) if rows.weights is None else rows.weights
+    inputs = rows.table if world.size == 1 else pa.table({name: rows.table.arrow(name) for name in names})
+    return _Rows(inputs, scores, rows.targets, weights, rows.groups)
+
+
+def _scores(settings: FitSettings, encoded: Encoded, w: Tensor | None) -> Tensor:
+    """Of `encoded.train`."""
+    trial = replace(settings.for_trial(_ROUGH_TOL), loss="logistic", incremental=settings.incremental)
+    problem = build_problem(trial, encoded, linear_features(trial, encoded))
+    if w is None or settings.loss != "logistic":
+        w = Path().solve(problem, trial.for_solver(None))[0].w
+    return problem.scores(problem.data, w.to(problem.dtype)).to(HOST)
+
+
+def _penalty_factor(settings: FitSettings, encoded: Encoded, precision: float) -> float:
+    """The `penalty=` that shrinks a cross's weights as a normal prior of this precision would."""
+    half = torch.tensor(0.5)
+    precision *= float(LOSSES[settings.loss].curvature(half, 1.0) / LOGISTIC.curvature(half, 1.0))
+    # The Laplace prior of an L1 term `t * abs(w)` has the precision `t**2 / 2`.
+    l2, l1 = penalty_of(settings, encoded.weights)
+    return float(f"{2 * precision / (l2 + math.sqrt(l2**2 + 2 * precision * l1**2)):.3g}")
