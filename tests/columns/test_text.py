@@ -5,6 +5,8 @@ import tracemalloc
 import unicodedata
 from collections import Counter
 from functools import partial
+from threading import Barrier
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -19,9 +21,11 @@ from torchlin.columns import Crossed, Encoder, Text
 from torchlin.columns import text as text_module
 from torchlin.data.table import Table
 from torchlin.encoding import blocks, documents
+from torchlin.encoding.sample import Sample
 from torchlin.errors import InputError
 from torchlin.reporting.effects import main_effects
 from torchlin.runtime import interpreted
+from torchlin.runtime.threads import in_threads
 from torchlin.strings.buffers import TEXT
 from torchlin.strings.ngrams import terms_of
 
@@ -261,6 +265,29 @@ def test_a_file_on_disk_gives_the_model_of_a_frame(tmp_path, monkeypatch):
     np.testing.assert_allclose(on_disk.predict_proba(path), in_memory.predict_proba(frame), atol=2e-3)
     monkeypatch.setattr(text_module, "_MOST_COUNTED", 1)
     assert vocabulary(clone(model).fit(path, "label").columns_[0]) == vocabulary(in_memory.columns_[0])
+
+
+def test_ranks_add_up_their_counts():
+    frame, barrier, sent = reviews(90), Barrier(2, timeout=60), [None, None]
+    frame.loc[80, "review"] = ""
+
+    def learned(rank):
+        def all_gather(value):
+            sent[rank] = value
+            barrier.wait()
+            values = list(sent)
+            barrier.wait()
+            return values
+
+        world = Mock(size=2, all_gather=all_gather, any=lambda flag: any(all_gather(flag)))
+        sample = Sample(Table(frame[30:] if rank else frame[:30]), None, world=world)
+        return (column := Text("review", min_count=2).fit(sample)), column.level_totals(sample).weights
+
+    alone = Encoder([Text("review", min_count=2)]).fit(frame)
+    for column, totals in in_threads(learned, [0, 1], 2):
+        assert list(vocabulary(column).items()) == list(vocabulary(alone.columns_[0]).items())
+        assert not column.blanks_unseen
+        np.testing.assert_allclose(totals, alone.level_totals[1:])
 
 
 def test_a_search_learns_terms_from_each_folds_training_rows(monkeypatch):
