@@ -43,7 +43,7 @@ def commands_in(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=lambda page: page.name)
-def test_the_commands_run(page, table, tmp_path, monkeypatch, capsys):
+def test_the_commands_run(page, table, tmp_path, monkeypatch, capsys, no_figures):
     monkeypatch.chdir(tmp_path)
     frame, y = table(400)
     frame = frame.assign(

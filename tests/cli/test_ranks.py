@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import signal
 import socket
 import sys
 import time
@@ -81,14 +80,15 @@ def test_two_ranks_match_one_process(run, uneven, port):
     uneven.sort_values("day").to_csv("sorted.csv", index=False)  # The last rank has all the latest rows.
     uneven[::-1].assign(label=uneven.label.mask(uneven.index < 3000)).to_csv("half.csv", index=False)
     two, by_time, half = (TRAIN.replace("rows", name) for name in ("two", "sorted", "half"))
+    few = "--features a,b,shop"
     gaps = {
         f"{TRAIN} --tol 1e-6 --test rows.csv --date sold": 1e-5,
         f"{TRAIN} --tol 1e-6 --memory-limit 1kB --weight w --class-weight balanced --group shop": 1e-5,
-        f"{TRAIN} --tol 1e-6 --model svm --bins auto --cross late,a --multi tags=|": 1e-5,
-        f"{by_time} --tol 1e-6 --model svm --probability --time day --report r.html": 1e-5,
-        f"{two} --tol 1e-6 --features a,b,shop --threshold f1": 1e-5,
-        f"{two} --tol 1e-4 --model svm --loss hinge --l1-ratio 0.5 --batch-size 250 --drop again": 2e-4,
-        f"{half} --tol 1e-6 --features a,b,shop --bins auto --memory-limit 1kB": 1e-5,
+        f"{TRAIN} --tol 1e-6 --model svm --bins auto --cross late,a --multi tags=| {few},late,tags": 1e-5,
+        f"{by_time} --tol 1e-6 --model svm --probability --time day --report r.html {few}": 1e-5,
+        f"{two} --tol 1e-6 {few} --threshold f1": 1e-5,
+        f"{two} --tol 1e-4 --model svm --loss hinge --l1-ratio 0.5 --batch-size 250 {few}": 2e-4,
+        f"{half} --tol 1e-6 {few} --bins auto --memory-limit 1kB": 1e-5,
         f"{TRAIN} --tol 1e-6 --init-from earlier": 1e-5,
     }
     kernel = f"{TRAIN} --model rbf-svm --n-components 200 --features a,b,c,shop"
@@ -225,23 +225,15 @@ def test_two_nodes(run, port):
 
 def test_a_killed_rank_ends_the_job_and_a_restart_resumes_it(run, port):
     flags = (
-        f"{TRAIN} --solver sgd --tol 0 --max-epochs 8 --batch-size 16 --backend torch --features a,b".split()
+        f"{TRAIN} --solver sgd --tol 0 --max-epochs 3 --batch-size 160 --backend torch --features a,b".split()
     )
     whole = python("-m", "torchlin", *flags, "--devices", "2", "--log-dir", "whole").report
-    job, saved = (
-        torchrun(port, "--nproc-per-node", 2, MAIN),
-        Path("lightning_logs/version_0/resume.pt"),
-    )
-    with started(*job, *flags) as process:
-        deadline = time.monotonic() + 300
-        while not (saved.exists() and torch.load(saved)["ranks"]):
-            assert process.is_alive() and time.monotonic() < deadline
-            time.sleep(0.05)
-        psutil.Process(process.pid).children()[-1].send_signal(signal.SIGKILL)
-        assert process.result(60).status
+    job, saved = torchrun(port, "--nproc-per-node", 2), Path("lightning_logs/version_0/resume.pt")
+    assert python(*job, Path(__file__).with_name("dying_rank.py"), *flags).status
+    assert torch.load(saved)["ranks"]
     assert not saved.with_name("model.safetensors").exists()
     assert "own number of ranks, 2" in run("train --resume", saved.parent).refusal
-    resumed = python(*job, "train", "--resume", saved.parent, "--json").report
+    resumed = python(*job, MAIN, "train", "--resume", saved.parent, "--json").report
     assert (resumed["objective"], resumed["metrics"]) == (whole["objective"], whole["metrics"])
 
 

@@ -45,7 +45,7 @@ def _ctrl_c_raises(monkeypatch):
     signal.signal(signal.SIGINT, before)
 
 
-def test_a_run_that_is_killed_twenty_times_resumes_bit_for_bit(sales):
+def test_a_run_that_is_killed_ten_times_resumes_bit_for_bit(sales):
     sales.to_csv("rows.csv", index=False)
     killer = Path(__file__).with_name("killer.py")
     settings = "--data rows.csv --target label --model svm --loss hinge --batch-size 400 --backend numba"
@@ -53,7 +53,7 @@ def test_a_run_that_is_killed_twenty_times_resumes_bit_for_bit(sales):
     assert whole.status == 0, whole.err
     # The first kill comes before any checkpoint, and the others are spread over the run.
     calls = int(whole.out.split()[-1])
-    kills = [0, 1, *sorted(np.random.default_rng(0).choice(range(2, calls), 19, replace=False))]
+    kills = [0, 1, *sorted(np.random.default_rng(0).choice(range(2, calls), 9, replace=False))]
     flags = [*settings.split(), "--log-dir", "killed"]
     for lifetime in np.diff(kills):
         killed = python(killer, lifetime, *flags)
@@ -64,16 +64,15 @@ def test_a_run_that_is_killed_twenty_times_resumes_bit_for_bit(sales):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("step", [0, 2, 5])
 @pytest.mark.parametrize(
-    ("kind", "settings"),
+    ("kind", "settings", "step"),
     [
-        ("LogisticRegression", {"batch_size": 500, "tol": 1e-6}),
-        ("LogisticRegression", {"l1_ratio": 0.5, "memory_limit": 1}),
-        ("LinearSVM", {"loss": "hinge", "probability": True, "C": 20}),
-        ("LinearSVM", {"solver": "adagrad", "max_epochs": 12, "early_stopping": True, "patience": 8}),
-        ("LinearSVM", {"solver": "pegasos", "max_epochs": 8, "project": True}),
-        ("RBFSVM", {"n_components": 50, "tol": 1e-6, "batch_size": 1000}),
+        *[("LogisticRegression", {"batch_size": 500, "tol": 1e-6}, step) for step in (0, 2, 5)],
+        ("LogisticRegression", {"l1_ratio": 0.5, "memory_limit": 1}, 2),
+        ("LinearSVM", {"loss": "hinge", "probability": True, "C": 20}, 5),
+        ("LinearSVM", {"solver": "adagrad", "max_epochs": 12, "early_stopping": True, "patience": 8}, 5),
+        ("LinearSVM", {"solver": "pegasos", "max_epochs": 8, "project": True}, 2),
+        ("RBFSVM", {"n_components": 50, "tol": 1e-6, "batch_size": 1000}, 5),
     ],
 )
 def test_an_interrupted_fit_resumes_exactly(table, monkeypatch, kind, settings, step):

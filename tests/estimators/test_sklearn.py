@@ -3,7 +3,9 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import processes  # noqa: F401
 import pytest
+from joblib import parallel_config
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.datasets import load_wine
@@ -54,7 +56,8 @@ def test_in_a_parallel_search(table):
     model = LinearSVM(
         columns=[columns.Numeric("a"), columns.Categorical("shop"), columns.Hashed("colour", 4)]
     )
-    search = GridSearchCV(model, {"C": [1e-6, 1]}, cv=3, n_jobs=2, scoring="roc_auc").fit(X, y)
+    with parallel_config("multiprocessing"):  # Its workers come from the warm server, and loky's would not.
+        search = GridSearchCV(model, {"C": [1e-6, 1]}, cv=3, n_jobs=2, scoring="roc_auc").fit(X, y)
     assert search.best_params_ == {"C": 1}
     assert search.best_score_ == pytest.approx(cross_val_score(model, X, y, cv=3, scoring="roc_auc").mean())
 

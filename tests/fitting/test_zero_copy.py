@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from combinations import each_value
 
 import torchlin
 from torchlin.fitting import zero_copy
@@ -33,15 +34,16 @@ def rows(classes=2):
     return ((X + 4) * [1e-4, 1, 1, 10, 1, 1e5]).astype(np.float32), y
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"l1_ratio": 0.5, "C": 0.01},
-        {"kind": "LinearSVM", "class_weight": "balanced"},
-        {"kind": "LinearSVM", "loss": "hinge", "scale": "minmax"},
-    ],
+@each_value(
+    {
+        "classes": [2, 3],
+        "settings": [
+            {},
+            {"l1_ratio": 0.5, "C": 0.01},
+            {"kind": "LinearSVM", "class_weight": "balanced"},
+            {"kind": "LinearSVM", "loss": "hinge", "scale": "minmax"},
+        ],
+    },
     ids=str,
 )
 def test_the_optimum_is_that_of_a_copy(fitted, classes, settings):

@@ -1,4 +1,4 @@
-"""Compile, for the architecture given, every kernel that is launched, and print each one's name."""
+"""`compile_for_gpus.py ARCHITECTURE LOSS...` compiles every kernel that is launched, and prints its name."""
 
 import sys
 import warnings
@@ -42,7 +42,7 @@ mixed = Batch(torch.ones(4, 13), ints[:, None].repeat(1, 26), ragged, ints)
 for outputs in (1, 7):
     kernels, w, derivatives = backend.TritonBackend(), torch.ones(20, outputs), torch.ones(4, outputs)
     kernels.scores(mixed, w)
-    for name in LOSSES:
+    for name in sys.argv[2:]:
         kernels.gradient(mixed, w, loss_named(name, outputs))
         kernels.hessian_product(mixed, w, loss_named(name, outputs), 1.0, derivatives)
     kernels.hessian_diagonal(mixed, len(w), LOSSES["hinge"], 1.0, derivatives)
