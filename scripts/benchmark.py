@@ -11,6 +11,7 @@ COMMANDS = {
     "cuda": "run the GPU tests, and time fits on a GPU",
     "files": "time reading and encoding a CSV",
     "text": "time raw text to a model, beside scikit-learn and fastText",
+    "vectors": "time a fit of embeddings in a Parquet file, beside scikit-learn",
     "large": "time out-of-core and distributed training",
     "interfaces": "time start-up, each type of input and each solver",
     "scoring": "time prediction and evaluation",

@@ -102,21 +102,23 @@ def dense(rng: Generator, classes: int, size: float) -> Shape:
     return Shape(rows, width, make)
 
 
+def unit_vectors(rng: Generator, rows: int, width: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """With a common direction and a spectrum that falls by a power law; and their labels."""
+    rank = 192
+    y, centres = rng.integers(classes, size=rows), rng.normal(0, rng.uniform(0.1, 0.5), (classes, rank))
+    spectrum = np.arange(1, rank + 1) ** -rng.uniform(0.3, 0.7)
+    basis = rng.normal(size=(rank, width)) * (spectrum / np.linalg.norm(spectrum))[:, None]
+    latent = rng.standard_normal((rows, rank), np.float32) + centres.astype(np.float32)[y]
+    X = latent @ basis.astype(np.float32) + rng.normal(0, rng.uniform(0.2, 1.5), width).astype(np.float32)
+    X += rng.standard_normal((rows, width), np.float32) * np.float32(rng.uniform(0.2, 0.7))
+    return X / np.linalg.norm(X, axis=1, keepdims=True), y
+
+
 def embeddings(rng: Generator, classes: int, size: float) -> Shape:
-    """Unit vectors with a common direction and a spectrum that falls by a power law."""
     width = int(rng.choice([384, 384, 512, 768, 768, 1024, 1536, 3072]))
-    rows, rank = _rows(rng, width / 4, classes, size), 192
-
-    def make(rng: Generator) -> Dataset:
-        y, centres = rng.integers(classes, size=rows), rng.normal(0, rng.uniform(0.1, 0.5), (classes, rank))
-        spectrum = np.arange(1, rank + 1) ** -rng.uniform(0.3, 0.7)
-        basis = rng.normal(size=(rank, width)) * (spectrum / np.linalg.norm(spectrum))[:, None]
-        latent = rng.standard_normal((rows, rank), np.float32) + centres.astype(np.float32)[y]
-        X = latent @ basis.astype(np.float32) + rng.normal(0, rng.uniform(0.2, 1.5), width).astype(np.float32)
-        X += rng.standard_normal((rows, width), np.float32) * np.float32(rng.uniform(0.2, 0.7))
-        return X / np.linalg.norm(X, axis=1, keepdims=True), y
-
-    return Shape(rows, width, make, "standard" if rng.random() < 1 / 3 else None)
+    rows = _rows(rng, width / 4, classes, size)
+    scale = "standard" if rng.random() < 1 / 3 else None
+    return Shape(rows, width, lambda rng: unit_vectors(rng, rows, width, classes), scale)
 
 
 def text(rng: Generator, classes: int, size: float) -> Shape:

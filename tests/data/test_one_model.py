@@ -141,8 +141,8 @@ def test_numbers_with_labels_apart_keep_every_column(frame, name):
     assert LogisticRegression(columns=list(X)).fit(X, frame.y).coef_.size == 5
 
 
-@pytest.mark.parametrize("cells", [[b"\xff", b"\xfa"], [[0.5], [1.5]]])
-def test_bytes_and_vectors_are_left_out_of_frames_and_files(frame, tmp_path, cells):
+@pytest.mark.parametrize("cells", [[b"\xff", b"\xfa"], [{"a": 0.5}, {"a": 1.5}]])
+def test_bytes_and_records_are_left_out_of_frames_and_files(frame, tmp_path, cells):
     frame = frame.drop(columns="row").assign(odd=cells * 30)
     frame.to_parquet(path := tmp_path / "rows.parquet")
     for X, limit in ((frame, None), (path, None), (path, 10)):

@@ -44,3 +44,17 @@ def test_encoding_equals_that_of_the_host(gpu, monkeypatch, source, blocks):
     batch = encoder.encode(data, *given, device=gpu)
     assert all(tensor.is_cuda for tensor in batch.tensors())
     torch.testing.assert_close(batch.to("cpu").tensors(), encoder.encode(frame, *given).tensors())
+
+
+def test_vectors_are_encoded_where_they_lie(gpu):
+    generator = np.random.default_rng(0)
+    host = {"x": generator.normal(size=50), "v": generator.normal(size=(50, 5)).astype(np.float16)}
+    host["v"][::7] = np.nan
+    tensors = {name: torch.tensor(values, device=gpu) for name, values in host.items()}
+    weights = generator.integers(3, size=50)
+    encoder, expected = (torchlin.columns.Encoder().fit(each, weights) for each in (tensors, host))
+    numbers = encoder.encode(tensors).numbers
+    assert numbers.is_cuda
+    torch.testing.assert_close(numbers.cpu(), expected.encode(host).numbers)
+    with pytest.raises(torchlin.errors.InputError, match="has 4 elements, but the model's have 5"):
+        encoder.encode(tensors | {"v": tensors["v"][:, :4]})

@@ -102,6 +102,7 @@ class ColumnFlags(LabelFlags):
     numeric: Annotated[list[str] | None, _columns("Read these as numbers; words are missing.", _LIST)] = None
     date: Annotated[list[str] | None, _columns("Read these as dates; words are missing.", _LIST)] = None
     text: Annotated[list[str] | None, _columns("Read these as free text: TF-IDF of words.", _LIST)] = None
+    vector: Annotated[list[str] | None, _columns("Read these as vectors, such as embeddings.", _LIST)] = None
     group: Annotated[str | None, _columns("Keep each group on one side of a split.", "COL")] = None
     time: Annotated[str | None, _columns("Hold out the latest rows by this column.", "COL")] = None
     fold_case: Annotated[bool, _features("Merge levels and labels that differ only by case.")] = False

@@ -86,7 +86,7 @@ def column_options(flags: ColumnFlags, dataset: Builtin, keep: Sequence[str] = (
     source, features = dataset.train, split_list(flags.features)
     given = {
         role: source.require(split_list(getattr(flags, role)), f"--{role}")
-        for role in (Role.NUMERIC, Role.DATE, Role.CATEGORICAL, Role.TEXT)
+        for role in (Role.NUMERIC, Role.DATE, Role.CATEGORICAL, Role.TEXT, Role.VECTOR)
     }
     for first, second in combinations(given, 2):
         if both := [name for name in given[first] if name in given[second]]:

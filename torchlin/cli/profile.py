@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from torchlin.data.categories import Levels
 from torchlin.data.inference import ColumnInfo
 from torchlin.data.roles import Role
+from torchlin.data.table import Table
+from torchlin.data.vectors import missing_vectors, read_vectors
 from torchlin.metrics.ranking import roc_auc
 
 _MOST_ROWS, _MOST_CLASSES, _BINS = 200_000, 10, 32
@@ -42,12 +44,14 @@ def profiles(infos: Mapping[str, ColumnInfo], targets: np.ndarray | None) -> dic
 
 
 def _profile(info: ColumnInfo, targets: np.ndarray | None) -> Profile:
-    if info.role is None:
+    if info.role is None or info.values is None:
         return Profile(0.0, None)
     column: pa.Array = info.values.to_arrow() if isinstance(info.values, Levels) else info.values
     column = pa.array(column, from_pandas=True) if isinstance(column, np.ndarray) else column
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     missing = column.null_count / len(column)
+    if info.role == Role.VECTOR:
+        return Profile(missing_vectors(read_vectors(Table(pa.table({"": column})), "")) / len(column), None)
     if info.role == Role.MULTI_VALUED:
         return Profile(
             missing, len(pc.unique(column.flatten()).drop_null()) if hasattr(column, "flatten") else None

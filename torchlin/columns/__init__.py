@@ -15,6 +15,7 @@ from torchlin.columns.offset import Offset
 from torchlin.columns.one_hot import OneHot
 from torchlin.columns.spline import Spline
 from torchlin.columns.text import Text
+from torchlin.columns.vector import Vector
 
 __all__ = [
     "Bucketized",
@@ -32,4 +33,5 @@ __all__ = [
     "OneHot",
     "Spline",
     "Text",
+    "Vector",
 ]

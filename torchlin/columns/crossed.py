@@ -160,6 +160,8 @@ class Crossed(Column):
     def _learn(self, sample: Sample) -> None:
         parts = []
         for given, part in zip(self.parts, self._columns, strict=True):
+            if isinstance(given, str) and sample.table.role(given) == Role.VECTOR:
+                raise InputError(f"{given!r} holds vectors, which have no levels to cross.")
             if isinstance(given, str) and sample.table.role(given) == Role.MULTI_VALUED:
                 part = MultiValued(part)
             parts.append(part := part.fit(sample))

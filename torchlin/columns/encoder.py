@@ -21,6 +21,7 @@ from torchlin.columns.multi_valued import MultiValued
 from torchlin.columns.numeric import SCALES, Numeric
 from torchlin.columns.spline import Spline
 from torchlin.columns.text import Text
+from torchlin.columns.vector import Vector
 from torchlin.data.arguments import ColumnLike, TableLike
 from torchlin.data.roles import Role
 from torchlin.data.table import Table, as_table
@@ -33,7 +34,7 @@ from torchlin.errors import InputError
 from torchlin.runtime.decay import decayed
 from torchlin.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 
-DEFAULT_KINDS = {kind.role: kind for kind in (Numeric, Categorical, Date, MultiValued, Text)}
+DEFAULT_KINDS = {kind.role: kind for kind in (Numeric, Categorical, Date, MultiValued, Text, Vector)}
 
 
 def _joining(column: Column, earlier: Sample, replaced: int, sample: Sample) -> tuple[Column, Transition]:
@@ -58,8 +59,9 @@ class Encoder(Layout):
 
     Args:
         columns: the features. A mere name gets its usual kind, unless that is listed too. By default every
-            input column: text, boolean and category ones as `Categorical`, dates as `Date`, lists as
-            `MultiValued` and the rest as `Numeric`. A sparse matrix is taken as it is.
+            input column: text, boolean and category ones as `Categorical`, dates as `Date`, lists of floats
+            as `Vector`, other lists as `MultiValued` and the rest as `Numeric`. A sparse matrix is taken as
+            it is.
         scale: "standard", "minmax" or None.
         bins: "auto" or a number, to add a `Bucketized` column for each `Numeric` one.
 
@@ -217,7 +219,7 @@ class Encoder(Layout):
             weights = by_row(given, "sample_weight", table, torch.float64, table.device)
         if weights is not None and not weights.all():
             table, weights = table.take(weights.nonzero()[:, 0]), weights[weights != 0]
-        numeric_names = [column.name for column in columns if column.learns_from_moments]
+        numeric_names = [c.name for c in columns if c.learns_from_moments and c.role == Role.NUMERIC]
         return Sample(table, weights, self.scale, numeric_names=numeric_names, world=world)
 
     def _adopt(self, learned: Sequence[tuple[Column, Totals, object]], sample: Sample) -> Self:

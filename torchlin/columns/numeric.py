@@ -24,9 +24,17 @@ SCALES = ("standard", "minmax", None)
 
 # An unscaled column whose mean is this many deviations from zero is still centred: in float32 it
 # would lose its digits. That moves only the intercept, which is not penalised.
-_FAR = 32
+FAR = 32
 _BOUNDS = {1: (0.0, math.inf), -1: (-math.inf, 0.0)}
 _NO_LEVELS = Transition.identity(0, 0).levels
+
+
+def check_unscaled(name: str, peak: float) -> None:
+    if peak > LARGEST_UNSCALED:
+        raise InputError(
+            f"Column {name!r} spans more than {LARGEST_UNSCALED:g}, too much for scale=None; "
+            "use scale='standard'."
+        )
 
 
 class _Fitted(NamedTuple):
@@ -100,12 +108,8 @@ class Numeric(Column):
         elif sample.scale == "minmax":
             shift, factor = low, 1 / (high - low)
         else:
-            shift, factor = (mean if abs(mean) > _FAR * deviation else 0.0), 1.0
-            if max(high - shift, shift - low) > LARGEST_UNSCALED:
-                raise InputError(
-                    f"Column {self.name!r} spans more than {LARGEST_UNSCALED:g}, too much for scale=None; "
-                    "use scale='standard'."
-                )
+            shift, factor = (mean if abs(mean) > FAR * deviation else 0.0), 1.0
+            check_unscaled(self.name, max(high - shift, shift - low))
         peak = max(high - shift, shift - low) * factor
         self._fitted = _Fitted(mean, shift, factor, peak, absent > 0, empty=not weight)
 

@@ -46,6 +46,8 @@ def record_encoder(layout: Layout, schema: Schema) -> Callable[[Record], Encoded
     function.line("entries, values, blanks = [], [], []")
     for (column, *_, own_codes), fields in zip(layout.layout(), layout.field_ranges(), strict=True):
         expressions = column.expressions()
+        if expressions.elements:
+            numbers.append(f"*{function.scaled(expressions.elements)}")
         numbers += map(function.write, expressions.numeric)
         for expression, field in zip(expressions.levels, fields, strict=False):
             level = function.variable(f"int({function.write(expression)})")

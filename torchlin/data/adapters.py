@@ -14,7 +14,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchlin.data.categories import Cells, Levels, to_arrow
+from torchlin.data.categories import Cells, Levels, to_arrow, vectors_to_arrow
 from torchlin.errors import InputError
 from torchlin.io.arrow_types import is_scalar, with_plain_types
 from torchlin.runtime.cuda import HOST, download, works_in_place
@@ -94,14 +94,14 @@ def adapt(data: object, stay_on_gpu: bool = True) -> Input:
 def _by_type(data: object, stay_on_gpu: bool) -> Input:
     if isinstance(data, Mapping) and not sparse.issparse(data):  # A DOK matrix is a dict.
         columns = list(data.values())
-        if stay_on_gpu and (device := _gpu_of(columns, 1)) != HOST:
+        if stay_on_gpu and (device := _gpu_of(columns, {1, 2})) != HOST:
             names = list(map(str, data))
             return Input(len(columns[0]), len(names), lambda index: widened(columns[index]), names, device)
         return _of_frame(_frame_of(data))
     if isinstance(data, list | tuple) and (not data or isinstance(data[0], Mapping)):
         return _of_records(data)
     if isinstance(data, Tensor):
-        return _of_tensor(data) if stay_on_gpu and _gpu_of([data], 2) != HOST else _of_array(to_numpy(data))
+        return _of_tensor(data) if stay_on_gpu and _gpu_of([data], {2}) != HOST else _of_array(to_numpy(data))
     if isinstance(data, pd.DataFrame):
         return _of_frame(data)
     if hasattr(data, "to_arrow") and hasattr(data, "columns"):
@@ -111,10 +111,15 @@ def _by_type(data: object, stay_on_gpu: bool) -> Input:
 
 def _frame_of(columns: Mapping[str, object]) -> pd.DataFrame:
     arrays = {name: to_numpy(c) if isinstance(c, Tensor) else c for name, c in columns.items()}
+    for name, array in arrays.items():
+        if isinstance(array, np.ndarray) and array.ndim == 2 and array.dtype.kind in "biuf":
+            arrays[name] = pd.arrays.ArrowExtensionArray(vectors_to_arrow(array))
     try:
         return pd.DataFrame(arrays, copy=False)
     except ValueError as error:
-        raise InputError(f"A dict must hold one-dimensional columns of one length: {error}.") from None
+        raise InputError(
+            f"A dict must hold columns, or matrices of vectors, of one length: {error}."
+        ) from None
 
 
 def _of_records(records: Sequence[Mapping[str, object]]) -> Input:
@@ -217,11 +222,11 @@ def _of_array(data: Any) -> Input:
     return Input(rows, width, lambda index: to_arrow(data[:, index]))
 
 
-def _gpu_of(tensors: Sequence[object], dimensions: int) -> torch.device:
-    """The GPU on which these tensors, all of one shape, can be read as they are; or else the host."""
+def _gpu_of(tensors: Sequence[object], dimensions: set[int]) -> torch.device:
+    """The GPU on which these tensors, all of one length, can be read as they are; or else the host."""
     usable = [t for t in tensors if isinstance(t, Tensor) and works_in_place(t) and t.dtype in _GPU_TYPES]
-    alike = len(usable) == len(tensors) and len({(t.device, t.shape) for t in usable}) == 1
-    if not alike or usable[0].dim() != dimensions:
+    alike = len(usable) == len(tensors) and len({(t.device, t.shape[:1]) for t in usable}) == 1
+    if not alike or not {tensor.dim() for tensor in usable} <= dimensions:
         return HOST
     torch.cuda.current_stream(usable[0].device).synchronize()  # Other threads read them, on other streams.
     return usable[0].device

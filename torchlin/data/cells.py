@@ -123,6 +123,17 @@ class CellReader:
             raise NeedsTable
         return (cell - (_EPOCH_IN_UTC if cell.tzinfo else _EPOCH)).total_seconds()
 
+    def vector(self, cell: object) -> np.ndarray | None:
+        """None if it is missing. Its length is yet to be checked, and so is whether it is finite."""
+        if cell is None:
+            return None
+        if (
+            not isinstance(cell, list | tuple | np.ndarray)
+            or (vector := np.asarray(cell)).dtype.kind not in "iuf"
+        ):
+            raise NeedsTable
+        return vector
+
     def list(self, cell: object) -> Sequence[object] | None:
         """Its entries, which are yet to be read, or None if it is missing."""
         if isinstance(cell, list | tuple) and self._as_written:

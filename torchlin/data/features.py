@@ -15,6 +15,7 @@ from torchlin.data.inference import (
     ColumnInfo,
     as_categories,
     as_free_text,
+    as_vectors,
     constancy,
     finite,
     infer_column,
@@ -90,6 +91,8 @@ def read_column(
     """Read a column whose role is known."""
     if role == Role.NUMERIC:
         return ColumnInfo(role, finite(table, name, table.host_numbers(name, lenient)))
+    if role == Role.VECTOR:
+        return as_vectors(table, name)
     if role == Role.DATE:
         dates = table.dates(name, day_first, lenient=lenient)
         return ColumnInfo(role, dates.instants, day_first=dates.day_first)
@@ -149,6 +152,8 @@ def examine(
             return numbers_in_memory(table, name)
         if name not in chosen.roles:
             return infer_column(table, name, chosen.fold_case)
+        if chosen.roles[name] == Role.VECTOR:
+            return as_vectors(table, name)
         # A declared column reads a frame's cells just as they are.
         return (
             _as_given(table, name, chosen, orders.get(name))

@@ -7,14 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.categories import Cells, Levels, matches
+from torchlin.data.categories import Cells, Levels, matches, vectors_to_arrow
 from torchlin.data.dates import ParsedDates, dates_in, format_advice, look_like_dates
 from torchlin.data.free_text import is_free_text
 from torchlin.data.notes import LIKE_CODES
 from torchlin.data.numbers import TIME_SPAN, ZERO_PADDED, TextNumbers, plain_numbers
-from torchlin.data.roles import Role
+from torchlin.data.roles import Role, role_of_type
 from torchlin.data.spellings import as_features, case_variants, have_one_spelling, stop_variants, usual_flags
 from torchlin.data.table import Table
+from torchlin.data.vector_inference import holds_vectors
+from torchlin.data.vectors import read_vectors
 from torchlin.errors import worded
 from torchlin.io.arrow_types import is_scalar
 from torchlin.io.source import listed
@@ -68,14 +70,20 @@ class ColumnInfo:
 
 
 def readable_role(table: Table, name: str) -> Role | None:
-    """That of its type; None for vectors, records, and bytes that are no text."""
+    """That of its type; None for records, lists of lists, and bytes that are no text."""
     role, kind = table.role(name), table.arrow_type(name)
-    return role if kind is None or role == Role.MULTI_VALUED or is_scalar(kind) else None
+    return role if kind is None or role in (Role.MULTI_VALUED, Role.VECTOR) or is_scalar(kind) else None
 
 
 def infer_column(table: Table, name: str, fold_case: bool = False) -> ColumnInfo:
     if (role := readable_role(table, name)) is None:
         return ColumnInfo(None, None, "not single values")
+    if role != Role.NUMERIC and holds_vectors(table, name):
+        return as_vectors(table, name, _vector_notes(table, name))
+    if role == Role.VECTOR:
+        if len(pc.list_flatten(table.column(name))):
+            return ColumnInfo(role, None, "lists of several lengths")
+        return _as_numbers(table, name, np.full(table.rows, np.nan))
     if role == Role.MULTI_VALUED:
         lists: pa.ChunkedArray = table.column(name)
         return ColumnInfo(role, lists, None if len(pc.list_flatten(lists)) else "empty")
@@ -98,6 +106,19 @@ def as_free_text(table: Table, name: str) -> ColumnInfo:
     column = table.column(name)
     widen = table.arrow_type(name) == pa.string() and not table.on_disk
     return ColumnInfo(Role.TEXT, pa.chunked_array(column).cast(TEXT) if widen else column)
+
+
+def as_vectors(table: Table, name: str, notes: tuple[str, ...] = ()) -> ColumnInfo:
+    matrix = np.asarray(read_vectors(table, name))
+    return ColumnInfo(Role.VECTOR, vectors_to_arrow(matrix), notes=notes)
+
+
+def _vector_notes(table: Table, name: str) -> tuple[str, ...]:
+    kind = table.arrow_type(name)
+    if kind is None or role_of_type(kind) != Role.MULTI_VALUED or kind.value_type.bit_width == 8:
+        return ()
+    remedy = worded(python=f"declare it as columns.MultiValued({name!r})", cli=f"pass --multi {name!r}")
+    return (f"is read as quantised vectors. If its lists are of ids, {remedy}.",)
 
 
 def first_numbers(table: Table, name: str) -> np.ndarray:

@@ -13,6 +13,7 @@ class Role(StrEnum):
     DATE = "date"
     MULTI_VALUED = "multi-valued"
     TEXT = "text"
+    VECTOR = "vector"
 
 
 def is_time_span(kind: pa.DataType) -> bool:
@@ -21,15 +22,16 @@ def is_time_span(kind: pa.DataType) -> bool:
 
 
 def role_of_type(kind: pa.DataType) -> Role | None:
-    """None for a type that implies none. Lists of fractions are vectors, and no set of levels."""
+    """None for a type that implies none."""
     if is_number(kind) or is_time_span(kind):
         return Role.NUMERIC
     if is_text(kind) or pa.types.is_boolean(kind) or pa.types.is_dictionary(kind):
         return Role.CATEGORICAL
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return Role.DATE
-    if is_list(kind) and not pa.types.is_fixed_size_list(kind):
-        item = kind.value_type
+    if is_list(kind):
+        if pa.types.is_floating(item := kind.value_type):
+            return Role.VECTOR
         if pa.types.is_integer(item) or pa.types.is_null(item) or role_of_type(item) == Role.CATEGORICAL:
             return Role.MULTI_VALUED
     return None

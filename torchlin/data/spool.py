@@ -22,6 +22,8 @@ from torchlin.data.free_text import is_free_text
 from torchlin.data.inference import plain_values
 from torchlin.data.roles import Role, role_of_type
 from torchlin.data.table import Table
+from torchlin.data.vector_inference import holds_vectors
+from torchlin.data.vectors import lists_in
 from torchlin.errors import InputError
 from torchlin.io.arrow_types import is_scalar, is_text
 from torchlin.io.disk_cache import Entry, Scratch
@@ -70,6 +72,9 @@ class _Column:
         self.dtype: np.dtype | None = None
         kind = first[name].type
         role = role_of_type(kind)
+        self.parses_vectors = is_text(kind) and not as_text and holds_vectors(Table(first), name)
+        if self.parses_vectors:
+            kind, role = pa.large_list(pa.float64()), Role.VECTOR
         if role == Role.DATE or (role == Role.NUMERIC and not as_text):
             self.kind = _PLAIN
         elif (
@@ -86,7 +91,8 @@ class _Column:
     def add(self, block: Source) -> bool:
         self.rows += block.rows
         if self.kind == _ARROW:
-            self.writer.write_table(pa.table({"": block[self.name]}))
+            cells = lists_in(Table(block), self.name) if self.parses_vectors else block[self.name]
+            self.writer.write_table(pa.table({"": cells}))
         elif self.kind == _PLAIN:
             if (found := plain_values(Table(block), self.name, self.day_first)) is None:
                 return False

@@ -108,9 +108,11 @@ class Table:
 
     @property
     def cells(self) -> int:
-        """How many values the input stores, with about one for each term of free text."""
+        """How many values the input stores, with a vector's elements and about one for each term of text."""
         if self.matrix is None:
-            return int(self.rows * self.width + self._text_bytes // _BYTES_PER_TERM)
+            kinds = (getattr(column, "type", None) for column in self._converted.values())
+            elements = sum(kind.list_size - 1 for kind in kinds if isinstance(kind, pa.FixedSizeListType))
+            return int(self.rows * (self.width + elements) + self._text_bytes // _BYTES_PER_TERM)
         return int(self.matrix.nnz if self.device == HOST else self.matrix._nnz())
 
     @property
@@ -269,6 +271,8 @@ class Table:
             return Role.CATEGORICAL
         column = (self._whole or self).column(name)
         if isinstance(column, np.ndarray | Tensor):
+            if column.ndim == 2:
+                return Role.VECTOR
             flag = self.named and column.dtype == (torch.bool if isinstance(column, Tensor) else bool)
             return Role.CATEGORICAL if flag else Role.NUMERIC
         if isinstance(column, pd.Categorical):

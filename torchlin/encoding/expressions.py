@@ -39,17 +39,19 @@ Value = Expression | float
 @dataclass(frozen=True)
 class Input(Expression):
     """A raw column: as a number, as the seconds since 1970, as text, which is empty if it is missing, or as
-    a list, which only `Entries` and `if_no_list` take.
+    a list, which only `Entries` and `if_no_list` take, or as a vector, for `Elements` and `if_no_vector`.
     """
 
     name: str
-    form: Literal["number", "seconds", "text", "list"]
+    form: Literal["number", "seconds", "text", "list", "vector"]
     #: How a cell of text is read: the arguments of `MultiValued`, and of `Date`.
     separator: str | None = None
     day_first: bool | None = None
     format: str | None = None
     #: The numbers that are rounded before a column of float32 is compared with them.
     rounded: tuple[float, ...] = ()
+    #: How many elements a vector has.
+    size: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,7 @@ class Call(Expression):
     `b`; `clip(x, low, high)` is the nearest number to `x` in that range, and missing if `x` is;
     `drop_zero_fraction(text)` spells a whole number such as 7.0 as 7, as a table's levels do;
     `if_no_list(list, a, b)` is `a` for a missing cell, and `b` for a list, even an empty one;
+    `if_no_vector(vector, a, b)` is the same for a vector;
     `hash_folded(text)` ignores case; and `hash_levels(buckets, ...)` is the bucket of a combination of
     levels, which is missing if one of them is, and else -1 if one is.
     """
@@ -102,6 +105,16 @@ class Bag(NamedTuple):
     level: Expression
 
 
+class Elements(NamedTuple):
+    """A numeric feature for each element of a vector: `(element - shift) * factor`."""
+
+    source: Input
+    #: What stands in for a missing vector.
+    means: np.ndarray
+    shifts: np.ndarray
+    factor: float
+
+
 class Expressions(NamedTuple):
     """A column's numeric features, and its level in each field: -1 if unknown, and NaN if an error."""
 
@@ -111,6 +124,8 @@ class Expressions(NamedTuple):
     blank: Expression | None = None
     #: In place of `levels`, for a column that `is_bag`.
     bag: Bag | None = None
+    #: Further numeric features, which come before the others.
+    elements: Elements | None = None
 
 
 def first_of(*choices: Value) -> Call:

@@ -21,6 +21,7 @@ from torchlin.data.cells import CellReader, NeedsTable
 from torchlin.data.schema import Schema
 from torchlin.encoding.expressions import (
     Call,
+    Elements,
     Entries,
     Expression,
     Inexpressible,
@@ -46,6 +47,7 @@ _TEMPLATES = {
     "signed_log": "copysign(log1p(abs({0})), {0})",
     "clip": "{1} if {0} < {1} else {2} if {0} > {2} else {0}",
     "if_no_list": "{1} if {0} is None else {2}",
+    "if_no_vector": "{1} if {0} is None else {2}",
     "trim": "{0}.strip()",
     # With all of Unicode at hand, this finds just the levels that a table's text would.
     "lower": "{0}.lower() if {0}.isascii() else fold({0})",
@@ -89,6 +91,14 @@ def _combined(combiner: str, levels: list[float], weights: list[float]) -> list[
     known = [weight for _, weight in pairs]
     total = (sum(known) if combiner == "mean" else math.hypot(*known)) or math.inf
     return [(level, weight / total) for level, weight in pairs]
+
+
+def _scaled(elements: Elements, vector: np.ndarray | None) -> list[float]:
+    _, means, shifts, factor = elements
+    if vector is not None and vector.shape != means.shape:
+        raise NeedsTable
+    with np.errstate(over="ignore"):
+        return (((means if vector is None else vector) - shifts) * factor).tolist()
 
 
 class Function:
@@ -196,6 +206,10 @@ class Function:
         return (
             f"{self.constant(dict(zip(keys.tolist(), values.tolist(), strict=True)))}.get({key}, {default})"
         )
+
+    def scaled(self, elements: Elements) -> str:
+        """A variable with the list of these features."""
+        return self.variable(f"{self.constant(partial(_scaled, elements))}({self.write(elements.source)})")
 
     def combined(self, entries: Entries) -> str:
         """A variable with the list's known levels, each in a pair with its value."""

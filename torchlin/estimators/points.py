@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from torchlin.batch import UNKNOWN
-from torchlin.columns import Spline
+from torchlin.columns import Spline, Vector
 from torchlin.data.schema import Label
 from torchlin.data.table import Table
 from torchlin.errors import InputError
@@ -122,6 +122,8 @@ def _check(model: Model, pdo: object, base: object, label: Label | None) -> None
         )
     if curves := [column.name for column in model.encoder_.columns_ if isinstance(column, Spline)]:
         raise InputError(f"A scorecard cannot list the spline of {listed(curves)}. Use Bucketized instead.")
+    if vectors := [column.name for column in model.encoder_.columns_ if isinstance(column, Vector)]:
+        raise InputError(f"A scorecard cannot list the elements of the vectors in {listed(vectors)}.")
     if label is not None and label not in classes:
         raise InputError(f"label must be one of {classes}, not {label!r}.")
     if not is_number(pdo, 0):

@@ -6,6 +6,16 @@ from typing import NamedTuple
 from torchlin.errors import InputError
 
 
+class Vectors(NamedTuple):
+    """Templates for a column of vectors."""
+
+    #: Of a raw column: NULL if the vector is missing.
+    read: str
+    length: str
+    #: With `{1}`, numbers with commas between them, of which there are `{2}`.
+    dot: str
+
+
 class Dialect(NamedTuple):
     """In each template `{0}` is a raw column."""
 
@@ -20,6 +30,7 @@ class Dialect(NamedTuple):
     character: str
     #: Ends a subquery so that the planner does not copy its expressions into every use of them.
     fence: str
+    vectors: Vectors
     #: Whether a backslash in plain quotes may depend on a setting.
     escapes: bool = False
 
@@ -39,9 +50,27 @@ DIALECTS = {
         "max",
         "char",
         " LIMIT -1 OFFSET 0",
+        # The limit makes a table of the weights, which can then be indexed.
+        Vectors(
+            "CASE WHEN {0} GLOB '*[0-9]*' THEN {0} END",
+            "json_array_length({0})",
+            "(SELECT sum(x.value * w.value) FROM json_each({0}) AS x CROSS JOIN "
+            "(SELECT key, value FROM json_each('[{1}]') LIMIT -1) AS w ON w.key = x.key)",
+        ),
     ),
     "duckdb": Dialect(
-        _NUMBER, "epoch({0})", _TEXT, r"regexp_replace({0}, '^(-?[0-9]+)[.]0+$', '\1')", "greatest", "chr", ""
+        _NUMBER,
+        "epoch({0})",
+        _TEXT,
+        r"regexp_replace({0}, '^(-?[0-9]+)[.]0+$', '\1')",
+        "greatest",
+        "chr",
+        "",
+        Vectors(
+            "CASE WHEN NOT isnan(list_min(TRY_CAST({0} AS DOUBLE[]))) THEN CAST({0} AS DOUBLE[]) END",
+            "len({0})",
+            "array_inner_product(CAST({0} AS DOUBLE[{2}]), CAST('[{1}]' AS DOUBLE[{2}]))",
+        ),
     ),
     "postgresql": Dialect(
         _NUMBER,
@@ -51,6 +80,13 @@ DIALECTS = {
         "greatest",
         "chr",
         " OFFSET 0",
+        # As text, an array, JSON and pgvector's type differ only in their brackets.
+        Vectors(
+            "CASE WHEN CAST({0} AS TEXT) ~ '[0-9]' "
+            "THEN CAST(translate(CAST({0} AS TEXT), '[]', '{{}}') AS DOUBLE PRECISION[]) END",
+            "cardinality({0})",
+            "(SELECT sum(x * w) FROM unnest({0}, CAST('{{{1}}}' AS DOUBLE PRECISION[])) AS pairs (x, w))",
+        ),
         True,
     ),
 }

@@ -13,7 +13,16 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 
 from torchlin import __version__
-from torchlin.encoding.expressions import Call, Expression, Inexpressible, Input, Lookup, Ranges, Value
+from torchlin.encoding.expressions import (
+    Call,
+    Elements,
+    Expression,
+    Inexpressible,
+    Input,
+    Lookup,
+    Ranges,
+    Value,
+)
 from torchlin.errors import InputError
 from torchlin.export.onnx_hash import hash_levels
 from torchlin.strings.numbers import ZERO_FRACTION
@@ -39,7 +48,7 @@ class Graph:
     def __init__(self, taken: list[str]) -> None:
         self.nodes, self.constants = list[onnx.NodeProto](), list[TensorProto]()
         self._prefix, self._written, self._inputs = "_", dict[Value, str](), dict[str, str]()
-        self._numbers = itertools.count()
+        self._numbers, self._sizes = itertools.count(), dict[str, list[int]]()
         #: For each input that is a list, what its entries are joined with.
         self.separators: dict[str, str] = {}
         while any(name.startswith(self._prefix) for name in taken):
@@ -132,10 +141,22 @@ class Graph:
         name, form = source.name, "text" if source.form == "list" else source.form
         if self._inputs.setdefault(name, form) != form:
             raise Inexpressible(f"another column reads {name!r} as another type")
+        self._sizes[name] = [source.size] if source.size else []
         separator = source.separator or _UNIT_SEPARATOR
         if source.form == "list" and self.separators.setdefault(name, separator) != separator:
             raise Inexpressible(f"another column reads {name!r} with another separator")
         return name
+
+    def _no_vector(self, vectors: str) -> str:
+        """(rows, 1): whether all its elements are missing."""
+        fewest = self.node("ReduceMin", self.real(self.node("IsNaN", vectors)), self.integers([1]))
+        return self.cast(fewest, bool)
+
+    def scaled(self, elements: Elements) -> str:
+        """(rows, size)"""
+        vectors, (means, shifts, factor) = self.write(elements.source), map(self.constant, elements[1:])
+        filled = self.node("Where", self._no_vector(vectors), means, vectors)
+        return self.node("Mul", self.node("Sub", filled, shifts), factor)
 
     def _call(self, call: Call) -> str:
         if call.function == "hash_folded":
@@ -148,6 +169,8 @@ class Graph:
             return node("Mul", node("Sign", first), size)
         if call.function == "if_missing":
             return node("Where", node("IsNaN", first), *others)
+        if call.function == "if_no_vector":
+            return node("Where", node("Squeeze", self._no_vector(first), self.integers([1])), *others)
         if call.function == "clip":
             for test, end in zip(("Less", "Greater"), others, strict=True):
                 first = node("Where", node(test, first, end), end, first)
@@ -217,7 +240,7 @@ class Graph:
 
         def described(name: str, dtype: DTypeLike) -> onnx.ValueInfoProto:
             kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-            return helper.make_tensor_value_info(name, kind, ["rows"])
+            return helper.make_tensor_value_info(name, kind, ["rows", *self._sizes.get(name, [])])
 
         types = {name: object if form == "text" else np.float64 for name, form in self._inputs.items()}
         inputs, results = [described(name, types[name]) for name in order if name in types], {}

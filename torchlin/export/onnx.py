@@ -30,6 +30,8 @@ def _scores(graph: "Graph", model: Model) -> str:
     bags = list[tuple[str, str]]()
 
     def encode(column: Expressions, _: range, fields: range) -> None:
+        if column.elements:
+            numeric.append(graph.scaled(column.elements))
         numeric.extend(graph.column(graph.write(feature)) for feature in column.numeric)
         levels.extend(map(graph.write, column.levels))
         if column.bag:
@@ -86,7 +88,8 @@ def to_onnx(model: BaseEstimator) -> bytes:
 
     Numbers are float64, with NaN for missing; dates the same, in seconds since 1970; and categories text,
     with "" for missing. A list is one text, joined with what the JSON under "separators" in the file's
-    metadata has for its name. An output that has the name of an input gets an underscore after it.
+    metadata has for its name. A vector is (rows, size), and all NaN if missing. An output that has the name
+    of an input gets an underscore after it.
     """
     try:
         from torchlin.export.graph import Graph

@@ -45,6 +45,9 @@ def _terms(model: Model, writer: Writer, w: np.ndarray) -> list[_Terms]:
         """The outputs take turns."""
         values, terms = [writer.write(feature) for feature in column.numeric], list[Piece]()
         values = [writer.query.named(value) for value in values] if outputs > 1 else values
+        if elements := column.elements:
+            own, numeric = numeric[: len(elements.means)], numeric[len(elements.means) :]
+            terms += [writer.dot(elements, weights) for weights in w[own].T]
         for value, at in zip(values, numeric, strict=True):
             terms += [sql("{0} * {1}", value, writer.write(weight)) for weight in w[at]]
         for level, at in zip(column.levels, fields, strict=True):

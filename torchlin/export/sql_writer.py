@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from itertools import batched
 from typing import cast
 
-from torchlin.encoding.expressions import Call, Inexpressible, Input, Lookup, Ranges, Value
+import numpy as np
+
+from torchlin.encoding.expressions import Call, Elements, Inexpressible, Input, Lookup, Ranges, Value
 from torchlin.export.dialects import Dialect, identifier, literal
 from torchlin.export.query import Piece, Query, Sql, joined, sql
 
@@ -20,6 +22,7 @@ _TEMPLATES = {
     "floor": "floor({0})",
     "signed_log": "(sign({0}) * ln(1 + abs({0})))",
     "if_missing": "CASE WHEN {0} IS NULL THEN {1} ELSE {2} END",
+    "if_no_vector": "CASE WHEN {0} IS NULL THEN {1} ELSE {2} END",
     "clip": "CASE WHEN {0} < {1} THEN {1} WHEN {0} > {2} THEN {2} ELSE {0} END",
     "trim": "trim({0}, {1})",
     "lower": "lower({0})",
@@ -44,12 +47,20 @@ class Writer:
         if key in self._written:
             return self._written[key]
         if isinstance(value, Input):
-            piece = self.query.named(
-                sql(getattr(self._dialect, value.form), self.raw(value.name)), value.name
-            )
+            template = self._dialect.vectors.read if value.size else getattr(self._dialect, value.form)
+            piece = self.query.named(sql(template, self.raw(value.name)), value.name)
         else:
             piece = self._call(value.function, *arguments) if isinstance(value, Call) else self._lookup(value)
         return self._written.setdefault(key, piece)
+
+    def dot(self, elements: Elements, weights: np.ndarray) -> Piece:
+        """Of these features and weights. It is NULL for a vector of the wrong length."""
+        (source, means, shifts, factor), templates = elements, self._dialect.vectors
+        vector, size, slopes = self.write(source), str(source.size), weights * factor
+        dot = sql(templates.dot, vector, ",".join(map(repr, slopes.tolist())), size)
+        present = sql("{0} = {1} THEN {2}", sql(templates.length, vector), size, dot)
+        mean, shift = (self.write(float(point @ slopes)) for point in (means, shifts))
+        return sql("(CASE WHEN {0} IS NULL THEN {1} WHEN {2} END - {3})", vector, mean, present, shift)
 
     def _call(self, function: str, *arguments: Piece) -> Piece:
         if function.startswith("hash"):

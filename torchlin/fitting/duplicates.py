@@ -12,6 +12,7 @@ from torchlin.data.categories import Levels, levels_of
 from torchlin.data.dataset import Dataset
 from torchlin.data.roles import Role
 from torchlin.data.table import Table
+from torchlin.data.vectors import read_vectors
 from torchlin.strings.hashing import murmur3
 
 # A table is one of counts if this share of its rarer classes' rows also occur with another label, or if
@@ -73,7 +74,7 @@ def merged(rows: Dataset, roles: Mapping[str, Role], seed: int, folds: int) -> D
 
 def _is_small(table: Table, roles: Mapping[str, Role]) -> bool:
     """Whether these distinct rows are much of all that their columns could hold, judged by the entropy."""
-    if Role.MULTI_VALUED in roles.values():
+    if not {Role.MULTI_VALUED, Role.VECTOR}.isdisjoint(roles.values()):
         return False
     room = np.log(table.rows / _COUNTS_SHARE)
     for _, hashes in _entries(table, roles):
@@ -94,9 +95,11 @@ def _entries(table: Table, roles: Mapping[str, Role]) -> Iterator[tuple[np.ndarr
         )
     for name in roles:
         view = table.fresh()
-        if view.role(name) == Role.NUMERIC:
+        if roles[name] == Role.VECTOR:
+            yield from ((None, _of_numbers(element)) for element in np.asarray(read_vectors(view, name)).T)
+        elif view.role(name) == Role.NUMERIC:
             yield None, _of_numbers(np.asarray(view.numbers(name)))
-        elif view.role(name) == Role.MULTI_VALUED:
+        elif view.role(name) in (Role.MULTI_VALUED, Role.VECTOR):
             cells = view.arrow(name)
             lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
             yield np.repeat(np.arange(view.rows), lengths), _of_levels(levels_of(cells.flatten()))

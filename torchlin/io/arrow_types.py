@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _BLOCK_CELLS = 1 << 23
 
@@ -25,9 +26,16 @@ def is_scalar(kind: pa.DataType) -> bool:
     return not (pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind))
 
 
-def block_rows(schema: pa.Schema) -> int:
-    """How many rows of a table make one block."""
-    return max(1000, _BLOCK_CELLS // max(len(schema), 1))
+def block_rows(width: int) -> int:
+    """How many rows of so many values make one block."""
+    return max(1000, _BLOCK_CELLS // max(width, 1))
+
+
+def width_of(table: pa.Table | pa.RecordBatch) -> int:
+    """How many values a row has on average, with the entries of its lists."""
+    lists = [table.column(at) for at, kind in enumerate(table.schema.types) if is_list(kind)]
+    entries = sum(pc.sum(pc.list_value_length(column), min_count=0).as_py() for column in lists)
+    return int(table.num_columns + entries // max(table.num_rows, 1))
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from torchlin.batch import UNKNOWN, Batch
 from torchlin.columns import Column, Encoder
+from torchlin.data.roles import Role
 from torchlin.model.ordering import input_places
 from torchlin.model.profile import Profile
 from torchlin.nn import Linear
@@ -42,6 +43,8 @@ class _Terms(NamedTuple):
     #: Its places in `Batch.codes`, and the codes of each.
     fields: dict[int, range]
     bag: range | None
+    #: Whether its numbers may be correlated.
+    is_vector: bool
 
 
 def _terms(encoder: Encoder) -> list[_Terms]:
@@ -51,7 +54,13 @@ def _terms(encoder: Encoder) -> list[_Terms]:
         return sorted({places[name] for name, _ in column.inputs()})
 
     return [
-        _Terms(inputs(column), numbers, {at: spans[at] for at in fields}, codes if column.is_bag else None)
+        _Terms(
+            inputs(column),
+            numbers,
+            {at: spans[at] for at in fields},
+            codes if column.is_bag else None,
+            column.role == Role.VECTOR,
+        )
         for column, numbers, fields, codes in encoder.layout()
     ]
 
@@ -59,8 +68,8 @@ def _terms(encoder: Encoder) -> list[_Terms]:
 def _entangled(columns: list[_Terms]) -> set[int]:
     """The inputs whose variance the profile cannot give. A number and its indicator are uncorrelated."""
     counts = Counter[int]()
-    for inputs, numbers, fields, bag in columns:
-        counts.update(dict.fromkeys(inputs, bool(numbers) + len(fields) + 2 * (bag is not None)))
+    for inputs, numbers, fields, bag, is_vector in columns:
+        counts.update(dict.fromkeys(inputs, bool(numbers) + len(fields) + 2 * (bag is not None or is_vector)))
     return {place for place, count in counts.items() if count > 1}
 
 
@@ -69,7 +78,8 @@ def needs_sample(encoder: Encoder) -> bool:
     columns = encoder.columns_
     plain = len(encoder.roles) == len(columns) and not encoder.bag_spans
     return not plain or any(
-        len(c.field_sizes) + bool(c.scalings()) > 1 or len(c.inputs()) > 1 for c in columns
+        len(fields) + bool(numbers) > 1 or len(column.inputs()) > 1 or column.role == Role.VECTOR
+        for column, numbers, fields, _ in encoder.layout()
     )
 
 
@@ -98,12 +108,15 @@ def sample_sums(
     wanted, (first, second) = _entangled(columns), np.zeros((2, encoder.input_width))
     left = Counter(place for column in columns for place in column.inputs)
     sums = defaultdict[int, np.ndarray](lambda: np.zeros((len(rows), numeric.shape[1])))
-    for inputs, numbers, fields, bag in columns:
+    for inputs, numbers, fields, bag, _ in columns:
         if wanted.isdisjoint(inputs):
             continue
-        terms = [(rows.numbers[:, at].numpy() - means[at])[:, None] * numeric[at] for at in numbers]
-        terms += [levels[codes[:, at]] - np.dot(*_held(encoder, levels, span)) for at, span in fields.items()]
+        terms = [levels[codes[:, at]] - np.dot(*_held(encoder, levels, span)) for at, span in fields.items()]
         squares = sum(weights @ np.square(term).sum(1) for term in terms)
+        if numbers:
+            centred = rows.numbers[:, numbers.start : numbers.stop].numpy() - means[numbers]
+            terms.append(centred @ numeric[numbers])
+            squares += weights @ np.square(centred) @ np.square(numeric[numbers]).sum(1)
         if bag is not None:
             entries = _entries(rows, encoder.levels)[:, bag.start : bag.stop]
             terms.append(entries @ levels[bag.start : bag.stop] - np.dot(*_held(encoder, levels, bag)))
@@ -136,7 +149,7 @@ def importances(
         variances[~seen] = variances[variances > 0].min() if variances.any() else 0
         return np.sqrt(variances * np.square(levels[UNKNOWN + 1 :], dtype=np.float64).mean(1))
     variances = np.zeros(encoder.input_width)
-    for inputs, numbers, fields, bag in _terms(encoder):
+    for inputs, numbers, fields, bag, _ in _terms(encoder):
         variance = np.square(profile.deviations[numbers]) @ np.square(numeric[numbers])
         for span in fields.values():
             shares, held = _held(encoder, levels, span)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -36,11 +37,19 @@ def storage_of(model: object) -> Storage:
     return Storage(getattr(model, "memory_limit", None), getattr(model, "cache_dir", None))
 
 
+def _is_vector(cell: object) -> bool:
+    """And not a column of them, which may start with missing ones."""
+    if isinstance(cell, np.ndarray):
+        return cell.ndim == 1 and cell.dtype != object and cell.dtype.kind != "U"
+    return isinstance(cell, list | tuple) and any(isinstance(item, Real) and item == item for item in cell)
+
+
 def as_records(model: "Model", X: TableLike) -> Sequence[Record] | None:
     """None unless `X` is a record, or a list of dicts.
 
     A dict with a single value is a record, unless it has a list for an input that takes none. Otherwise
-    it is a dict of columns. A `Series` is a record for a model whose columns have names.
+    it is a dict of columns; a vector counts as a single value. A `Series` is a record for a model whose
+    columns have names.
     """
     if isinstance(X, list | tuple):
         return X if X and all(isinstance(item, dict) for item in X) else None
@@ -48,6 +57,7 @@ def as_records(model: "Model", X: TableLike) -> Sequence[Record] | None:
         if PLAIN_TYPES.issuperset(map(type, X.values())):
             return [X] if X and not sparse.issparse(X) else None  # A DOK matrix is a dict.
         roles, lists = model.encoder_.roles, [name for name, cell in X.items() if is_list_like(cell)]
+        lists = [name for name in lists if not (roles.get(str(name)) == Role.VECTOR and _is_vector(X[name]))]
         fitting = all(roles.get(str(name), Role.MULTI_VALUED) == Role.MULTI_VALUED for name in lists)
         return [X] if fitting and len(lists) < len(X) and not sparse.issparse(X) else None
     if isinstance(X, pd.Series) and model.encoder_.input_names and X.index.is_unique:

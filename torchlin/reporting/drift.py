@@ -7,9 +7,10 @@ from typing import TypedDict
 import numpy as np
 import pyarrow.compute as pc
 
-from torchlin.columns import Encoder
+from torchlin.columns import Encoder, Vector
 from torchlin.data.roles import Role
 from torchlin.data.table import Table
+from torchlin.data.vectors import missing_vectors, read_vectors
 from torchlin.estimators.base import Classifier
 from torchlin.io.arrow_types import is_list
 from torchlin.metrics.scored import ScoredRows
@@ -36,7 +37,9 @@ def _missing(table: Table, name: str, role: Role) -> int:
     if role == Role.NUMERIC:
         values = table.numbers(name)
         return int(np.count_nonzero(values != values))
-    if role != Role.CATEGORICAL and table.role(name) in (Role.DATE, Role.MULTI_VALUED):
+    if role == Role.VECTOR:
+        return missing_vectors(read_vectors(table, name))
+    if role != Role.CATEGORICAL and table.role(name) in (Role.DATE, Role.MULTI_VALUED, Role.VECTOR):
         if is_list((column := table.arrow(name)).type):
             return pc.sum(pc.equal(pc.list_value_length(column).fill_null(0), 0)).as_py()
         return column.null_count
@@ -137,6 +140,8 @@ class Drift:
             indices = [
                 stability_index(profile.shares[:, at], self._bin_totals[:, at], rows) for at in numbers
             ]
+            if isinstance(column, Vector):  # The largest of so many would be notable by chance.
+                indices[: column.size_] = [float(np.mean(indices[: column.size_]))]
             sizes = [column.n_categories] if column.is_bag else column.field_sizes
             for start, stop in pairwise(accumulate(sizes, initial=codes.start)):
                 before, after = np.abs([profile.level_totals[start:stop], self._level_totals[start:stop]])

@@ -8,7 +8,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from sklearn.base import BaseEstimator
 
-from torchlin.columns import Bucketized, Column
+from torchlin.columns import Bucketized, Column, Vector
 from torchlin.columns.layout import Placement
 from torchlin.data.arguments import TableLike
 from torchlin.data.roles import Role
@@ -70,6 +70,10 @@ def effects_figure(model: LinearClassifier, table: Table, errors: Uncertainty | 
         columns = [column for column in model.columns_ if column.name == name]
         if columns[0] in texts:
             (shown, effects), reach = _words(model, texts[columns[0]], table, len(outputs)), None
+        elif isinstance(columns[0], Vector):  # Its values cannot be drawn, but the spread of its effect can.
+            shown, reach = _Shown(np.arange(0), percents := np.arange(1.0, 100)), None
+            effects = np.percentile(values[:, index], percents, 0)
+            axes.set_xlabel("Percentile of the rows", fontsize="small")
         else:
             shown = _shown(columns, model.encoder_.roles, table, values[:, index, 0])
             effects, some = values[shown.rows, index], table.take(shown.rows)

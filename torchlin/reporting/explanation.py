@@ -24,8 +24,11 @@ from torchlin.model.reason_codes import Direction, check_reasons, strongest
 from torchlin.reporting.contrasts import contrasts, odds_ratios, references, units
 from torchlin.reporting.subject import Subject
 from torchlin.reporting.words import spelled_texts, word_contributions
+from torchlin.runtime.chunks import chunks_of
 
 BASELINE = "(baseline)"
+# A vector has a weight for each of these rows and each element.
+_BLOCK_ROWS = 4096
 
 
 def require_linear(model: Classifier, what: str) -> LinearClassifier:
@@ -166,8 +169,11 @@ def terms(model: LinearClassifier, X: Table, outputs: np.ndarray, by_word: bool 
     values = np.zeros((len(names), len(batch)))
     for column, numbers, lanes, _ in encoder.layout():
         term = values[names.index(column.name)]
-        for at in numbers:
-            term += batch.numbers[:, at].numpy() * dense[at, outputs]
+        own = slice(numbers.start, numbers.stop)
+        for block in chunks_of(len(batch), _BLOCK_ROWS) if numbers else ():
+            term[block] += np.einsum(
+                "ij,ji->i", batch.numbers[block, own].numpy(), dense[own, outputs[block]]
+            )
         for at in lanes:
             term += table[batch.codes[:, at].numpy(), outputs]
     if bag:

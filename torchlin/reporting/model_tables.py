@@ -16,6 +16,7 @@ from torchlin.reporting.privacy import FEWEST_ROWS
 from torchlin.reporting.sample import Sample
 from torchlin.reporting.scorecards import Scorecard, event_totals
 from torchlin.reporting.uncertainty import REACH, Uncertainty
+from torchlin.reporting.vectors import are_elements, vector_tables
 
 _MOST_CELLS, _MOST_BANDS = 50_000, 20
 
@@ -44,10 +45,15 @@ def _table(title: str, columns: Sequence[tuple[str, Iterable[str]]]) -> TextTabl
 def whole_model(
     model: LinearClassifier, rare: np.ndarray, errors: Uncertainty | None
 ) -> list[TextTable | str]:
-    """Every coefficient but those of the `rare` levels, or as many of the strongest as a page can hold."""
-    table, listing, notes = coefficients(model), Listing.of(model), []
+    """Every coefficient but those of vectors and `rare` levels, or as many of the strongest as fit a page."""
+    table, listing, notes = (
+        coefficients(model),
+        Listing.of(model),
+        list[TextTable | str](vector_tables(model)),
+    )
     values = table["coefficient"].to_numpy().reshape(-1, len(listing.names))
-    chosen, most = np.flatnonzero(np.append(True, ~rare)), min(tables.MOST_LISTED, _MOST_CELLS // len(values))
+    chosen = np.flatnonzero(np.append(True, ~rare) & ~are_elements(model))
+    most = min(tables.MOST_LISTED, _MOST_CELLS // len(values))
     if rare.any():
         notes.append(f"Left out, as they may be held by under {FEWEST_ROWS} rows: {rare.sum():,} levels.")
     if len(chosen) > most:

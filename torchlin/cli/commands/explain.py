@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 import torchlin
@@ -32,6 +33,7 @@ def run(flags: ExplainFlags) -> None:
     from torchlin.estimators.linear import LinearClassifier
     from torchlin.reporting import coefficients, tables
     from torchlin.reporting.importance import importance_on
+    from torchlin.reporting.vectors import are_elements, vector_tables
 
     linear = isinstance(model, LinearClassifier) and not flags.permute
     if linear and opened:
@@ -54,7 +56,13 @@ def run(flags: ExplainFlags) -> None:
         about = {"model": flags.model, "classes": classes, "positive": model.positive_}
         return console.as_json({**about, "out": flags.out, key: table.to_pylist()})
     console.result(results.describe_classes(classes, model.positive_), *tables.threshold_notes(model))
-    console.titled_table(*getattr(tables, key)(frame, flags.top))
+    if linear:
+        listed = frame[~np.resize(are_elements(model), len(frame))]
+        shown = [tables.coefficients(listed, flags.top), *vector_tables(model)]
+    else:
+        shown = [tables.importances(frame, flags.top)]
+    for part in shown:
+        console.titled_table(*part)
     if flags.out:
         console.result(f"All {len(frame):,} rows: {flags.out}")
 

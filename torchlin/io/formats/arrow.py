@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from torchlin.io.arrow_types import block_rows, with_plain_types
+from torchlin.io.arrow_types import block_rows, is_list, width_of, with_plain_types
 from torchlin.io.files import DataFile
 from torchlin.io.options import ReadOptions
 from torchlin.io.parts import within
@@ -37,15 +37,29 @@ def typed_blocks(
 ) -> Iterator[Source]:
     """At least one for each table. `start` is the number of the first row."""
     for table in tables:
-        size = block_rows(table.schema)
+        size = block_rows(width_of(table))
         for offset in range(0, len(table) or 1, size):
             yield _source(name, table.slice(offset, size), options, start + offset)
         start += len(table)
 
 
+def _width(parquet: pq.ParquetFile) -> int:
+    """As `width_of` would find for the first group of rows."""
+    schema = parquet.schema_arrow
+    if not (parquet.num_row_groups and any(map(is_list, schema.types))):
+        return len(schema)
+    group = parquet.metadata.row_group(0)
+    return int(sum(group.column(at).num_values for at in range(group.num_columns)) // max(group.num_rows, 1))
+
+
 def read_parquet(file: DataFile, options: ReadOptions) -> Source:
     with file.raw() as raw:
-        return _source(file.name, _open_parquet(raw).read(), options)
+        parquet = _open_parquet(raw)
+        if (width := _width(parquet)) <= 2 * len(schema := parquet.schema_arrow):
+            return _source(file.name, parquet.read(), options)
+        # Long lists that are read at once take twice the time, and over four times their memory.
+        batches = _open_parquet(raw, buffer_size=1 << 20, pre_buffer=False).iter_batches(block_rows(width))
+        return _source(file.name, pa.Table.from_batches(batches, schema), options)
 
 
 def parquet_blocks(file: DataFile, options: ReadOptions, part: Part) -> Iterator[Source]:
@@ -57,7 +71,7 @@ def parquet_blocks(file: DataFile, options: ReadOptions, part: Part) -> Iterator
         for group in range(parquet.num_row_groups if rows else 0):
             stop = start + parquet.metadata.row_group(group).num_rows
             if start < rows.stop and stop > rows.start:
-                batches = parquet.iter_batches(block_rows(schema), [group])
+                batches = parquet.iter_batches(block_rows(_width(parquet)), [group])
                 tables = (pa.Table.from_batches([batch], schema) for batch in batches)
                 yield from within(typed_blocks(file.name, tables, options, start), rows, start)
             start = stop
@@ -78,11 +92,12 @@ def feather_tables(file: DataFile, options: ReadOptions) -> Iterator[pa.Table]:
 
 def gathered(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
     """At least one table. A writer's batches may be tiny, so they are gathered into blocks."""
-    held, rows, size = list[pa.RecordBatch](), 0, block_rows(schema)
+    held, rows, size = list[pa.RecordBatch](), 0, 0
     for batch in batches:
-        if held and rows + len(batch) > size:
+        if rows and rows + len(batch) > size:
             yield pa.Table.from_batches(held, schema)
             held, rows = [], 0
+        size = size if rows else block_rows(width_of(batch))
         held.append(batch)
         rows += len(batch)
     yield pa.Table.from_batches(held, schema)
