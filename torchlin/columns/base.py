@@ -69,7 +69,11 @@ class Column(ABC):
 
     def __init__(self, name: str | int, penalty: float = 1.0) -> None:
         self.name = str(name)
-        if isinstance(penalty, bool) or not isinstance(penalty, Real) or not 0 <= float(penalty) < math.inf:
+        if (
+            isinstance(penalty, bool)
+            or not isinstance(penalty, (float, Real))
+            or not 0 <= float(penalty) < math.inf
+        ):
             raise self._invalid("penalty", "a finite number of 0 or more", penalty)
         self.penalty: float = float(penalty)
 
@@ -97,7 +101,7 @@ class Column(ABC):
         return numbers.tolist()
 
     def _flag(self, option: str, value: object) -> bool:
-        if not isinstance(value, bool | np.bool_):
+        if not isinstance(value, (bool, np.bool_)):
             raise self._invalid(option, "True or False", value)
         return bool(value)
 

@@ -228,10 +228,10 @@ class Encoder(Layout):
         local = sample.table.rows if sample.weights is None else float(sample.weights.sum())
         self.total, self.level_totals = float(sum(sample.world.all_gather(local))), np.empty(0)
         if learned:
-            levels, weights = zip(*(totals for _, totals, _ in learned), strict=True)
-            codes = np.concatenate([start + part for start, part in zip(self._starts, levels, strict=False)])
             self.level_totals = lazy_zeros([1 + self.levels], np.float64)
-            np.add.at(self.level_totals, codes, np.concatenate(weights, dtype=float))
+        for start, (_, (levels, weights), _) in zip(self._starts, learned, strict=False):
+            if len(levels):
+                np.add.at(self.level_totals, start + levels, np.asarray(weights, float))
         return self
 
     def state(self) -> dict[str, object]:

@@ -89,6 +89,12 @@ class Numeric(Column):
     def _moments(self, sample: Sample) -> Moments:
         return sample.moments_of([self._values(sample.table)])[0] if self.log else sample.moments(self.name)
 
+    def fit(self, sample: Sample) -> Self:
+        fitted = object.__new__(type(self))  # A table may have thousands, whose options need no second check.
+        vars(fitted).update(vars(self))
+        fitted._learn(sample)
+        return fitted
+
     def _learn(self, sample: Sample) -> None:
         self._scale_by(self._moments(sample), sample)
 

@@ -22,6 +22,7 @@ from torchlin.strings.buffers import TEXT
 from torchlin.strings.normalize import FEW_TEXTS
 
 MAX_ROWS = 2**31 - 1
+_WIDE = 100
 #: The commonest types of a single value. A cell of one needs no slower test.
 PLAIN_TYPES = {str, float, int, bool, type(None)}
 _GPU_TYPES = {
@@ -156,7 +157,11 @@ def _of_frame(frame: pd.DataFrame) -> Input:
     few = FewRows(frame) if len(frame) <= FEW_TEXTS else None
     all_series = cache(lambda: [series for _, series in frame.items()])  # A third of the time of `iloc`.
 
+    block = _as_block(frame)
+
     def fetch(index: int) -> Cells:
+        if block is not None:
+            return block[:, index]
         if few and (numbers := few.numbers(index)) is not None:
             return numbers
         series = all_series()[index]
@@ -169,6 +174,17 @@ def _of_frame(frame: pd.DataFrame) -> Input:
         return to_arrow(series)
 
     return Input(len(frame), frame.shape[1], fetch, list(map(str, frame.columns.tolist())), few=few)
+
+
+def _as_block(frame: pd.DataFrame) -> np.ndarray | None:
+    """The array behind a wide frame of floats, if it has just one. A series for each column takes longer."""
+    if (
+        frame.shape[1] < _WIDE
+        or len(frame) <= FEW_TEXTS
+        or (head := frame.iloc[:2].to_numpy()).dtype.kind != "f"
+    ):
+        return None
+    return frame.to_numpy() if np.may_share_memory(head, frame.iloc[:2, 0].to_numpy()) else None
 
 
 def _of_arrow(table: pa.Table | pa.RecordBatch) -> Input:

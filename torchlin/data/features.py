@@ -293,9 +293,14 @@ def _every_number(
 ) -> dict[str, ColumnInfo]:
     """scikit-learn's contract: numbers, with labels apart from them, get a coefficient for each column."""
     examined = names
-    if table.rows < HEAD_ROWS and current_group().size == 1:  # So few rows can show nothing but an id.
+    if current_group().size == 1:
         index = saved_index(table)
-        examined = [name for name in names if table.named and (name in index or may_be_serial(table, name))]
+        # A fraction is neither an id nor a code, and so few rows can show nothing but an id.
+        examined = [name for name in names if name in index or not _starts_with_fraction(table, name)]
+        if table.rows < HEAD_ROWS:
+            examined = [
+                name for name in examined if table.named and (name in index or may_be_serial(table, name))
+            ]
     for name, info in examine(table, examined, chosen, all_numeric=True).items() if examined else ():
         for note in info.notes:
             notify(f"Column {name!r} {note}")
@@ -305,6 +310,12 @@ def _every_number(
                 "Drop it, or list it in columns=[...] to keep it without this warning."
             )
     return dict.fromkeys(names, ColumnInfo(Role.NUMERIC))
+
+
+def _starts_with_fraction(table: Table, name: str) -> bool:
+    column = table.column(name)
+    first = column[0].as_py() if isinstance(column, (pa.Array, pa.ChunkedArray)) else column[0].item()
+    return isinstance(first, float) and first % 1 > 0
 
 
 def _useful(

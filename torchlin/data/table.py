@@ -244,7 +244,7 @@ class Table:
             raise TypeError(f"Column {name!r} cannot be read: {error}.") from None
         except UnicodeEncodeError as error:  # JSON can spell half of a surrogate pair.
             raise InputError(f"Column {name!r} holds text that is not valid Unicode: {error}.") from None
-        return with_plain_type(column) if isinstance(column, pa.Array | pa.ChunkedArray) else column
+        return with_plain_type(column) if isinstance(column, (pa.Array, pa.ChunkedArray)) else column
 
     def arrow_type(self, name: str) -> pa.DataType | None:
         """None for a column that NumPy, torch or pandas holds."""
@@ -270,7 +270,7 @@ class Table:
         if isinstance(self._converted.get(self._positions[name]), Levels):
             return Role.CATEGORICAL
         column = (self._whole or self).column(name)
-        if isinstance(column, np.ndarray | Tensor):
+        if isinstance(column, (np.ndarray, Tensor)):
             if column.ndim == 2:
                 return Role.VECTOR
             flag = self.named and column.dtype == (torch.bool if isinstance(column, Tensor) else bool)

@@ -102,9 +102,19 @@ def profile_of(encoded: Encoded) -> Profile:
     data, encoder = encoded.train, encoded.encoder
     numeric = replace(data, codes=data.codes[:, :0], ragged=None)
     some, weights = drawn(encoded, numeric, sample_size(encoder.numbers))
-    shifts, factors = encoder.scalings()[:2].astype(np.float32) if encoded.zero_copy else (0, 1)
-    by_rank = current_group().all_gather(((some.numbers.numpy() - shifts) * factors, weights))
-    return Profile.of(encoder, encoded.n_rows, *map(np.concatenate, zip(*by_rank, strict=True)))
+    numbers, world = some.numbers.numpy(), current_group()
+    if world.size > 1:
+        numbers, weights = map(np.concatenate, zip(*world.all_gather((numbers, weights)), strict=True))
+    return Profile.of(encoder, encoded.n_rows, _scaled(encoded, numbers), weights)
+
+
+def _scaled(encoded: Encoded, numbers: np.ndarray) -> np.ndarray:
+    """Those of some training rows, in the units of the weights."""
+    if not encoded.zero_copy:
+        return numbers
+    shifts, factors = encoded.encoder.scalings()[:2].astype(np.float32)
+    centred = numbers - shifts
+    return np.multiply(centred, factors, out=centred)
 
 
 def _sample_sums(encoded: Encoded, profile: Profile | None, linear: Linear) -> SampleSums:
@@ -117,6 +127,7 @@ def _sample_sums(encoded: Encoded, profile: Profile | None, linear: Linear) -> S
     shard = -(-len(data) // SHARDS)
     whole_shards = encoded.shuffled and shard <= size < len(data)
     some, weights = drawn(encoded, data[: size // shard * shard] if whole_shards else data, size)
+    some = replace(some, numbers=torch.from_numpy(_scaled(encoded, some.numbers.numpy())))
     means = profile.means if profile else np.zeros(encoder.numbers)
     sums = sample_sums(encoder, means, linear, some, weights * (len(data) / len(some)))
     return reduce(SampleSums.plus, current_group().all_gather(sums))

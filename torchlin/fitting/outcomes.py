@@ -82,9 +82,11 @@ def _moved(earlier: Outcomes, transition: Transition) -> np.ndarray:
 
 def _scores(encoded: Encoded, linear: Linear) -> tuple[np.ndarray, np.ndarray, float]:
     some, weights = drawn(encoded, encoded.train, _SCORED_ROWS)
-    if encoded.zero_copy:
-        shifts, factors = torch.from_numpy(encoded.encoder.scalings()[:2])
-        some = replace(some, numbers=(some.numbers - shifts) * factors)
+    if encoded.zero_copy:  # The weights take the scaling, as they are far fewer than the cells.
+        (shifts, factors), w = torch.from_numpy(encoded.encoder.scalings()[:2]), linear.stacked().double()
+        w[: len(factors)] *= factors[:, None]
+        w[len(factors)] -= shifts @ w[: len(factors)]
+        linear = Linear.from_stacked(w.float(), len(factors))
     by_rank = current_group().all_gather((linear(some.to(HOST, torch.float32)).detach().numpy(), weights))
     scores, weights = map(np.concatenate, zip(*by_rank, strict=True))
     if not weights.any():

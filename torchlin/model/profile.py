@@ -8,10 +8,12 @@ from scipy import sparse
 from torchlin.columns.encoder import Encoder
 from torchlin.encoding.transition import Transition
 from torchlin.model.outcomes import Outcomes
+from torchlin.runtime.chunks import chunks_of
 
 # The sample has 4,096 rows, or as few as 500 if they are wide: ten bins then show a drift of 0.02 by chance.
 _MOST_ROWS, _FEWEST_ROWS, _CELLS = 4096, 500, 400_000
 _QUANTILES = np.array([0.01, *np.arange(1, 10) / 10, 0.99])
+_TOGETHER = 48
 
 
 def sample_size(n_numeric: int) -> int:
@@ -39,9 +41,9 @@ class Profile(NamedTuple):
     @classmethod
     def of(cls, encoder: Encoder, count: int, numbers: np.ndarray, weights: np.ndarray) -> "Profile":
         """`numbers` and `weights` are a sample of `count` rows."""
-        numbers, weights = numbers[weights > 0], weights[weights > 0] / weights.sum()
-        edges = np.sort(np.ascontiguousarray(numbers.T))[:, (_QUANTILES * len(numbers)).astype(int)].T
-        edges, sampled = _with_floor(edges), float(1 / np.square(weights).sum())
+        kept = slice(None) if weights.all() else weights > 0
+        numbers, weights = numbers[kept], weights[kept] / weights.sum()
+        edges, sampled = _with_floor(_quantiles(numbers)), float(1 / np.square(weights).sum())
         rows, shares = count * sampled / len(numbers), binned(numbers, weights, edges)
         means, deviations = spreads = encoder.spreads()
         if (unknown := np.isnan(means)).any():
@@ -83,6 +85,15 @@ class Profile(NamedTuple):
         return Profile(more.total, more.level_totals, rows, sampled, means, deviations, edges, shares)
 
 
+def _quantiles(numbers: np.ndarray) -> np.ndarray:
+    """(quantiles, numbers). A few columns at a time stay in the cache while they are transposed."""
+    ranks = (_QUANTILES * len(numbers)).astype(int)
+    found = np.empty((len(ranks), numbers.shape[1]), numbers.dtype)
+    for columns in chunks_of(numbers.shape[1], _TOGETHER):
+        found[:, columns] = np.sort(numbers[:, columns].copy().T.copy())[:, ranks].T
+    return found
+
+
 def _with_floor(edges: np.ndarray) -> np.ndarray:
     """One more just below the lowest, which nearly all rows may share."""
     return np.concatenate([edges[:1] - 1e-4 * (1 + np.abs(edges[:1])), edges])
@@ -122,6 +133,13 @@ def _mixed(
 
 def binned(numbers: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """(edges + 1, numbers): the weight up to the first edge, from there to the next, and so on."""
+    if numbers.shape[1] >= _TOGETHER and len(weights) and weights.min() == weights.max():
+        # Wide rows are counted in a fraction of the time, as many at once as a byte can count.
+        above = np.zeros((len(edges) + 1, numbers.shape[1]), np.int64)
+        for rows in chunks_of(len(numbers), np.iinfo(np.uint8).max):
+            for counts, edge in zip(above, edges, strict=False):
+                counts += (numbers[rows] > edge).view(np.uint8).sum(0, np.uint8)
+        return -np.diff(above, axis=0, prepend=len(numbers)) * weights[0]
     passed = np.zeros_like(numbers, np.uint8)
     for edge in edges:
         passed += (numbers > edge).view(np.uint8)
