@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn import linear_model
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.svm import SVC
 
 import torchlin
-from torchlin import LogisticRegression, reporting
+from torchlin import LogisticRegression, SearchCV, reporting
 from torchlin.columns import Crossed, Encoder, MultiValued, Vector
 from torchlin.data.table import Table
 from torchlin.errors import DataWarning, InputError
@@ -202,6 +203,19 @@ def test_partial_fit_is_close_to_one_fit(data, blank):
         model.partial_fit(frame[rows], y[rows])
     expected = LogisticRegression(C=0.05).fit(frame, y).predict_proba(frame)
     assert model.predict_proba(frame) == pytest.approx(expected, abs=0.03)
+
+
+def test_a_search_scales_each_fold_by_itself(data):
+    (matrix, y), folds = data, KFold(3)
+    grid = {"C": [0.01, 1.0]}
+    found = SearchCV(LogisticRegression(tol=1e-8), grid, cv=folds, scoring="neg_log_loss").fit(
+        {"v": matrix}, y
+    )
+    expected = GridSearchCV(LogisticRegression(tol=1e-8), grid, cv=folds, scoring="neg_log_loss")
+    expected.fit(pd.DataFrame({"v": list(matrix)}), y)
+    assert found.cv_results_["mean_test_score"] == pytest.approx(
+        expected.cv_results_["mean_test_score"], abs=1e-4
+    )
 
 
 def test_the_rbf_kernel_keeps_distances(data):

@@ -19,6 +19,7 @@ from torchlin import (
     columns,
     reporting,
 )
+from torchlin.data.table import Table
 
 ROWS = 240
 
@@ -147,6 +148,17 @@ def test_bytes_and_records_are_left_out_of_frames_and_files(frame, tmp_path, cel
     frame.to_parquet(path := tmp_path / "rows.parquet")
     for X, limit in ((frame, None), (path, None), (path, 10)):
         assert fitted(X, memory_limit=limit)[1] == ["Left out as not single values: 'odd'."]
+
+
+@pytest.mark.parametrize("last", [np.float32, np.int64, str])
+def test_a_wide_frame_keeps_the_type_of_each_column(last):
+    values = np.random.default_rng(0).integers(3, size=(2100, 120)).astype(np.float32)
+    frame = pd.DataFrame(values)
+    frame = frame if last is np.float32 else frame.astype({119: last})
+    table = Table(frame.iloc[:, ::-1])
+    assert table.role("119") == ("categorical" if last is str else "numeric")
+    assert last is str or table.numbers("119").dtype == last
+    np.testing.assert_array_equal(np.column_stack([table.numbers(str(at)) for at in range(120)]), values)
 
 
 def test_a_frame_keeps_what_it_declares(frame):

@@ -1,8 +1,11 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 from combinations import each_value
 
 import torchlin
+from torchlin.columns import Encoder
+from torchlin.data.loading import read_dataset
 from torchlin.fitting import zero_copy
 
 
@@ -25,6 +28,19 @@ def fitted(monkeypatch):
         return used[-1] is not None
 
     return fit
+
+
+def test_one_column_of_vectors_is_used_in_place(monkeypatch):
+    monkeypatch.setattr(zero_copy, "FEWEST_CELLS", 0)
+    X, y = rows()
+    X = (X - X.mean(0)) / X.std(0) + 2
+    dataset = read_dataset(pa.table({"v": list(X)}), y)
+    assert zero_copy.zero_copy_batch(dataset, Encoder().fit(dataset.table), np.ones(2)) is not None
+    model, copied = (torchlin.LogisticRegression(tol=1e-6).fit({"v": x}, y) for x in (X, X.astype(float)))
+    np.testing.assert_allclose(model.coef_, copied.coef_, atol=5e-3)
+    np.testing.assert_allclose(model.feature_importances_, copied.feature_importances_, rtol=0.1)
+    edges = [each.profile_.outcomes.score_edges for each in (model, copied)]
+    np.testing.assert_allclose(*edges, atol=0.5)
 
 
 def rows(classes=2):

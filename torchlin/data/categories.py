@@ -159,7 +159,7 @@ def to_arrow(values: np.ndarray | list | pd.Series | pd.Index) -> pa.Array | pa.
 def vectors_to_arrow(matrix: np.ndarray) -> pa.Array:
     """A column around the rows of a matrix, which is not copied if it is of floats and in row order."""
     if not matrix.shape[1]:
-        return pa.nulls(len(matrix))
+        return pa.nulls(len(matrix), pa.list_(pa.float32()))
     elements = np.ascontiguousarray(matrix, np.promote_types(matrix.dtype, np.float32)).ravel()
     return pa.FixedSizeListArray.from_arrays(pa.array(elements), matrix.shape[1])
 
