@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.svm import SVC
@@ -47,6 +48,8 @@ def with_blanks(matrix: np.ndarray, rows: slice = slice(3, None, 10)) -> tuple[n
 FORMS = {
     "arrays": lambda m: pd.DataFrame({"v": list(m.astype(np.float32))}),
     "half arrays": lambda m: pd.DataFrame({"v": list(m.astype(np.float16))}),
+    "tensors": lambda m: pd.DataFrame({"v": list(torch.tensor(m))}),
+    "arrow tensors": lambda m: pa.table({"v": pa.FixedShapeTensorArray.from_numpy_ndarray(m)}),
     "lists": lambda m: pd.DataFrame({"v": m.tolist()}),
     "matrix in a dict": lambda m: {"v": np.asfortranarray(m)},
     "records": lambda m: [{"v": row} for row in m],
@@ -105,6 +108,15 @@ def test_other_scales_are_shared_too(data, scale):
     matrix = data[0]
     numbers = Encoder(scale=scale).fit({"v": matrix}).encode({"v": matrix}).numbers.numpy()
     assert numbers == pytest.approx((matrix - matrix.min()) / np.ptp(matrix) if scale else matrix, abs=1e-6)
+
+
+def test_wide_vectors_are_packed_among_other_columns():
+    rng = np.random.default_rng(0)
+    numbers = {f"x{at}": rng.normal(size=120) for at in range(70)}
+    X = {"a": rng.normal(size=120), "v": rng.normal(size=(120, 400)).astype(np.float32), **numbers}
+    places = torch.from_numpy(rng.permutation(120)).int()
+    packed = Encoder(scale=None).fit(X).encode(X, places=places).numbers[places].numpy()
+    np.testing.assert_array_equal(packed, np.column_stack([*X.values()]).astype(np.float32))
 
 
 def test_lists_of_ids_keep_their_role_and_quantised_vectors_do_not(data):
@@ -168,7 +180,13 @@ def test_records_and_saved_models_score_as_tables_do(data, tmp_path):
         assert copy.encoder_.fingerprint == model.encoder_.fingerprint
         assert copy.decision_function(frame[:5].to_dict("records")) == pytest.approx(expected, abs=1e-5)
         assert copy.decision_function({"v": list(frame.v[:5])}) == pytest.approx(expected, abs=1e-5)
-    for record in ({"v": data[0][0]}, {"v": frame.v[0]}, {"v": str(frame.v[0])}, frame.iloc[0]):
+    for record in (
+        {"v": data[0][0]},
+        {"v": torch.tensor(data[0][0])},
+        {"v": frame.v[0]},
+        {"v": str(frame.v[0])},
+        frame.iloc[0],
+    ):
         assert model.decision_function(record) == pytest.approx(expected[:1], abs=1e-5)
     for blank in (None, np.nan, [], [np.nan] * SIZE):
         assert model.decision_function([{"v": blank}]) == pytest.approx(expected[3:4], abs=1e-5)

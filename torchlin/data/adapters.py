@@ -145,7 +145,7 @@ def _column_of(cells: list[object]) -> Cells:
     """Arrow alone would read some cells by the type of others: a time as a date, or NaT as no number."""
     if set(map(type, cells)) <= PLAIN_TYPES:
         return to_arrow(cells)
-    cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
+    cells = [cell.tolist() if isinstance(cell, np.ndarray | Tensor) else cell for cell in cells]
     cells = [None if pd.isna(cell) is True else cell for cell in cells]
     kinds = set(map(type, cells)) - {type(None)}
     if len(kinds) > 1 and any(issubclass(kind, date | np.datetime64) for kind in kinds):

@@ -144,6 +144,8 @@ def to_arrow(values: np.ndarray | list | pd.Series | pd.Index) -> pa.Array | pa.
         if not isinstance(arrow.type, pa.BaseExtensionType):
             return arrow
     cells = pd.Series(values).astype(object) if hasattr(values, "dtype") else pd.Series(values, dtype=object)
+    if any(isinstance(cell, Tensor) for cell in cells):
+        return to_arrow([cell.tolist() if isinstance(cell, Tensor) else cell for cell in cells])
     if cells.map(pd.api.types.is_list_like).any():
         return _mixed_lists(cells.tolist())
     cells = cells.mask(cells.isna() | cells.isin([""]), None)

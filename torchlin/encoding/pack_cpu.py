@@ -1,6 +1,7 @@
 """From separate columns to the row-major blocks of a `Batch`, scaled and reordered on the way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -14,17 +15,16 @@ from torchlin.runtime.cuda import BLOCK_CELLS, Uploads
 from torchlin.runtime.jit import FEW_CELLS, Threaded, inlined, share, thread_count
 from torchlin.runtime.simd import aligned, prefetch
 
-_CODE_TILE = 256
+_CODE_TILE, _CELLS, _FEW_COLUMNS = 256, 440, 64
 _IN_ORDER = np.empty(0, np.int32)
 
 
 @inlined
-def _place(out: np.ndarray, places: np.ndarray, row: int) -> int:
+def _place(out: np.ndarray, places: np.ndarray, row: int, left: int, width: int) -> int:
     """Where a row goes. The hardware cannot follow so many streams, so a later row's place is prefetched."""
     if not len(places):
         return row
-    width = out.shape[1]
-    ahead = places[min(row + 16, len(places) - 1)] * width
+    ahead = places[min(row + 16, len(places) - 1)] * out.shape[1] + left
     for cell in range(0, width + 15, 16):
         prefetch(out, ahead + cell)
     return places[row]
@@ -32,7 +32,7 @@ def _place(out: np.ndarray, places: np.ndarray, row: int) -> int:
 
 @Threaded
 def _pack_numbers(part: int, parts: int, job: tuple) -> None:
-    columns, (shifts, factors, fills), places, tiles, results, out, faults = job
+    columns, (shifts, factors, fills), places, tiles, results, out, left, faults = job
     width, by_row = len(columns), adjacent(columns)
     block = len(shifts) // width
     step = block if by_row else tiles.shape[1] // width
@@ -51,7 +51,7 @@ def _pack_numbers(part: int, parts: int, job: tuple) -> None:
                 unusable += not abs(result) <= FLOAT32_MAX
                 scaled[i] = result
             for i in range(count):
-                target = out[_place(out, places, start + row + i)]
+                target = out[_place(out, places, start + row + i, left, width), left:]
                 source = scaled[i * width :]
                 for j in range(width):
                     target[j] = source[j]
@@ -76,7 +76,7 @@ def _pack_codes(part: int, parts: int, job: tuple) -> None:
             if bits < 0 and not missing[j]:  # Written once, as the threads share it.
                 missing[j] = True
         for i in range(size):
-            target = out[_place(out, places, start + i)]
+            target = out[_place(out, places, start + i, 0, width)]
             for j in range(width):
                 target[j] = tile[i, j]
 
@@ -102,6 +102,36 @@ def _on_host(
     return all(finite)
 
 
+def _groups(columns: np.ndarray) -> Iterator[slice]:
+    """Wide rows are packed in parts: a row-major array's columns together, and others a few at a time."""
+    if len(columns) <= _CELLS:
+        yield slice(0, len(columns))
+        return
+    follows = np.diff(columns[:, 0]) == columns[1:, 3]
+    ends, done = [0, *(np.flatnonzero(~follows) + 1).tolist(), len(columns)], 0
+    for start, stop in pairwise(ends):
+        if stop - start > _FEW_COLUMNS and start > done:
+            yield slice(done, done := start)
+        if stop - done >= _FEW_COLUMNS or stop == len(columns):
+            yield slice(done, done := stop)
+
+
+def _pack_group(
+    columns: np.ndarray, settings: np.ndarray, group: slice, places: np.ndarray, out: np.ndarray
+) -> int:
+    """Returns how many of its results are not finite."""
+    width = group.stop - group.start
+    # Repeated for several rows, so that the loop over them is long enough to vectorise.
+    cells = max(1, _CELLS // width) * width
+    padded, parts = -(-cells // 16) * 16, thread_count(len(out) * width)
+    repeated, faults = aligned((3, padded)), np.zeros(parts, np.int64)
+    repeated[:, :cells] = np.tile(settings[group].T, cells // width)
+    scratch = aligned((parts, 16 * padded)), aligned((parts, padded), np.float32)
+    rows = tuple(row[:cells] for row in repeated)
+    _pack_numbers(parts, (columns[group], rows, places, *scratch, out, group.start, faults))
+    return int(faults.sum())
+
+
 def pack_numbers(features: Sequence[NumericFeature], places: Tensor | None, out: Tensor) -> bool:
     """Fill the (rows, features) block, and say whether it is finite. Row `i` goes to any `places[i]`."""
     if not features:
@@ -112,12 +142,6 @@ def pack_numbers(features: Sequence[NumericFeature], places: Tensor | None, out:
         from torchlin.encoding import pack_cuda
 
         return pack_cuda.pack(cast(list[Tensor], columns), settings, None, places, out)
-    # Repeated for several rows, so that the loop over them is long enough to vectorise.
-    cells = max(1, 440 // len(features)) * len(features)
-    padded = -(-cells // 16) * 16
-    repeated = aligned((3, padded))
-    repeated[:, :cells] = np.tile(settings.T, cells // len(features))
-    repeated_rows = tuple(row[:cells] for row in repeated)
 
     def fill(columns: list[np.ndarray], places: np.ndarray, out: np.ndarray) -> bool:
         if out.size <= FEW_CELLS:
@@ -126,11 +150,9 @@ def pack_numbers(features: Sequence[NumericFeature], places: Tensor | None, out:
                 scaled = np.where(values == values, (values - shifts) * factors, fills)
                 out[places if len(places) else slice(None)] = scaled
             return bool((np.abs(scaled) <= FLOAT32_MAX).all())
-        parts = thread_count(out.size)
-        faults = np.zeros(parts, np.int64)
-        scratch = aligned((parts, 16 * padded)), aligned((parts, padded), np.float32)
-        _pack_numbers(parts, (describe(columns), repeated_rows, places, *scratch, out, faults))
-        return not faults.any()
+        described = describe(columns)
+        faults = [_pack_group(described, settings, group, places, out) for group in _groups(described)]
+        return not any(faults)
 
     return _on_host(fill, cast(list[np.ndarray], columns), places, out)
 

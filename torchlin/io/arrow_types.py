@@ -39,6 +39,8 @@ def width_of(table: pa.Table | pa.RecordBatch) -> int:
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return kind.storage_type
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _plain_type(kind.value_type), kind.ordered)
     if is_list(kind) and (item := _plain_type(kind.value_type)) != kind.value_type:
@@ -49,7 +51,7 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def with_plain_types(table: pa.Table) -> pa.Table:
-    """With text in place of bytes that are UTF-8, and of views, which few of Arrow's kernels take."""
+    """With lists for tensors; and text for bytes that are UTF-8, and for views, which few kernels take."""
     for position, field in enumerate(table.schema):
         if (kind := _plain_type(field.type)) != field.type:
             with suppress(pa.ArrowInvalid):

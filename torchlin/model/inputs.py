@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 from scipy import sparse
+from torch import Tensor
 
 from torchlin.data import loading
 from torchlin.data.adapters import PLAIN_TYPES
@@ -39,6 +40,8 @@ def storage_of(model: object) -> Storage:
 
 def _is_vector(cell: object) -> bool:
     """And not a column of them, which may start with missing ones."""
+    if isinstance(cell, Tensor):
+        return cell.dim() == 1
     if isinstance(cell, np.ndarray):
         return cell.ndim == 1 and cell.dtype != object and cell.dtype.kind != "U"
     return isinstance(cell, list | tuple) and any(isinstance(item, Real) and item == item for item in cell)
