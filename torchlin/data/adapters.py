@@ -14,9 +14,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchlin.data.categories import Cells, Levels, to_arrow, vectors_to_arrow
+from torchlin.data.categories import Cells, Levels, to_arrow
 from torchlin.errors import InputError
-from torchlin.io.arrow_types import is_scalar, with_plain_types
+from torchlin.io.arrow_types import is_scalar, vectors_to_arrow, with_plain_types
 from torchlin.runtime.cuda import HOST, download, works_in_place
 from torchlin.strings.buffers import TEXT
 from torchlin.strings.normalize import FEW_TEXTS
@@ -171,7 +171,8 @@ def _of_frame(frame: pd.DataFrame) -> Input:
             series = series.sparse.to_dense()
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
             return series.to_numpy()
-        return to_arrow(series)
+        holds_tensors = series.dtype == object and isinstance(series.array[0], Tensor)
+        return _column_of(series.tolist()) if holds_tensors else to_arrow(series)
 
     return Input(len(frame), frame.shape[1], fetch, list(map(str, frame.columns.tolist())), few=few)
 

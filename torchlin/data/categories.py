@@ -108,7 +108,7 @@ def taken(column: Cells, rows: Values) -> Cells:
     if isinstance(column, pa.ChunkedArray) and len(rows):  # `take` would first join all its chunks.
         first = int(rows.min())
         return column[first : int(rows.max()) + 1].take(np.asarray(rows) - first)
-    return column[torch.as_tensor(rows)] if isinstance(column, Tensor) else column.take(np.asarray(rows))
+    return column.take(torch.as_tensor(rows)) if isinstance(column, Tensor) else column.take(np.asarray(rows))
 
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:
@@ -144,8 +144,6 @@ def to_arrow(values: np.ndarray | list | pd.Series | pd.Index) -> pa.Array | pa.
         if not isinstance(arrow.type, pa.BaseExtensionType):
             return arrow
     cells = pd.Series(values).astype(object) if hasattr(values, "dtype") else pd.Series(values, dtype=object)
-    if any(isinstance(cell, Tensor) for cell in cells):
-        return to_arrow([cell.tolist() if isinstance(cell, Tensor) else cell for cell in cells])
     if cells.map(pd.api.types.is_list_like).any():
         return _mixed_lists(cells.tolist())
     cells = cells.mask(cells.isna() | cells.isin([""]), None)
@@ -156,14 +154,6 @@ def to_arrow(values: np.ndarray | list | pd.Series | pd.Index) -> pa.Array | pa.
     texts = cells.map(str, na_action="ignore").to_numpy(object, copy=True)
     texts[floats] = as_text(pa.array(cells[floats].to_numpy(float)))[0].to_pylist()
     return pa.array(texts, TEXT, from_pandas=True)
-
-
-def vectors_to_arrow(matrix: np.ndarray) -> pa.Array:
-    """A column around the rows of a matrix, which is not copied if it is of floats and in row order."""
-    if not matrix.shape[1]:
-        return pa.nulls(len(matrix), pa.list_(pa.float32()))
-    elements = np.ascontiguousarray(matrix, np.promote_types(matrix.dtype, np.float32)).ravel()
-    return pa.FixedSizeListArray.from_arrays(pa.array(elements), matrix.shape[1])
 
 
 def as_text(values: pa.Array) -> tuple[pa.Array, bool]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchlin.data.categories import Cells, Levels, matches, vectors_to_arrow
+from torchlin.data.categories import Cells, Levels, matches
 from torchlin.data.dates import ParsedDates, dates_in, format_advice, look_like_dates
 from torchlin.data.free_text import is_free_text
 from torchlin.data.notes import LIKE_CODES
@@ -18,7 +18,7 @@ from torchlin.data.table import Table
 from torchlin.data.vector_inference import holds_vectors
 from torchlin.data.vectors import read_vectors
 from torchlin.errors import worded
-from torchlin.io.arrow_types import is_scalar
+from torchlin.io.arrow_types import is_scalar, vectors_to_arrow
 from torchlin.io.source import listed
 from torchlin.strings.buffers import TEXT
 from torchlin.strings.numbers import NO_VALUE

@@ -231,7 +231,9 @@ class Table:
     def column(self, name: str) -> Cells:
         if name not in self._columns:
             column = self._whole.column(name) if self._whole else self._read(name)
-            self._columns[name] = column if self._chosen is None else taken(column, self._chosen)
+            if self._chosen is not None:
+                column = column[self._chosen] if isinstance(column, Tensor) else taken(column, self._chosen)
+            self._columns[name] = column
         return self._columns[name]
 
     def _read(self, name: str) -> Cells:

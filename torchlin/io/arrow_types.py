@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -36,6 +37,14 @@ def width_of(table: pa.Table | pa.RecordBatch) -> int:
     lists = [table.column(at) for at, kind in enumerate(table.schema.types) if is_list(kind)]
     entries = sum(pc.sum(pc.list_value_length(column), min_count=0).as_py() for column in lists)
     return int(table.num_columns + entries // max(table.num_rows, 1))
+
+
+def vectors_to_arrow(matrix: np.ndarray) -> pa.Array:
+    """A column around the rows of a matrix, which is not copied if it is of floats and in row order."""
+    if not matrix.shape[1]:
+        return pa.nulls(len(matrix), pa.list_(pa.float32()))
+    elements = np.ascontiguousarray(matrix, np.promote_types(matrix.dtype, np.float32)).ravel()
+    return pa.FixedSizeListArray.from_arrays(pa.array(elements), matrix.shape[1])
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -2,13 +2,15 @@
 
 scikit-learn is given the quickest reading, in float32, and the same centring and scale. Each of its solvers
 runs at ever lower tolerances, and its time is that of the first run to come within `--gap` of torchlin's
-objective. A solver that has not by `--patience` times torchlin's time is given up.
+objective. A run that takes `--patience` times torchlin's time is stopped, and the last one is shown.
 """
 
 import argparse
+import signal
 import tempfile
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +47,32 @@ def objective(scores: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float) 
     return float(losses.sum() + np.square(weights, dtype=np.float64).sum() / (2 * C))
 
 
+def _give_up(*_: object) -> None:
+    raise TimeoutError
+
+
+def race(
+    solver: str, X: np.ndarray, y: np.ndarray, C: float, goal: float, limit: float
+) -> tuple[float, float]:
+    """The seconds and objective of the first run to reach the goal, or else of the last to end in time."""
+    seconds, found = 0.0, np.inf
+    signal.signal(signal.SIGALRM, _give_up)
+    with suppress(TimeoutError), warnings.catch_warnings(action="ignore"):
+        for tol in 10 ** np.arange(-3, -9, -0.5):
+            peer = linear_model.LogisticRegression(C=C, solver=solver, tol=tol, max_iter=10_000)
+            start = time.perf_counter()
+            signal.setitimer(signal.ITIMER_REAL, limit)
+            peer.fit(X, y)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            seconds, found = (
+                time.perf_counter() - start,
+                objective(peer.decision_function(X), y, peer.coef_, C),
+            )
+            if found <= goal:
+                break
+    return seconds, found
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--size", type=int, default=768)
@@ -72,13 +100,6 @@ def run(options: argparse.Namespace) -> None:
     markdown.header("Method", "Seconds", "Objective", "Against torchlin")
     markdown.row(f"torchlin {model.solver_}", ours, f"{reached:.7g}", "")
     for solver in options.solvers:
-        for tol in 10 ** np.arange(-4, -9, -0.5):
-            start = time.perf_counter()
-            with warnings.catch_warnings(action="ignore"):
-                peer = linear_model.LogisticRegression(C=C, solver=solver, tol=tol, max_iter=10_000).fit(X, y)
-            seconds = reading + time.perf_counter() - start
-            found = objective(peer.decision_function(X), y, peer.coef_, C)
-            if (is_close := found <= reached * (1 + options.gap)) or seconds > options.patience * ours:
-                break
-        lead = f"{'' if is_close else 'over '}{seconds / ours:.1f}x"
-        markdown.row(f"scikit-learn {solver}, tol={tol:.0e}", seconds, f"{found:.7g}", lead)
+        seconds, found = race(solver, X, y, C, reached * (1 + options.gap), options.patience * ours)
+        lead = "over " * (found > reached * (1 + options.gap)) + f"{(reading + seconds) / ours:.1f}x"
+        markdown.row(f"scikit-learn {solver}", reading + seconds, f"{found:.7g}", lead)
