@@ -49,6 +49,11 @@ def test_a_code_does_as_well_as_when_it_is_declared(model):
     assert auc(model) == pytest.approx(auc(declared.fit(*table())), abs=0.002)
 
 
+def test_a_models_columns_give_the_same_model_again(model):
+    again = LogisticRegression(columns=model.columns_, bins="auto").fit(*table())
+    assert list(map(repr, again.columns_)) == list(map(repr, model.columns_))
+
+
 def test_a_code_whose_order_matters_keeps_its_buckets():
     X, y = table()
     model = LinearSVM(bins="auto").fit(X, y & ((X["shop"] - 300).abs() < 200))

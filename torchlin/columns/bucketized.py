@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torchlin.columns.base import Column
+from torchlin.columns.code import Code
 from torchlin.columns.numeric import Numeric
 from torchlin.data.categories import as_text
 from torchlin.data.roles import Role
@@ -237,8 +238,8 @@ def _spelled(numbers: np.ndarray) -> pa.Array:
 
 
 def _unbucketized(columns: Sequence[Column]) -> Iterator[tuple[int, Numeric]]:
-    """The position of the first numeric column of each input that has no buckets yet, and that column."""
-    done = {column.name for column in columns if isinstance(column, Bucketized)}
+    """The position of the first numeric column of each input with no buckets or `Code`, and that column."""
+    done = {column.name for column in columns if isinstance(column, Bucketized | Code)}
     for position, column in enumerate(columns):
         if isinstance(column, Numeric) and column.name not in done:
             done.add(column.name)
