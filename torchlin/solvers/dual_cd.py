@@ -52,7 +52,7 @@ class DualCoordinateDescent(SpecialisedSolver):
     @staticmethod
     def cost(problem: Problem, costs: Costs) -> float:
         penalty = problem.penalty
-        ridge = penalty.strongly_convex and penalty.uniform and not penalty.nonsmooth
+        ridge = penalty.strongly_convex and not penalty.nonsmooth
         return costs.dual_descent if problem.backend.has_coordinates and ridge else math.inf
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
@@ -65,10 +65,16 @@ class DualCoordinateDescent(SpecialisedSolver):
         shifts, factors = problem.backend.scalings(width)
         scalings = padded((width,)), padded((width,))
         scalings[0][:], scalings[1][:] = factors.numpy(), (-shifts * factors - mean[:width, 0]).numpy()
+        #: (features, 1), unless they are all 1: the penalty's factors, and their inverses.
+        self._factors = self._rates = torch.empty((0, 1), dtype=torch.float32)
+        if not problem.penalty.uniform:
+            self._factors = problem.penalty.factors.clamp(1e-15, 1e15).float()
+            self._rates = self._factors.reciprocal()
+            self._rates[problem.unknown] = 0
         by_row = data.targets.numpy(), self._weights.numpy(), np.empty(len(data), np.float32)
         loss, one = problem.loss, torch.ones(())
         hinge = np.float32(loss.dual(-1e30 * one, 0.0, 1.0)), np.float32(2 - 2 * loss.dual_objective(one))
-        self._design = ascend.Design(as_rows(data), *scalings, *by_row, np.float32(0), *hinge)
+        self._design = ascend.Design(as_rows(data), *scalings, self._rates.numpy()[:, 0], *by_row, np.float32(0), *hinge)
         self._parts = thread_count(data.cells * problem.outputs)
         self._scratch = ascend.scratch_for_ascent(self._parts, self._design.rows)
         ascend.measure_squares(self._parts, (self._design, self._scratch[0]))
@@ -119,15 +125,15 @@ class DualCoordinateDescent(SpecialisedSolver):
     def _iterate(self) -> Progress:
         problem, l2 = self.problem, self.problem.penalty.l2
         found, losses, visits = self._sweep(int(self.generator.integers(2**62)))
-        objectives = losses + l2 * self._square(found) / 2
+        objectives = losses + l2 * self._square(found, self._factors) / 2
         # This takes the intercept to be in its place. The true bound costs a pass, and is left for the end.
         misplaced = self._by_problem(self._w[problem.intercept] * self._excess())
-        lowers = self._dual_sum(self._duals) - l2 * self._square(self._w) / 2 - misplaced
+        lowers = self._dual_sum(self._duals) - l2 * self._square(self._w, self._factors) / 2 - misplaced
         objective = float(objectives.sum())
         allowed, enough = allowed_excess(problem, self.tol, self.settings.accurate), self.tol * objective
         if objective - lowers.sum() <= enough:
             duals = self._feasible()
-            lowers = self._dual_sum(duals) - self._square(self._summed(duals)) / (2 * l2)
+            lowers = self._dual_sum(duals) - self._square(self._summed(duals), self._rates) / (2 * l2)
         gaps, lower = objectives - lowers, float(lowers.sum())
         if allowed < enough and objective <= (1 + self.tol) * lower:
             gaps = self._excesses(found)
@@ -144,13 +150,11 @@ class DualCoordinateDescent(SpecialisedSolver):
     def _excesses(self, w: Tensor) -> Tensor:
         """Each problem's gap from the gradient, which keeps digits that a difference of objectives loses."""
         problem, at = self.problem, self.problem.intercept
-        gradient = problem.backend.gradient(problem.data, w, problem.loss)[0].add_(
-            w, alpha=problem.penalty.l2
-        )
-        slopes = gradient[at] - problem.penalty.l2 * w[at]
+        gradient = problem.backend.gradient(problem.data, w, problem.loss)[0]
+        slopes = gradient.addcmul_(w, problem.penalty.curvature.float())[at]
         gradient[:at].addmm_(self._means.T, slopes[None], alpha=-1)
         # The intercept is as cheap to move as a feature that every row holds at full length, or cheaper.
-        return (self._square(gradient) + self._by_problem(slopes.square()) * self._mean_square) / (
+        return (self._square(gradient, self._rates) + self._by_problem(slopes.square()) * self._mean_square) / (
             2 * problem.penalty.l2
         )
 
@@ -201,9 +205,9 @@ class DualCoordinateDescent(SpecialisedSolver):
         )
         return torch.stack(list(terms)).double().sum(0)
 
-    def _square(self, w: Tensor) -> Tensor:
-        """Without the intercept."""
-        at = self.problem.intercept
+    def _square(self, w: Tensor, factors: Tensor) -> Tensor:
+        """Without the intercept, and times the `factors` if there are any."""
+        at, w = self.problem.intercept, w * factors.sqrt() if len(factors) else w
         parts = (
             part[block].square().sum(0) for part in (w[:at], w[at + 1 :]) for block in self._blocks(len(part))
         )
@@ -284,7 +288,8 @@ class SoftmaxDescent(DualCoordinateDescent):
 
     @staticmethod
     def cost(problem: Problem, costs: Costs) -> float:
-        return DualCoordinateDescent.cost(problem, costs) if problem.loss.coupled else math.inf
+        able = problem.loss.coupled and problem.penalty.uniform
+        return DualCoordinateDescent.cost(problem, costs) if able else math.inf
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)

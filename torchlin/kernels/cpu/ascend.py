@@ -1,7 +1,8 @@
 """Dual coordinate steps: one row at a time, each as far as its own loss allows.
 
 Dual variables are signed here: each is minus the loss's derivative that it stands for. The weights are the
-sum of the rows times those and their `row_costs`, and the intercept is the weight of one more feature.
+sum of the rows times those and their `row_costs`, over each feature's penalty factor. The intercept is the
+weight of one more feature.
 """
 
 from functools import cache
@@ -18,6 +19,7 @@ from torchlin.kernels.cpu.tiles import (
     add_to_entries,
     add_to_levels,
     entries_of,
+    four_codes,
     prefetch_levels,
     scatter_levels,
     score_levels,
@@ -49,8 +51,10 @@ class Design(NamedTuple):
     rows: Rows
     factors: np.ndarray
     offsets: np.ndarray
+    #: One over each feature's penalty factor; or empty, if those are all 1. That of unknown levels is 0.
+    rates: np.ndarray
     targets: np.ndarray
-    #: For each row: its weight times C, and its squared length without the intercept.
+    #: For each row: its weight times C, and its squared length under the `rates`, without the intercept.
     row_costs: np.ndarray
     squares: np.ndarray
     #: The square of the intercept's feature.
@@ -97,6 +101,31 @@ def _add(target: np.ndarray, factor: np.float32, source: np.ndarray, count: int)
         target[j] += factor * source[j]
 
 
+@helper
+def _add_at_rates(design: Design, row: int, x: np.ndarray, step: np.float32, w: np.ndarray) -> None:
+    """Add so much of a row, whose scaled numbers are `x`, to all weights but the intercept."""
+    rows, rates, (first, last) = design.rows, design.rates, entries_of(design.rows, row)
+    table, by_code, columns = w[rows.width + 1 :], rates[rows.width + 1 :], rows.codes.shape[1]
+    for j in range(rows.width):
+        w[j] += step * rates[j] * x[j]
+    _add_to_codes(table, by_code, rows.codes, x[:0], row * columns, (row + 1) * columns, step)
+    _add_to_codes(table, by_code, rows.ragged_codes, rows.ragged_values, first, last, step)
+
+
+@inlined
+def _add_to_codes(
+    table: np.ndarray, rates: np.ndarray, codes: np.ndarray, values: np.ndarray, at: int, last: int, step: float
+) -> None:
+    """Each entry's value is 1 if there are no `values`."""
+    while at + 4 <= last:
+        for code in four_codes(codes, at):
+            add_to(table, code, step * item(rates, code) * (item(values, at) if len(values) else f32(1)))
+            at += 1
+    for entry in range(at, last):
+        code = item(codes, entry)
+        add_to(table, code, step * item(rates, code) * (item(values, entry) if len(values) else f32(1)))
+
+
 @inlined
 def _prefetch_row(design: Design, row: int) -> None:
     rows, (first, last) = design.rows, entries_of(design.rows, row)
@@ -116,14 +145,24 @@ def _prefetch_row(design: Design, row: int) -> None:
 def measure_squares(part: int, parts: int, job: tuple) -> None:
     """Fill `Design.squares`."""
     design, scratch = job
-    rows, numbers = design.rows, scratch[part]
+    rows, rates, numbers = design.rows, design.rates, scratch[part]
     start, stop = share(part, parts, len(rows.codes))
     for row in range(start, stop):
         square, (first, last) = _take_numbers(design, row, row + 1, numbers, numbers), entries_of(rows, row)
-        for code in rows.codes[row]:
-            square += f32(code != UNKNOWN)
-        values = rows.ragged_values[first:]
-        design.squares[row] = square + _dot(values, values, last - first)
+        values, by_code = rows.ragged_values[first:], rates[rows.width + 1 :]
+        if len(rates):
+            square = f32(0)
+            for j in range(rows.width):
+                square += rates[j] * numbers[j] ** 2
+            for code in rows.codes[row]:
+                square += by_code[code]
+            for entry in range(last - first):
+                square += by_code[rows.ragged_codes[first + entry]] * values[entry] ** 2
+        else:
+            for code in rows.codes[row]:
+                square += f32(code != UNKNOWN)
+            square += _dot(values, values, last - first)
+        design.squares[row] = square
 
 
 @helper
@@ -192,8 +231,11 @@ def _visit(design: Design, order: np.ndarray, label: int, momentum: float, array
         if len(moves):
             add_to(moves, row, move)
             rise += step * sign * (slope - move * reach / 2)
-        _add(w, step, x, width)
         add_to(w, width, step * design.intercept_square)
+        if len(design.rates):
+            _add_at_rates(design, row, x, step, w)
+            continue
+        _add(w, step, x, width)
         add_to_levels(table, rows.codes, row * columns, (row + 1) * columns, step)
         add_to_entries(table, rows.ragged_codes, rows.ragged_values, first, last, step)
         table[UNKNOWN] = 0
