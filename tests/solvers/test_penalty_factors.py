@@ -8,8 +8,11 @@ from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 from tests.solvers.test_path import series
+from tests.solvers.test_specialised import force
 from torchlin import LogisticRegression, columns
 from torchlin.errors import InputError
+from torchlin.solvers.dual_cd import OneVsRestDescent, SoftmaxDescent
+from torchlin.solvers.parts.costs import Costs
 
 
 def drawn(seed, rows, levels=8, classes=2, free=True):
@@ -138,3 +141,16 @@ def test_sgd_heeds_the_factors_and_pegasos_refuses_them():
     assert model.fit(X, y).objective_ == pytest.approx(wanted.objective_, rel=1e-2)
     with pytest.raises(InputError, match="penalty="):
         model.set_params(solver="pegasos").fit(X, y)
+
+
+@pytest.mark.parametrize(("loss", "classes"), [("logistic", 2), ("logistic", 3), ("hinge", 3)])
+def test_dual_coordinate_descent_reaches_the_general_methods_optimum(monkeypatch, loss, classes):
+    X, y, factors = drawn(classes, 600, 40, classes, free=False)
+    X["tags"] = [[shop, f"t{row % 7}"][: row % 3] for row, shop in enumerate(X["shop"])]
+    kinds = [*described(factors), columns.MultiValued("tags", combiner="mean", penalty=0.2)]
+    wanted = estimator(loss, 0.05, columns=kinds, tol=1e-5).fit(X, y).objective_
+    force(monkeypatch, SoftmaxDescent if (loss, classes) == ("logistic", 3) else OneVsRestDescent)
+    monkeypatch.setattr(Costs, "general", np.inf)
+    monkeypatch.setattr(Costs, "lbfgs", np.inf)
+    model = estimator(loss, 0.05, columns=kinds, backend="numba", tol=1e-4).fit(X, y)
+    assert model.solver_ == OneVsRestDescent.name and model.objective_ == pytest.approx(wanted, rel=1e-4)

@@ -44,6 +44,7 @@ def build_problem(
             factors[len(peaks)] = 0  # The intercept stays free.
     penalty = Penalty.of(l2, l1, len(peaks), features.n_categories, features.train.numbers.device, factors)
     seen = encoded.encoder.level_totals != 0 if features.spans else None
+    inputs = [name for column in encoded.encoder.fields for name, _ in column.inputs()]
     problem = Problem(
         data=features.train,
         class_totals=weights.totals * weights.row_factors,
@@ -60,6 +61,7 @@ def build_problem(
         unit=weights.unit,
         machine=features.machine,
         seen=seen[features.compaction.codes.numpy()] if seen is not None and features.compaction else seen,
+        overlap=len(inputs) / len(set(inputs)) if inputs else 1.0,
     )
     if previous and transition:
         kept = features.compaction.features(problem.intercept) if features.compaction else slice(None)

@@ -74,7 +74,9 @@ class DualCoordinateDescent(SpecialisedSolver):
         by_row = data.targets.numpy(), self._weights.numpy(), np.empty(len(data), np.float32)
         loss, one = problem.loss, torch.ones(())
         hinge = np.float32(loss.dual(-1e30 * one, 0.0, 1.0)), np.float32(2 - 2 * loss.dual_objective(one))
-        self._design = ascend.Design(as_rows(data), *scalings, self._rates.numpy()[:, 0], *by_row, np.float32(0), *hinge)
+        self._design = ascend.Design(
+            as_rows(data), *scalings, self._rates.numpy()[:, 0], *by_row, np.float32(0), *hinge
+        )
         self._parts = thread_count(data.cells * problem.outputs)
         self._scratch = ascend.scratch_for_ascent(self._parts, self._design.rows)
         ascend.measure_squares(self._parts, (self._design, self._scratch[0]))
@@ -154,9 +156,9 @@ class DualCoordinateDescent(SpecialisedSolver):
         slopes = gradient.addcmul_(w, problem.penalty.curvature.float())[at]
         gradient[:at].addmm_(self._means.T, slopes[None], alpha=-1)
         # The intercept is as cheap to move as a feature that every row holds at full length, or cheaper.
-        return (self._square(gradient, self._rates) + self._by_problem(slopes.square()) * self._mean_square) / (
-            2 * problem.penalty.l2
-        )
+        return (
+            self._square(gradient, self._rates) + self._by_problem(slopes.square()) * self._mean_square
+        ) / (2 * problem.penalty.l2)
 
     def _pays(self) -> bool:
         """Whether the gap, falling as it has over the later half of the epochs, will close soon enough."""
@@ -288,8 +290,7 @@ class SoftmaxDescent(DualCoordinateDescent):
 
     @staticmethod
     def cost(problem: Problem, costs: Costs) -> float:
-        able = problem.loss.coupled and problem.penalty.uniform
-        return DualCoordinateDescent.cost(problem, costs) if able else math.inf
+        return DualCoordinateDescent.cost(problem, costs) if problem.loss.coupled else math.inf
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)

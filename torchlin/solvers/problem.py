@@ -64,6 +64,8 @@ class Problem:
     machine: KernelMachine | None = None
     #: (1 + levels,): whether any row has each code. None if that is not known.
     seen: np.ndarray | None = None
+    #: How many categorical columns of `data` an input feeds, on average. Theirs are nearly collinear levels.
+    overlap: float = 1.0
 
     @property
     def dtype(self) -> torch.dtype:

@@ -114,7 +114,13 @@ def _add_at_rates(design: Design, row: int, x: np.ndarray, step: np.float32, w: 
 
 @inlined
 def _add_to_codes(
-    table: np.ndarray, rates: np.ndarray, codes: np.ndarray, values: np.ndarray, at: int, last: int, step: float
+    table: np.ndarray,
+    rates: np.ndarray,
+    codes: np.ndarray,
+    values: np.ndarray,
+    at: int,
+    last: int,
+    step: float,
 ) -> None:
     """Each entry's value is 1 if there are no `values`."""
     while at + 4 <= last:
@@ -346,6 +352,20 @@ def scratch_for_ascent(parts: int, rows: Rows) -> tuple[np.ndarray, ...]:
     return numbers, lists, np.empty((parts, count), np.int8)
 
 
+@helper
+def _spread_at_rates(design: Design, row: int, x: np.ndarray, steps: np.ndarray, w: np.ndarray) -> None:
+    """`_add_at_rates`, with a step for each output."""
+    rows, rates, (first, last) = design.rows, design.rates, entries_of(design.rows, row)
+    outputs, start = w.shape[1], rows.width + 1
+    for j in range(rows.width):
+        add_scaled(w, j * outputs, rates[j] * x[j], steps, 0, outputs)
+    for code in rows.codes[row]:
+        add_scaled(w, (start + code) * outputs, rates[start + code], steps, 0, outputs)
+    for entry in range(first, last):
+        feature = start + rows.ragged_codes[entry]
+        add_scaled(w, feature * outputs, rates[feature] * rows.ragged_values[entry], steps, 0, outputs)
+
+
 @kernel
 def ascend_softmax(
     design: Design, stage: int, duals: np.ndarray, w: np.ndarray, scratch: tuple, state: int
@@ -386,8 +406,11 @@ def ascend_softmax(
         for k in range(outputs):
             old[k] += values[k]
             values[k] *= design.row_costs[row]
+        add_scaled(w, width * outputs, design.intercept_square, values, 0, outputs)
+        if len(design.rates):
+            _spread_at_rates(design, row, x, values, w)
+            continue
         for j in range(width):
             add_scaled(w, j * outputs, x[j], values, 0, outputs)
-        add_scaled(w, width * outputs, design.intercept_square, values, 0, outputs)
         scatter_levels(rows, row, 1, values, w[width + 1 :])
         w[width + 1 + UNKNOWN] = 0

@@ -38,7 +38,7 @@ class Costs:
         by_code, at = factors[problem.intercept + 1 :], problem.intercept
         terms = [((numbers - numbers.mean(0)).square_().sum(0), factors[:at]), (1, by_code[rows.codes])]
         terms += [(rows.ragged.values.square(), by_code[rows.ragged.codes])] if rows.ragged else []
-        square = sum(float((squares / factor.clamp(min=1e-12)).sum()) for squares, factor in terms) / len(rows)
+        square = sum(float((part / factor.clamp(min=1e-12)).sum()) for part, factor in terms) / len(rows)
         # The hinge's curvature is nominal.
         curvature = float(problem.loss.curvature(torch.tensor(0.5), 1.0))
         return min(curvature * square * problem.total_weight / self._rows / problem.penalty.strength, 1e12)
@@ -54,6 +54,12 @@ class Costs:
             if problem.penalty.strength
             else 1
         )
+
+    @property
+    def _collinearity(self) -> float:
+        """What buckets and crosses of the same inputs multiply the primal's iterations by, outside a dense
+        block. The dual has no such flat directions."""
+        return 1 + (self.problem.overlap**2 - 1) * self.problem.levels / self.problem.features
 
     @cached_property
     def _for_coefficients(self) -> float:
@@ -105,6 +111,7 @@ class Costs:
         iterations = (
             (10 + 4 * self.difficulty) * (2 if self.problem.penalty.nonsmooth else 1) * self._for_coefficients
         )
+        iterations *= self._collinearity
         return iterations * self.lbfgs_iteration + 4 * self.one_pass + 2 * self.correlations
 
     @property
@@ -153,6 +160,7 @@ class Costs:
             sketches += self.difficulty**2
         if size <= problem.intercept:  # Correlations among the numbers are then left to the solves.
             passes *= 4
+        passes *= self._collinearity if size < problem.features else 1
         drawn = min(10 * size, self._rows) * min(self._gram_row, MULTIPLY_ADD * size**2)
         each = _CALLS + 20 * min(self._rows, 100_000) + drawn + MULTIPLY_ADD * size**3
         return (
