@@ -85,3 +85,17 @@ def test_a_file_that_is_replaced_while_it_is_read_is_read_again(monkeypatch):
     interpose(monkeypatch, sys.modules[Storage.__module__], "chain", lambda: write(ROWS))
     read("a")
     assert whole(read("a"), ROWS)
+
+
+def test_a_row_may_be_longer_than_the_blocks_that_suit_the_cache(monkeypatch):
+    monkeypatch.setattr("torchlin.io.csv.reader._CACHED_BYTES", 64)
+    monkeypatch.setattr("torchlin.io.csv.reader._COLUMN_BYTES", 1)
+    cells = ["y"] * 50 + ["x" * 1000] + ["y"] * 50
+    Path("rows.csv").write_text("a,b\n" + "".join(f"1,{cell}\n" for cell in cells))
+    assert read("a", "b")["b"].to_pylist() == cells
+
+
+def test_numbers_that_begin_after_many_blanks_are_kept_as_numbers(monkeypatch):
+    monkeypatch.setattr(spool, "_FIRST_ROWS", 10)
+    Path("rows.csv").write_text("a,b\n" + "1,\n" * 20 + "2,0.5\n" * 20)
+    assert read("a", "b")["b"].to_pylist()[20:] == [0.5] * 20

@@ -229,7 +229,7 @@ def levels_of(column: Cells, verbatim: bool = False) -> Levels:
         (values.cast(TEXT), True) if verbatim and is_text(values.type) else as_text(values)
     )
     if texts.null_count or not (distinct and still_distinct):
-        merged = texts.dictionary_encode()
-        if len(merged.dictionary) < len(texts):
-            indices, texts = np.append(raw_codes(merged), np.int32(-1))[indices], merged.dictionary
+        merged, codes = numbered(texts)
+        if len(merged) < len(texts):
+            indices, texts = np.append(codes, np.int32(-1))[indices], merged
     return Levels(indices, texts, by_appearance=plain)

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from torchlin import __version__
 from torchlin.data.arguments import PathLike
-from torchlin.data.categories import Levels
+from torchlin.data.categories import Levels, single
 from torchlin.data.features import for_each
 from torchlin.data.free_text import is_free_text
 from torchlin.data.inference import plain_values
@@ -29,6 +29,7 @@ from torchlin.io.arrow_types import is_scalar, is_text
 from torchlin.io.disk_cache import Entry, Scratch
 from torchlin.io.source import Source, listed
 from torchlin.runtime import memmap
+from torchlin.strings.buffers import TEXT
 from torchlin.strings.interning import Interned
 
 type Blocks = Callable[[], Iterator[Source]]
@@ -36,6 +37,7 @@ type Blocks = Callable[[], Iterator[Source]]
 # A column of text that has not repeated itself in this many rows is taken for an id. Only those rows are
 # kept, to see whether a later one repeats them.
 _ID_ROWS = 1_000_000
+_FIRST_ROWS = 1000
 _PLAIN, _CODED, _ARROW, _ID = "plain", "coded", "arrow", "id"
 
 
@@ -62,6 +64,15 @@ class _Stored(TypedDict):
     rows: int
 
 
+def _starts_plainly(first: Source, name: str) -> bool:
+    """Whether a column of text begins with numbers or dates. A few rows tell, unless they are blank."""
+    for block in (first.sliced(range(min(first.rows, _FIRST_ROWS))), first):
+        found = plain_values(Table(block), name, None)
+        if found is None or not np.isnan(found[0]).all():
+            return found is not None
+    return False
+
+
 class _Column:
     """One column on its way to disk. `add` returns False if it must start again, as codes."""
 
@@ -85,8 +96,7 @@ class _Column:
         ):
             self.kind, self.writer = _ARROW, pa.ipc.new_stream(file, pa.schema([("", kind)]))
         else:
-            found = None if as_text or first.typed else plain_values(Table(first), name, None)
-            self.kind = _CODED if found is None or np.isnan(found[0]).all() else _PLAIN
+            self.kind = _CODED if as_text or first.typed or not _starts_plainly(first, name) else _PLAIN
 
     def add(self, block: Source) -> bool:
         self.rows += block.rows
@@ -103,7 +113,7 @@ class _Column:
             memmap.write(self.file, values.astype(self.dtype, copy=False))
         elif self.kind == _CODED:
             if is_text(block[self.name].type):  # Padding is seen to later, once for each text.
-                memmap.write(self.file, self.levels.add(block[self.name]))
+                memmap.write(self.file, self.levels.add(single(block[self.name].cast(TEXT))))
             else:
                 levels = Table(block).texts(self.name)
                 memmap.write(self.file, levels.per_row(self.levels.add(levels.texts), -1))

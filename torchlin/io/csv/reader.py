@@ -7,7 +7,7 @@ supplies the header and, once something is known or suspected to be wrong, the l
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import islice, pairwise
@@ -29,6 +29,9 @@ from torchlin.io.source import Part, Source, listed
 from torchlin.strings.normalize import Spellings
 
 _BLOCKS_AT_ONCE, _WHOLE = 4, Part()
+# Arrow goes through a block once for each column, so one that stays in cache is parsed in 0.6 of the time.
+# But each column of each block has a fixed cost.
+_CACHED_BYTES, _COLUMN_BYTES = 1 << 20, 1 << 14
 _BOTTOM_ROWS = 1000  # A row of totals is sought above fewer rows of bare separators than this.
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\W*", re.IGNORECASE)
 
@@ -131,8 +134,14 @@ class DelimitedFile:
                 if self._quoted:
                     yield from self._batches(offset)
                     return
-                stream = pa.BufferReader(pa.py_buffer(text)[:length])
-                yield Piece(pyarrow.csv.read_csv(stream, *self._settings(0)), offset)
+                yield Piece(self._parsed(pa.py_buffer(text)[:length]), offset)
+
+    def _parsed(self, lines: pa.Buffer) -> pa.Table:
+        reading, *settings = self._settings(0)
+        reading.block_size = min(max(_CACHED_BYTES, _COLUMN_BYTES * len(self._names)), text_file.BLOCK_BYTES)
+        with suppress(pa.ArrowInvalid):  # A row may be longer than that.
+            return pyarrow.csv.read_csv(pa.BufferReader(lines), reading, *settings)
+        return pyarrow.csv.read_csv(pa.BufferReader(lines), *self._settings(0))
 
     def _batches(self, offset: int) -> Iterator[Piece]:
         before = 0
