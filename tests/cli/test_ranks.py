@@ -153,6 +153,7 @@ def test_two_ranks_match_one_process(run, uneven, port):
 def test_ranks_that_round_differently_give_one_model(table, monkeypatch):
     frame, y = table(30_000, 3, seed=5)
     frame = frame.assign(three=y, two=y == 0, w=np.random.default_rng(5).uniform(0.5, 2, len(y)))
+    frame["user"] = np.random.default_rng(5).zipf(1.2, len(y)).astype(str)
     shared = {"columns": ["a", "b", "c", "shop", "colour"], "device": "cpu", "tol": 1e-4}
     hinge = {"loss": "hinge", "tol": 1e-3}
     cases = {
@@ -169,6 +170,12 @@ def test_ranks_that_round_differently_give_one_model(table, monkeypatch):
         "chosen kernel": ("RBFSVM", {"tol": 1e-2}, "two", 10_000),
         "kernel": ("RBFSVM", {"n_components": 200, "tol": 1e-2}, "two", 3000),
         "adagrad": ("LogisticRegression", {"solver": "adagrad", "batch_size": 500}, "two", 6000),
+        "rare levels": (
+            "LogisticRegression",
+            {"columns": ["a", "user"], "C": 0.1, "batch_size": 1000},
+            "two",
+            18_000,
+        ),
         "early": ("LogisticRegression", {"early_stopping": True}, "two", 6000),
     }
     cases = {name: (kind, shared | settings, *rest) for name, (kind, settings, *rest) in cases.items()}

@@ -14,7 +14,9 @@ import torch
 from torch import distributed
 
 import torchlin
+from torchlin.columns import Bucketized, Encoder
 from torchlin.nn.feature_maps import Nystroem
+from torchlin.runtime.distributed import current_group
 
 rank, found = int(os.environ["RANK"]), {}
 frame, cases = pickle.loads(Path("job.pickle").read_bytes())
@@ -45,6 +47,11 @@ with (
 with pytest.raises(torchlin.InputError) as refusal, torchlin.together():
     torchlin.LogisticRegression().fit({"x": [0, 1, 2]}, [0, 1, 0], [1, 1, -1 if rank else 1])
 found["refusal"] = str(refusal.value)
+
+# Only the rank that fits the column meets the cell.
+with torchlin.together(), pytest.raises(torchlin.InputError, match="Column 'x'"):
+    encoder = Encoder([Bucketized("x", bins=2)])
+    encoder.fit({"x": [0, 1, torch.inf if rank else 2]}, world=current_group())
 
 
 def transports(*gpus):

@@ -43,8 +43,8 @@ def build_problem(
             factors = factors.clip(min=weakest / l2)
             factors[len(peaks)] = 0  # The intercept stays free.
     penalty = Penalty.of(l2, l1, len(peaks), features.n_categories, features.train.numbers.device, factors)
-    seen = encoded.encoder.level_totals != 0 if features.spans else None
     inputs = [name for column in encoded.encoder.fields for name, _ in column.inputs()]
+    totals = encoded.encoder.level_totals[features.compaction.codes.numpy() if features.compaction else ...]
     problem = Problem(
         data=features.train,
         class_totals=weights.totals * weights.row_factors,
@@ -60,8 +60,8 @@ def build_problem(
         in_memory=encoded.in_memory,
         unit=weights.unit,
         machine=features.machine,
-        seen=seen[features.compaction.codes.numpy()] if seen is not None and features.compaction else seen,
         overlap=len(inputs) / len(set(inputs)) if inputs else 1.0,
+        level_weights=totals * weights.row_factors.max() if features.spans else None,
     )
     if previous and transition:
         kept = features.compaction.features(problem.intercept) if features.compaction else slice(None)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchlin.batch import UNKNOWN, Batch
-from torchlin.kernels import Backend
+from torchlin.kernels import Backend, Summed
 from torchlin.kernels.blanks import scores_with_blanks
 from torchlin.kernels.wrappers.float64 import in_float64
 from torchlin.kernels.wrappers.projected import Projected, Projection
@@ -62,10 +62,10 @@ class Problem:
     widened: bool = False
     #: For a kernel SVM that is solved in its dual. The `components` are then its weights.
     machine: KernelMachine | None = None
-    #: (1 + levels,): whether any row has each code. None if that is not known.
-    seen: np.ndarray | None = None
     #: How many categorical columns of `data` an input feeds, on average. Theirs are nearly collinear levels.
     overlap: float = 1.0
+    #: (1 + levels,): at least the weight of the rows with each code, or zero if none has it. None if unknown.
+    level_weights: np.ndarray | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -75,6 +75,11 @@ class Problem:
     @property
     def can_widen(self) -> bool:
         return self.dtype != torch.float64 and not self.components
+
+    @property
+    def local_backend(self) -> Backend:
+        """The back end without its sum over the ranks."""
+        return self.backend.inner if isinstance(self.backend, Summed) else self.backend
 
     def in_float64(self, projection: Projection | None = None) -> "Problem":
         device = self.data.numbers.device

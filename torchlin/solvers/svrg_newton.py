@@ -164,8 +164,8 @@ class SVRGNewton(Solver):
         if self._passes is not None:
             if point is not None and self.problem.nonsmooth:
                 smoothed.update_multipliers(point.w, _PASS_SHARPENING)
-            self._passes.begin(self.w, self.objective, point)
             self._pass_start, self.w = self.w, self.w.clone()
+            self._passes.begin(self.w, self.objective, point)
             return self._passes.count
         self._point = smoothed.evaluate(self.w) if point is None else self._steps.begin(point)
         return 1
@@ -173,12 +173,14 @@ class SVRGNewton(Solver):
     def step(self, index: int) -> Report:
         if self._passes is None:
             assert self._point is not None
-            norm, factor = self._clip(self._point.loss_gradient)
+            norm, factor = self._clip(self._point.loss_gradient, self._units)
             self._point, self._estimate = self._steps.step(self._point, self.problem.number(factor))
             self.w = self._point.w.to(self.w)
             return Report(len(self.problem.data), 1, factor < 1, norm)
         gradient, rows = self._passes.loss_gradient(index, self.w)
-        norm, factor = self._clip(gradient)
+        norm, factor = self._clip(
+            gradient, None if self._units is None else self._passes.updated(self._units)
+        )
         self._passes.move(index, self.w, gradient, factor)
         return Report(rows, 1, factor < 1, norm)
 
@@ -205,12 +207,12 @@ class SVRGNewton(Solver):
         assert self._point is not None
         return self._smoothed.answer(self._point)
 
-    def _clip(self, loss_gradient: Tensor) -> tuple[Tensor, Tensor]:
+    def _clip(self, loss_gradient: Tensor, units: Tensor | None) -> tuple[Tensor, Tensor]:
         """The mean loss's gradient norm, with large columns at unit scale, and the factor that clips it.
 
         The factor shortens the whole step. Clipping the loss's part alone would move the optimum.
         """
-        scaled = loss_gradient if self._units is None else loss_gradient * self._units
+        scaled = loss_gradient if units is None else loss_gradient * units
         norm = column_dots(scaled, scaled).sum(dtype=torch.float64).sqrt_() / self.problem.total_weight
         return norm, clip_factor(norm, self.settings.clip_norm)
 

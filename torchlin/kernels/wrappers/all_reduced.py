@@ -5,7 +5,6 @@ from torch import Tensor
 
 from torchlin.batch import Batch
 from torchlin.kernels.base import SHARP, Backend, Smoothing, Sums
-from torchlin.kernels.wrappers.blockwise import Blocks, Blockwise
 from torchlin.objective.losses import Loss
 from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.distributed import ProcessGroup
@@ -13,12 +12,6 @@ from torchlin.runtime.distributed import ProcessGroup
 # A share may hold one class alone. Its derivatives then cancel only against another rank's, and a float32
 # sum of ten million of them was off by enough to hide the optimum.
 _BLOCK_ROWS = 1 << 19
-
-
-class _InBlocks(Blockwise):
-    def _blocks(self, batch: Batch, outputs: int, *by_row: Tensor | None, multiple: int = 1) -> Blocks:
-        for rows in chunks_of(len(batch), _BLOCK_ROWS, multiple):
-            yield rows, batch[rows], [None if array is None else array[rows] for array in by_row]
 
 
 class Summed(Backend):
@@ -41,9 +34,17 @@ class Summed(Backend):
         baseline: Tensor | None = None,
         out: Tensor | None = None,
     ) -> tuple[Tensor, Sums]:
-        inner = _InBlocks(self.inner, w.device) if len(batch) > _BLOCK_ROWS else self.inner
-        total, sums = inner.gradient(batch, w, loss, smoothing, baseline=baseline, out=out)
-        return self._world.all_reduce(total.contiguous()), Sums(*self._world.all_reduce(torch.stack(sums)))
+        def of_block(rows: slice) -> tuple[Tensor, Tensor]:
+            centers, base, kept = (None if a is None else a[rows] for a in (smoothing.centers, baseline, out))
+            some = smoothing._replace(centers=centers)
+            part, terms = self.inner.gradient(batch[rows], w, loss, some, baseline=base, out=kept)
+            return part.contiguous(), torch.stack(terms)
+
+        blocks = map(of_block, chunks_of(len(batch), _BLOCK_ROWS) or [slice(None)])
+        total, sums = next(blocks)
+        for part, terms in blocks:
+            total, sums = total.add_(part), sums + terms
+        return self._world.all_reduce(total), Sums(*self._world.all_reduce(sums))
 
     def hessian_product(
         self, batch: Batch, v: Tensor, loss: Loss, sharpness: float, derivatives: Tensor

@@ -50,14 +50,14 @@ def settle_unseen_levels(problem: Problem, w: Tensor) -> None:
     The others are centred without it. That is the limit of a weak penalty, and within an order it gives a
     bucket the nearest weight to zero that its neighbours allow.
     """
-    seen, first, constraints = problem.seen, problem.intercept + 1, problem.penalty.constraints
-    if seen is None:
+    weights, first, constraints = problem.level_weights, problem.intercept + 1, problem.penalty.constraints
+    if weights is None:
         return
     chains = (
         [constraints.features[start:stop] for start, stop, _ in constraints.chains] if constraints else []
     )
     for span in problem.free_spans:
-        if (known := seen[span.start : span.stop]).all():
+        if (known := weights[span.start : span.stop] != 0).all():
             continue
         rows = slice(first + span.start, first + span.stop)
         levels = w[rows].cpu().double().numpy()

@@ -124,16 +124,20 @@ class Preconditioner:
             result = torch.addcmul(gradient, means, gradient[intercept], value=-1).mul_(reciprocals)
         else:
             result = torch.zeros_like(gradient)
-        solved = gradient.index_select(0, self.dense).to(self.factor.dtype).T[:, None]
+        result.index_copy_(0, self.dense, self.solve_block(gradient.index_select(0, self.dense)))
+        if self.outside:
+            result[intercept] -= column_dots(means, result)
+        return self._without_class_means(result)
+
+    def solve_block(self, gradient: Tensor) -> Tensor:
+        """For a (dense, outputs) gradient."""
+        solved = gradient.to(self.factor.dtype).T[:, None]
         if self.inverse is None:
             half = torch.linalg.solve_triangular(self.factor, solved.mT, upper=False)
             solved = torch.linalg.solve_triangular(self.factor.mT, half, upper=True).mT
         else:
             solved = torch.bmm(solved, self.inverse)
-        result.index_copy_(0, self.dense, solved[:, 0].T.to(result.dtype))
-        if self.outside:
-            result[intercept] -= column_dots(means, result)
-        return self._without_class_means(result)
+        return solved[:, 0].T.to(gradient.dtype)
 
     def solve_centred(self, gradient: Tensor) -> Tensor:
         """`solve`, among weights that are `centred`."""

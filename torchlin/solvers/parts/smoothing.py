@@ -57,6 +57,7 @@ class Smoothed(Stateful):
     Attributes:
         problem: the one given, or the same in float64.
         derivatives: (rows, outputs), the loss's at the point last evaluated.
+        ridge: (features, 1), the L2 term's curvature.
     """
 
     saved: ClassVar[tuple[str, ...]] = (
@@ -95,8 +96,8 @@ class Smoothed(Stateful):
     def _take_up(self, problem: Problem, widened: bool) -> None:
         self._given, self.problem = problem, problem.in_float64(self._collinearity) if widened else problem
         penalty, dtype = problem.penalty, self.problem.dtype
-        self._ridge = penalty.curvature.to(dtype)
-        self._thresholds = penalty.thresholds.to(dtype) if penalty.nonsmooth else self._ridge.new_zeros(())
+        self.ridge = penalty.curvature.to(dtype)
+        self._thresholds = penalty.thresholds.to(dtype) if penalty.nonsmooth else self.ridge.new_zeros(())
         self._answered: tuple[Tensor, Tensor, float] | None = None
 
     def widen(self) -> None:
@@ -141,8 +142,7 @@ class Smoothed(Stateful):
     def _lasso(self, w: Tensor) -> float:
         return self.problem.number((w.abs() * self._thresholds).sum())
 
-    def add_penalty_gradient(self, gradient: Tensor, w: Tensor) -> Tensor:
-        gradient.addcmul_(w, self._ridge)
+    def add_l1_and_prior_gradient(self, gradient: Tensor, w: Tensor) -> Tensor:
         if self.problem.prior:
             gradient.add_(self.problem.prior.gradient(w))
         return gradient.add_(self._l1_derivatives(w)) if self.problem.penalty.nonsmooth else gradient
@@ -155,7 +155,7 @@ class Smoothed(Stateful):
         problem, batch = self.problem, self.problem.data[rows]
         # Where nothing else gives curvature, a trace of it keeps the matrix invertible.
         trace = max(_TRACE * objective, 1e-25)
-        ridge = torch.where(self._ridge > 0, self._ridge, self.scales.mean_squares * trace)
+        ridge = torch.where(self.ridge > 0, self.ridge, self.scales.mean_squares * trace)
         if problem.penalty.nonsmooth:
             ridge = ridge + (self._l1_sharpness if w is None else self._l1_sharpness * self._near_zero(w))
         return Hessian(
@@ -173,7 +173,7 @@ class Smoothed(Stateful):
     def point_from(self, w: Tensor, loss_gradient: Tensor, sums: Sums) -> Point:
         """The point at which a pass found these, under the present penalty."""
         problem = self.problem
-        gradient = w * self._ridge
+        gradient = w * self.ridge
         if problem.prior:  # The two nearly cancel, so both are summed in float64.
             ridge = problem.by_problem((gradient.double() * w).sum(0) / 2 + problem.prior.value(w))
             gradient += problem.prior.gradient(w)
