@@ -22,8 +22,8 @@ def read_vectors(table: Table, name: str, size: int | None = None) -> Values:
     column = table.column(name)
     if isinstance(column, Tensor):
         if column.dim() == 2 and size in (None, column.shape[1]):
-            suspects = (~column.sum(1).isfinite()).nonzero()[:, 0]
-            _check_finite(table, name, suspects.cpu().numpy(), column[suspects].cpu().numpy())
+            odd = (~column.sum(1).isfinite()).nonzero()[:, 0]
+            _check_finite(table, name, odd.cpu().numpy(), column[odd].cpu().numpy())
             return column
         return read_vectors(table.on_host(), name, size)
     matrix = _matrix(table, name, lists_in(table, name), size)

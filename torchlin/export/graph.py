@@ -154,7 +154,8 @@ class Graph:
 
     def scaled(self, elements: Elements) -> str:
         """(rows, size)"""
-        vectors, (means, shifts, factor) = self.write(elements.source), map(self.constant, elements[1:])
+        vectors, factor = self.write(elements.source), self.constant(elements.factor)
+        means, shifts = self.constant(elements.means), self.constant(elements.shifts)
         filled = self.node("Where", self._no_vector(vectors), means, vectors)
         return self.node("Mul", self.node("Sub", filled, shifts), factor)
 
