@@ -45,6 +45,6 @@ def test_a_sparse_file_gets_a_c_alone(run):
 
 def test_cv_takes_it_and_the_rbf_model_does_not(train, run):
     assert "--auto applies to --model logreg and svm only" in train("--auto --model rbf-svm").err
-    assert "C must be a number above 0, or 'auto', not 'best'" in train("--C best").err
+    assert "neither a number nor auto" in train("--C best").err
     result = run("cv --data rows.csv --target label --auto --group plan --folds 3 --json")
     assert json.loads(result.out)["metrics"]["validation"]["roc_auc"] > 0.8

@@ -31,6 +31,15 @@ def _panel(title: str) -> Callable[..., object]:
     return option
 
 
+def _number_or_auto(text: str | None) -> str | None:
+    if text is not None and text != "auto":
+        try:
+            float(text)
+        except ValueError:
+            raise typer.BadParameter(f"{text!r} is neither a number nor auto.") from None
+    return text
+
+
 _data, _text, _columns = _panel("Data"), _panel("Files"), _panel("Columns")
 _model, _solver, _output = _panel("Model"), _panel("Solver"), _panel("Output")
 _features, _kernel, _stopping = _panel("Features"), _panel("RBF kernel"), _panel("Early stopping")
@@ -141,9 +150,10 @@ class EstimatorFlags:
         FeatureMap | None, _kernel("auto (default), exact, local, nystroem or fourier.", "NAME")
     ] = None
     cache_size: Annotated[float | None, _kernel("MB in which to keep features. Default 2048.", "MB")] = None
-    C: Annotated[str | None, _model("Inverse regularisation strength, or auto. Default 1.", "X", "--C")] = (
-        None
-    )
+    C: Annotated[
+        str | None,
+        _model("Inverse regularisation strength, or auto. Default 1.", "X", "--C", callback=_number_or_auto),
+    ] = None
     alpha: Annotated[float | None, _model("Regularisation strength per row; replaces --C.", "X")] = None
     l1_ratio: Annotated[float | None, _model("Elastic net: 0 (default) is L2, and 1 is L1.", "X")] = None
     scale: Annotated[Scale | None, _model("For numbers: standard (default), minmax or none.", "NAME")] = None
