@@ -20,6 +20,7 @@ from torchlin.selection.figures import search_figure
 from torchlin.selection.peers import tree_models
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
+SEARCH_FOLDS = StratifiedKFold(3, shuffle=True, random_state=0)
 # Most of their values spell numbers, so they are declared.
 CATEGORIES = {"Geo_Code": "category", "NumberOfWindows": "category"}
 
@@ -42,9 +43,9 @@ def study(folder: Path, out: Path) -> dict[str, float]:
     subsets = [list(raw), richer, [*richer, "Building Dimension", "Geo_Code"]]
 
     def search(grid: dict[str, object]) -> torchlin.SearchCV:
-        return torchlin.SearchCV(model, grid, cv=FOLDS, scoring="roc_auc")
+        return torchlin.SearchCV(model, grid, cv=SEARCH_FOLDS, scoring="roc_auc")
 
-    coarse = search({"columns": subsets, "bins": [None, 8], "C": np.logspace(-3, 1, 5)})
+    coarse = search({"columns": subsets, "bins": [None, 8], "C": np.logspace(-3, 0, 4)})
     best = coarse.fit(raw, y).best_params_
     fine = search({**{name: [value] for name, value in best.items()}, "C": best["C"] * np.logspace(-1, 1, 9)})
     search_figure(fine.fit(raw, y).cv_results_, "ROC AUC").savefig(out / "search.png")

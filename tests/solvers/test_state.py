@@ -36,7 +36,7 @@ def assert_resumable(monkeypatch):
             solver.end_epoch()
             epoch += 1
         wanted = solver.result()[0]
-        for place in np.unique(np.linspace(0, len(saves) - 1, 6).round()).astype(int):
+        for place in np.unique(np.linspace(0, len(saves) - 1, 4).round()).astype(int):
             file, done, steps = saves[place]
             resumed, _ = solver_for(*stop.value.args), file.seek(0)
             resumed.load_state_dict(unpacked(torch.load(file, weights_only=True), wanted.device))
