@@ -18,8 +18,8 @@ from torchlin.runtime.threads import in_threads
 from torchlin.strings.buffers import TEXT, views_of
 from torchlin.strings.ngrams import Lengths, Terms, terms_of
 
-# The terms of so many bytes stay in a core's cache.
-_PIECE_BYTES = 1 << 17
+# Large enough that threads seldom wait for the GIL, and small enough that their scratch memory is reused.
+_PIECE_BYTES = 1 << 19
 
 
 def _chunks(table: Table, name: str) -> Iterator[pa.Array]:
