@@ -87,9 +87,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path, C = Path(folder, "vectors.parquet"), options.C
-        write(path, options.rows // 20, options.size, options.classes, options.seed)
-        torchlin.LogisticRegression(C).fit(path, "label")  # It compiles the kernels, or loads them.
         write(path, options.rows, options.size, options.classes, options.seed)
+        with warnings.catch_warnings(action="ignore"):  # It compiles the kernels, or loads them.
+            torchlin.LogisticRegression(C, max_epochs=1).fit(path, "label")
         start = time.perf_counter()
         model = torchlin.LogisticRegression(C, tol=options.gap).fit(path, "label")
         ours, start = time.perf_counter() - start, time.perf_counter()
