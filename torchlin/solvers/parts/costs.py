@@ -34,11 +34,11 @@ class Costs:
         """A typical row's curvature over the penalty's: the dual's condition number, less 1."""
         problem, rows = self.problem, self.problem.data[:_SAMPLE_ROWS]
         numbers = problem.backend.numbers(rows)
-        factors = problem.penalty.factors[:, 0]
-        by_code, at = factors[problem.intercept + 1 :], problem.intercept
-        terms = [((numbers - numbers.mean(0)).square_().sum(0), factors[:at]), (1, by_code[rows.codes])]
-        terms += [(rows.ragged.values.square(), by_code[rows.ragged.codes])] if rows.ragged else []
-        square = sum(float((part / factor.clamp(min=1e-12)).sum()) for part, factor in terms) / len(rows)
+        rates = problem.penalty.factors[:, 0].clamp(min=1e-12).reciprocal_()
+        by_code, squares = rates[problem.intercept + 1 :], (numbers - numbers.mean(0)).square_().sum(0)
+        total = (squares * rates[: problem.intercept]).sum() + by_code[rows.codes].sum()
+        total += (rows.ragged.values.square() * by_code[rows.ragged.codes]).sum() if rows.ragged else 0
+        square = float(total) / len(rows)
         # The hinge's curvature is nominal.
         curvature = float(problem.loss.curvature(torch.tensor(0.5), 1.0))
         return min(curvature * square * problem.total_weight / self._rows / problem.penalty.strength, 1e12)
