@@ -32,15 +32,12 @@ def ours(train: pd.DataFrame, test: pd.DataFrame, repeats: int) -> list[Result]:
 
 
 def scikit_learn(train: pd.DataFrame, test: pd.DataFrame, repeats: int) -> list[Result]:
-    """With the same terms as ours. A `tol` of 0.1 is LIBLINEAR's own default, and much the quickest."""
+    """With the same terms as ours, and LIBLINEAR's own `tol`, which is quicker and as accurate."""
     vectoriser = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+", sublinear_tf=True)
     reading, features = timed(partial(vectoriser.fit_transform, train["text"].tolist()), repeats)
-    held_out, results = vectoriser.transform(test["text"]), []
-    for tol in (1e-4, 0.1):
-        solving, model = timed(partial(LinearSVC(dual=True, tol=tol).fit, features, train["label"]), repeats)
-        accuracy = model.score(held_out, test["label"])
-        results.append((f"`TfidfVectorizer` and `LinearSVC(tol={tol})`", reading + solving, accuracy))
-    return results
+    solving, model = timed(partial(LinearSVC(dual=True, tol=0.1).fit, features, train["label"]), repeats)
+    accuracy = model.score(vectoriser.transform(test["text"]), test["label"])
+    return [("`TfidfVectorizer` and `LinearSVC`", reading + solving, accuracy)]
 
 
 def fast_text(train: pd.DataFrame, test: pd.DataFrame, **settings: float) -> list[Result]:
