@@ -251,12 +251,9 @@ class OneVsRestDescent(DualCoordinateDescent):
 
     def _sweep(self, seed: int) -> tuple[Tensor, Tensor, int]:
         problem, (outputs, count) = self.problem, self._scores.shape
-        budget = ascend.Budget(
-            _SWEEPS + self.iterations // 3,
-            self.costs.visits_worth_a_check,
-            max(4 * count // outputs, 256),
-            seed,
-        )
+        # Early working sets lack rows that will matter, so later ones are worth more sweeps.
+        later, new_rows = self.iterations // 3, max(16 * count // outputs, 1024)
+        budget = ascend.Budget(_SWEEPS + later, self.costs.visits_worth_a_check * (1 + later), new_rows, seed)
         visits, losses = np.zeros(outputs, np.int64), np.empty(outputs)
         duals = self._duals.T.numpy(), self._moves, self._streaks
         arrays = (self._scores, *duals, self._w.T.numpy(), self._mean, visits)

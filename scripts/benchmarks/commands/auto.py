@@ -5,13 +5,13 @@ Each table is as its file has it, less ids and columns that leak the target. A r
 
 import argparse
 import multiprocessing
+import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from joblib import parallel_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
@@ -76,9 +76,10 @@ def for_boosting(X: pd.DataFrame) -> pd.DataFrame:
 def _fit_ebm(X: pd.DataFrame, y: np.ndarray, seed: int) -> Result:
     from interpret.glassbox import ExplainableBoostingClassifier
 
-    # A pool's worker may start no processes, so its bags run in threads.
-    with parallel_config("threading"):
-        return measured(ExplainableBoostingClassifier(n_jobs=-1), X, y, seed)
+    # Its bags run in turn. Their CPU time is shared among the cores, as if they scaled perfectly.
+    start = time.process_time()
+    auc = measured(ExplainableBoostingClassifier(n_jobs=1), X, y, seed).auc
+    return Result(auc, (time.process_time() - start) / (os.cpu_count() or 1))
 
 
 def ebm(name: str, X: pd.DataFrame, y: np.ndarray, seed: int, limit: float) -> Result | None:

@@ -131,7 +131,7 @@ class Costs:
     @property
     def visits_worth_a_check(self) -> int:
         """For each output."""
-        return int(1.5 * self.dual_check / self.dual_visit / self.problem.outputs)
+        return int(0.75 * self.dual_check / self.dual_visit / self.problem.outputs)
 
     @property
     def dual_descent(self) -> float:
