@@ -74,6 +74,14 @@ def test_copies_and_survey_weights_make_no_code():
     assert names(copies, Code) == names(weighted, Code) == []
 
 
+def test_what_only_the_rows_of_one_group_share_makes_no_code():
+    (X, y), customers = table(4000), np.arange(4000).repeat(2)
+    X = X[["shop"]].iloc[customers].assign(income=7 * customers, visit=np.linspace(0, 1, 8000))
+    model = LogisticRegression(bins="auto")
+    assert names(model.fit(X, y[customers]), Code) == ["shop", "income"]
+    assert names(model.fit(X, y[customers], groups=customers), Code) == ["shop"]
+
+
 def test_a_table_of_counts_shows_its_codes():
     X, y = table()
     counts = X.assign(y=y).groupby(["shop", "y"]).size().reset_index(name="n")

@@ -140,6 +140,13 @@ def test_text_and_constrained_inputs_are_not_crossed():
     assert crossed(fitted) == {"b x shop"}
 
 
+def test_a_cross_keeps_no_combination_that_min_count_hides():
+    X = pd.DataFrame({"town": ["Oslo", "Hell"] * 30, "job": ["spy", *["spy", "cook"] * 29, "spy"]})
+    columns = [Categorical("town", min_count=5), "job"]
+    names = LogisticRegression(crosses="pairs", columns=columns).fit(X, X.index < 30).get_feature_names_out()
+    assert "town=Hell & job=spy" in names and "town=Oslo & job=spy" not in names
+
+
 def test_blanks_and_special_values_have_levels_of_their_own():
     X, y = rows(strength=0)
     X = X.assign(a=X.a.mask(X.index % 4 == 0).mask(X.index % 4 == 1, -999))

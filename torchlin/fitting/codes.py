@@ -14,17 +14,15 @@ from torchlin.data.roles import Role
 from torchlin.fitting.assembly import module_at
 from torchlin.fitting.class_weights import weigh_classes
 from torchlin.fitting.duplicates import merged, unit_of
-from torchlin.fitting.encoding import encode, training_places
-from torchlin.fitting.features import linear_features
+from torchlin.fitting.encoding import encode
 from torchlin.fitting.placement import choose_placements
-from torchlin.fitting.problem import build_problem
+from torchlin.fitting.rough_fit import RoughFit
 from torchlin.fitting.settings import FitSettings
 from torchlin.runtime.distributed import current_group
-from torchlin.solvers.path import Path
 
 # Codes show in pairs of rows that share one, and a sample of this size has enough of those.
 _MOST_ROWS = 50_000
-_TRIAL_TOL = 3e-3
+_ROUGH_TOL = 3e-3
 # A gain in log likelihood counts from this size, and so many standard errors. Noise loses on average.
 _LEAST_GAIN, _ERRORS = 5.0, 2.0
 
@@ -38,6 +36,7 @@ class _Rows(NamedTuple):
     curvatures: np.ndarray
     #: The observations that each row stands for.
     counts: np.ndarray
+    groups: np.ndarray | None = None
 
 
 def with_codes(settings: FitSettings, encoder: Encoder, rows: Dataset, is_update: bool = False) -> Encoder:
@@ -54,7 +53,7 @@ def with_codes(settings: FitSettings, encoder: Encoder, rows: Dataset, is_update
     candidates = [column for column in candidates if _may_be_code(column, sample)]
     if not candidates or not np.sum(world.all_gather(sample.class_totals()), 0).all():
         return encoder
-    scores, table = _trial(settings, encoder, sample)
+    scores, table = _rough_model(settings, encoder, sample)
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights.numpy()
     counts = np.maximum(weights / unit_of(weights), 1)
     candidates = [column for column in candidates if _is_code(_gathered(column, sample, scores, counts))]
@@ -112,17 +111,14 @@ def _may_be_code(column: Bucketized, rows: Dataset) -> bool:
     )
 
 
-def _trial(settings: FitSettings, encoder: Encoder, rows: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """A rough logistic regression's scores of its own rows, and its weight for each code."""
-    settings = replace(settings.for_trial(_TRIAL_TOL), loss="logistic", C=1.0, alpha=None, l1_ratio=0.0)
+def _rough_model(settings: FitSettings, encoder: Encoder, rows: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """A rough logistic regression's scores of its own rows, and its weight for each level."""
+    settings = replace(settings.for_rough_fit(_ROUGH_TOL), loss="logistic", C=1.0, alpha=None, l1_ratio=0.0)
     settings = replace(settings, class_weight=None, kernel=None, device="cpu", backend="auto")
     placement, weights = choose_placements(settings, rows.table)[0], weigh_classes(settings, rows)
-    encoded = encode(settings, placement, encoder, weights, rows, [])
-    features = linear_features(settings, encoded)
-    problem = build_problem(settings, encoded, features)
-    w = Path().solve(problem, settings.for_solver(None)).outcome.w
-    scores = problem.scores(features.train, w)[training_places(settings, encoded)[: len(rows)], 0]
-    table = module_at(features, w).get_parameter("table.weight").detach()[:, 0]
+    rough = RoughFit(settings, encode(settings, placement, encoder, weights, rows, []))
+    scores = rough.scores(w := rough.solve())[: len(rows), 0]
+    table = module_at(rough.features, w).get_parameter("table.weight").detach()[:, 0]
     return scores.double().numpy(), current_group().broadcast_object(table.numpy())
 
 
@@ -131,15 +127,22 @@ def _gathered(column: Bucketized, rows: Dataset, scores: np.ndarray, counts: np.
     values, buckets = np.asarray(table.numbers(column.name)), column.fields(table)[0].levels()
     local = values, buckets, rows.targets.numpy() - chances, chances * (1 - chances), counts
     usable = (values == values) & (counts > 0)
-    by_rank = current_group().all_gather([part[usable] for part in local])
+    by_rank = current_group().all_gather([part[usable] for part in (*local, rows.groups) if part is not None])
     found = _Rows(*map(np.concatenate, zip(*by_rank, strict=True)))
     return found._replace(values=pd.factorize(found.values)[0])
 
 
 def _is_code(rows: _Rows) -> bool:
-    """Whether each row is better predicted with a weight that the other rows of its value have set."""
-    gradients, curvatures = _sums(rows, rows.values)
-    return _gains(rows, (gradients - rows.residuals) / (curvatures - rows.curvatures + 1))
+    """Whether each row is better predicted with a weight that the other rows of its value have set.
+
+    Those of its own group do not count, or a customer's income would pass for a code.
+    """
+    if rows.groups is None:
+        own = np.stack([rows.residuals, rows.curvatures])
+    else:
+        own = _sums(rows, pd.factorize(pd.factorize(rows.groups)[0] * len(rows.values) + rows.values)[0])
+    gradients, curvatures = _sums(rows, rows.values) - own
+    return _gains(rows, gradients / (curvatures + 1))
 
 
 def _is_ordered(rows: _Rows, weights: np.ndarray) -> bool:

@@ -199,7 +199,7 @@ class FitSettings:
             return self
         return replace(self, C=model.C_, chooses_C=False, C_path=model.C_path_)
 
-    def for_trial(self, tol: float) -> "FitSettings":
+    def for_rough_fit(self, tol: float) -> "FitSettings":
         """For a rough optimum, on the way to the fit itself."""
         return replace(self, solver="auto", tol=tol, max_epochs=None, batch_size=None, incremental=False)
 

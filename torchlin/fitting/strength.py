@@ -12,9 +12,9 @@ from torch import Tensor
 from torchlin.batch import SHARDS, Batch
 from torchlin.data.dataset import Dataset
 from torchlin.errors import InputError
-from torchlin.fitting.encoding import Encoded, training_places
-from torchlin.fitting.features import linear_features
-from torchlin.fitting.problem import build_problem, penalty_of
+from torchlin.fitting.encoding import Encoded
+from torchlin.fitting.problem import penalty_of
+from torchlin.fitting.rough_fit import RoughFit
 from torchlin.fitting.settings import FitSettings
 from torchlin.solvers import Problem
 from torchlin.solvers.path import Path
@@ -54,9 +54,10 @@ class _Folds:
     """Fits to the folds' training rows. Each starts from that fold's last."""
 
     def __init__(self, settings: FitSettings, encoded: Encoded, rows: Dataset) -> None:
-        self._settings, self._weights = settings.for_trial(_PATH_TOL), encoded.weights
-        problem = build_problem(self._settings, encoded, linear_features(self._settings, encoded))
-        self._splits = list(_splits(problem, training_places(settings, encoded), rows, settings.seed))
+        self._settings, self._weights = settings.for_rough_fit(_PATH_TOL), encoded.weights
+        rough = RoughFit(self._settings, encoded)
+        problem, self._options = rough.problem, rough.options
+        self._splits = list(_splits(problem, rough.places[: len(rows)], rows, settings.seed))
         if not self._splits:
             raise InputError(
                 "C='auto' found too few rows, groups or times to hold some out. Give C a number."
@@ -66,14 +67,11 @@ class _Folds:
         self.constant = problem.best_constant()[1] / problem.total_weight
 
     def at(self, C: float) -> _Point:
-        strengths, options = (
-            penalty_of(replace(self._settings, C=C), self._weights),
-            self._settings.for_solver(None),
-        )
+        strengths = penalty_of(replace(self._settings, C=C), self._weights)
         loss, penalty, found = 0.0, 0.0, []
         for problem, held_out, path in self._splits:
             problem = replace(problem, penalty=problem.penalty.at(*strengths))
-            found.append(w := path.solve(problem, options).outcome.w)
+            found.append(w := path.solve(problem, self._options).outcome.w)
             loss += problem.number(problem.backend.losses(held_out, w, problem.loss).sum())
             penalty += problem.number(problem.penalty.terms(w).sum())
         return _Point(C, loss / self._total if math.isfinite(loss) else math.inf, penalty, found[0])
@@ -86,7 +84,7 @@ class _Folds:
 def with_chosen_C(
     settings: FitSettings, encoded: Encoded, rows: Dataset
 ) -> tuple[FitSettings, Tensor | None]:
-    """The settings with a number for "auto"; and then weights near that optimum, for `linear_features`."""
+    """The settings with a number for "auto"; and then weights near that optimum, for a `RoughFit`."""
     if not settings.chooses_C:
         return settings, None
     folds = _Folds(settings, encoded, rows)
@@ -145,16 +143,14 @@ def _splits(problem: Problem, places: Tensor, rows: Dataset, seed: int) -> Itera
     share = min(max(wanted, _SAMPLE_RARER / max(counts[rarer].sum(), 1)), 1)
     # Whole shards are a fair sample.
     size = -(-len(problem.data) * math.ceil(share * SHARDS) // SHARDS)
-    sampled, held = places[: len(rows)].numpy() < size, np.zeros(len(counts))
+    sampled, held = places.numpy() < size, np.zeros(len(counts))
     for fold in rows.folds(_FOLDS, seed):
         train, test = (side & sampled for side in fold)
         # A class with no row to learn from has no finite intercept, and its loss says nothing about C.
         absent = (counts_of(train) == 0)[targets]
         train, test = train | (absent & sampled), test & ~absent
         if (further := counts_of(test)).any():
-            train_rows, test_rows = (
-                _only(problem, size, places[: len(rows)][side]) for side in (train, test)
-            )
+            train_rows, test_rows = (_only(problem, size, places[side]) for side in (train, test))
             totals = _class_totals(problem, train_rows)
             yield _Split(replace(problem, data=train_rows, class_totals=totals), test_rows, Path())
         if (held := held + further).sum() >= _ENOUGH_ROWS and held[rarer].sum() >= _ENOUGH_RARER:

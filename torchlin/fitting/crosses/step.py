@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from torchlin.columns import Crossed, Encoder
+from torchlin.columns import Categorical, Crossed, Encoder
 from torchlin.columns.base import roles_of
 from torchlin.data.dataset import Dataset
 from torchlin.data.table import Table
@@ -19,14 +19,12 @@ from torchlin.errors import InputError
 from torchlin.fitting.crosses.factors import crossable, factors_of
 from torchlin.fitting.crosses.residuals import Residuals
 from torchlin.fitting.crosses.selection import Choice, choose
-from torchlin.fitting.encoding import Encoded, training_places
-from torchlin.fitting.features import linear_features
-from torchlin.fitting.problem import build_problem, penalty_of
+from torchlin.fitting.encoding import Encoded
+from torchlin.fitting.problem import penalty_of
+from torchlin.fitting.rough_fit import RoughFit
 from torchlin.fitting.settings import FitSettings
 from torchlin.objective.losses import LOGISTIC, LOSSES
-from torchlin.runtime.cuda import HOST
 from torchlin.runtime.distributed import current_group
-from torchlin.solvers.path import Path
 
 # Crosses are chosen on a sample of at most so many rows, and so many rows times columns.
 _MOST_ROWS, _MOST_CELLS = 2**18, 2**25
@@ -77,8 +75,8 @@ def with_crosses(settings: FitSettings, encoded: Encoded, train: Dataset, w: Ten
 
         choices, dispersion = world.on_rank_zero(chosen)
     crosses = [
-        Crossed(parts, penalty=_penalty_factor(settings, encoded, precision * dispersion))
-        for parts, precision in choices
+        _crossed(choice, _penalty_factor(settings, encoded, choice.precision * dispersion))
+        for choice in choices
     ]
     first, encoder = len(encoder.columns_), copy(encoder).appended(crosses, train.table, train.weights, world)
     encoder.crosses, encoder.chosen = wanted, range(first, first + len(crosses))
@@ -94,19 +92,23 @@ def _sample(
     size = min(math.ceil(share * len(rows)), len(rows))
     drawn = np.random.default_rng([settings.seed, world.rank]).choice(len(rows), size, replace=False)
     rows = rows.take(drawn)
-    scores = _scores(settings, encoded, w)[training_places(settings, encoded)[drawn]]
+    scores = _scores(settings, encoded, w)[drawn]
     weights = torch.ones(size, dtype=torch.float64) if rows.weights is None else rows.weights
     inputs = rows.table if world.size == 1 else pa.table({name: rows.table.arrow(name) for name in names})
     return _Rows(inputs, scores, rows.targets, weights, rows.groups)
 
 
 def _scores(settings: FitSettings, encoded: Encoded, w: Tensor | None) -> Tensor:
-    """Of `encoded.train`."""
-    trial = replace(settings.for_trial(_ROUGH_TOL), loss="logistic", incremental=settings.incremental)
-    problem = build_problem(trial, encoded, linear_features(trial, encoded))
-    if w is None or settings.loss != "logistic":
-        w = Path().solve(problem, trial.for_solver(None))[0].w
-    return problem.scores(problem.data, w.to(problem.dtype)).to(HOST)
+    """Of the training rows. The prior of a first update keeps finite the scores of a class that it lacks."""
+    logistic = replace(settings.for_rough_fit(_ROUGH_TOL), loss="logistic", incremental=settings.incremental)
+    rough = RoughFit(logistic, encoded)
+    return rough.scores(rough.solve() if w is None or settings.loss != "logistic" else w)
+
+
+def _crossed(choice: Choice, penalty: float) -> Crossed:
+    """It pools combinations as its parts pool levels, so the model keeps none that `min_count` would hide."""
+    counts = [part.min_count for part in choice.parts if isinstance(part, Categorical)]
+    return Crossed(choice.parts, min_count=max(counts, default=1), penalty=penalty)
 
 
 def _penalty_factor(settings: FitSettings, encoded: Encoded, precision: float) -> float:

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 def _added(estimator: "Classifier", kind: type[Column]) -> list[str]:
     declared = {column.name for column in estimator.columns or () if isinstance(column, kind)}
-    return [c.name for c in estimator.columns_ if isinstance(c, kind) and c.name not in declared]
+    added = (c.name for c in estimator.columns_ if isinstance(c, kind) and c.name not in declared)
+    return list(dict.fromkeys(added))  # A pair may be crossed on several grids.
 
 
 def as_json(estimator: "Classifier") -> dict[str, object]:
