@@ -7,6 +7,7 @@ from benchmarks.ours import estimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
 
+from tests.solvers.test_path import series
 from tests.solvers.test_state import assert_resumable  # noqa: F401
 from torchlin.runtime.distributed import ProcessGroup
 from torchlin.solvers.parts import momentum
@@ -50,6 +51,13 @@ def test_ranks_leave_rare_levels_out_of_their_steps(ranks, classes, class_weight
     wanted.fit(one_hot, y, sample_weight=np.full(len(y), 0.05))
     np.testing.assert_allclose(model.predict_proba(X), wanted.predict_proba(one_hot), atol=3e-3)
     assert model.solver_ == "svrg" and max(ranks.sent) < one_hot.shape[1] / 3
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_ranks_follow_a_path_in_one_pass_a_point(ranks, classes):
+    model = estimator("logistic", 1.0, backend="numba")
+    fits = series(model, *visits(classes), values=[0.002, 0.005, 0.012, 0.03])
+    assert [(fit.solver, fit.estimator().n_iter_) for fit in fits[2:]] == [("svrg", 1)] * 2
 
 
 def test_many_rare_levels_in_each_row_stay_in_the_steps(ranks):

@@ -89,7 +89,9 @@ class SVRG(Stateful):
             self._objective = objective
             self._measure(cautious=False)
         if anchor is not None and self._common:
-            w.addcmul_(anchor.gradient, self._common.rare_rates, value=-1)
+            # Not `anchor.gradient`: after a warm start, `w` is a guess beyond the anchor's own weights.
+            gradient = torch.addcmul(anchor.loss_gradient, w, self._smoothed.ridge)
+            w.addcmul_(gradient, self._common.rare_rates, value=-1)
 
     def updated(self, by_feature: Tensor) -> Tensor:
         """The rows for the features that every batch updates: all, unless there are rare levels."""
