@@ -4,18 +4,26 @@ from importlib import import_module
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
 from numba.core import event
 from numba.extending import is_jitted
 
 import torchlin.columns
-from torchlin.runtime import jit
+from torchlin.runtime import interpreted, jit
 
 PACKAGE = Path(torchlin.__file__).parent
 
 
 def halved(number):
     return number / 2
+
+
+CONSTANT = 1
+
+
+def store_constant(out):
+    out[0] = CONSTANT
 
 
 @pytest.fixture(autouse=True)
@@ -63,3 +71,10 @@ def test_an_edit_to_any_shared_helper_renews_the_cache():
                 if is_jitted(value) and value.targetoptions.get("no_cpython_wrapper")
             ]
             assert {Path(helper.__code__.co_filename) for helper in helpers} <= {path, *jit._SHARED_FILES}
+
+
+def test_a_loop_is_compiled_anew_when_an_imported_constant_changes(monkeypatch):
+    for value in (1, 2):
+        monkeypatch.setitem(globals(), "CONSTANT", value)
+        interpreted.Loop(store_constant)(interpreted.INTERPRETED_STEPS + 1, out := np.zeros(1))
+        assert out[0] == value

@@ -1,6 +1,8 @@
 """Loops that run as plain Python until they have had enough work to be worth compiling."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +21,13 @@ def scrambled(word: int) -> int:
     return int(np.int64(np.uint64(word) * np.uint64(_MULTIPLIER)) & MASK)
 
 
+def _version(function: Callable[..., None]) -> str:
+    """A digest of what numba's cache would not watch: this file, and the constants that a loop imports."""
+    values = map(function.__globals__.get, function.__code__.co_names)
+    constants = [value for value in values if isinstance(value, int | float)]
+    return f"{zlib.crc32(Path(__file__).read_bytes() + repr(constants).encode()):08x}"
+
+
 class Loop:
     """Decorates a function of 1-D arrays and numbers, so that `loop(steps, *arguments)` runs it.
 
@@ -30,7 +39,7 @@ class Loop:
         self._plain = rebound(
             function, prefetch=lambda *_: None, scrambled=lambda word: word * _MULTIPLIER & MASK
         )
-        self._compiled, self._steps = kernel(function, fastmath=False), 0
+        self._compiled, self._steps = kernel(rebound(function, _version(function)), fastmath=False), 0
 
     def __call__(self, steps: int, *arguments: np.ndarray | int) -> None:
         self._steps += steps
