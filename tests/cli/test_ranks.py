@@ -153,7 +153,7 @@ def test_two_ranks_match_one_process(run, uneven, port):
 def test_ranks_that_round_differently_give_one_model(table, monkeypatch):
     frame, y = table(30_000, 3, seed=5)
     frame = frame.assign(three=y, two=y == 0, w=np.random.default_rng(5).uniform(0.5, 2, len(y)))
-    frame["user"] = np.random.default_rng(5).zipf(1.2, len(y)).astype(str)
+    frame["user"] = [f"u{n}" for n in np.random.default_rng(5).zipf(1.2, len(y))]
     shared = {"columns": ["a", "b", "c", "shop", "colour"], "device": "cpu", "tol": 1e-4}
     hinge = {"loss": "hinge", "tol": 1e-3}
     cases = {
