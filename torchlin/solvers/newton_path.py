@@ -60,10 +60,16 @@ def newton_path(
         tile=np.empty((2, problem.intercept + 1, TILE)),
     )
     rules = Rules(
-        np.array([penalty.in_numpy().curvature for penalty in penalties]),
-        np.array(list(map(negligible_curvature, penalties))),
-        np.empty(0) if peaks is None else peaks,
-        *(float(tol), LAST_STEP, FAR, LAST_FAR_STEP, NOISE, PATIENCE, MOST_TRIALS),
+        ridges=np.array([penalty.in_numpy().curvature for penalty in penalties]),
+        floors=np.array(list(map(negligible_curvature, penalties))),
+        peaks=np.empty(0) if peaks is None else peaks,
+        tol=float(tol),
+        last_step=LAST_STEP,
+        far=FAR,
+        last_far_step=LAST_FAR_STEP,
+        noise=NOISE,
+        patience=PATIENCE,
+        trials=MOST_TRIALS,
     )
     vectors, factor = np.zeros((4, size)), np.zeros((size + 4, size))
     vectors[0] = problem.best_constant()[0].numpy()[:, 0]
