@@ -42,6 +42,12 @@ def peaks_if_predictable(problem: Problem, settings: Settings) -> np.ndarray | N
 
 
 class NewtonCholesky(SpecialisedSolver):
+    """Newton steps, each halved until the objective falls.
+
+    It stops on the duality gap; or, with `peaks_if_predictable`, once a step predicts so little that it can
+    be taken unchecked. `parts/path_loops.py` compiles the same steps and stops for a path under L2.
+    """
+
     name, iterations_in_an_epoch = "newton-cholesky", 4
     saved = (
         *SpecialisedSolver.saved,
