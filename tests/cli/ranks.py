@@ -68,6 +68,10 @@ with torchlin.together():
         share = chunk[:300] if rank == 0 else chunk[300:]
         updated.partial_fit(share, share.label, frame.label.unique())
     found["updated"] = updated.predict_proba(frame[::100]).tolist()
+    shops = pd.read_parquet("shops.parquet")
+    share = shops[:700] if rank == 0 else shops[700:]
+    chosen = torchlin.LogisticRegression("auto", bins="auto", crosses=1).fit(share, "y", groups="customer")
+    found["auto"] = [chosen.C_, [repr(column) for column in chosen.columns_], chosen.objective_]
     found["few"] = refusal(plain.fit, "one.csv", "label", "w")
     found["search"] = refusal(torchlin.SearchCV(plain, {"C": [0.1, 1]}).fit, local, local.label)
 found["frames"] = [model.objective_, model.predict_proba(frame[::100]).tolist()]

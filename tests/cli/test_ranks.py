@@ -10,6 +10,7 @@ from pathlib import Path
 
 import lightning
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import torch
@@ -69,8 +70,18 @@ def agree(ranks, alone, gap):
         assert ranks["metrics"][split] == pytest.approx(metrics, abs=gap**0.5)
 
 
+def shops(rows=3000):
+    """`shop` is a code, and `age` interacts with `plan`."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": rng.integers(600, size=rows), "age": rng.normal(size=rows)})
+    X = X.assign(plan=rng.choice(["basic", "pro"], rows), customer=rng.integers(2000, size=rows))
+    scores = rng.normal(0, 2, 600)[X.shop] + 3 * ((X.age > 0) == (X.plan == "pro")) - 1.5
+    return X.assign(y=scores > rng.logistic(size=rows))
+
+
 @pytest.mark.filterwarnings("ignore:::lightning")
 def test_two_ranks_match_one_process(run, uneven, port):
+    shops().to_parquet("shops.parquet")
     frame = uneven.dropna(subset="label")
     uneven.assign(label=uneven.label.replace("rare", "yes")).to_csv("two.csv", index=False)
     frame.to_parquet("frame.parquet")
@@ -121,6 +132,11 @@ def test_two_ranks_match_one_process(run, uneven, port):
     assert first["early"] == pytest.approx(early.columns_[0].scalings()[0].shift, rel=1e-9)  # The same rows.
     weighed = torchlin.LogisticRegression(columns=["a", "shop"], tol=1e-6).fit("weighed.csv", "label", "w")
     assert first["weighed"] == pytest.approx(weighed.objective_, rel=1e-5)
+    auto = torchlin.LogisticRegression("auto", bins="auto", crosses=1).fit(shops(), "y", groups="customer")
+    C, columns, objective = first["auto"]
+    assert first["auto"] == second["auto"]
+    assert (C, objective) == pytest.approx((auto.C_, auto.objective_), rel=0.05)
+    assert "Code('shop')" in columns and "'age'" in columns[-1] and "'plan'" in columns[-1]
     assert "outside `together`" in first["search"]
     assert "1 labelled row(s) are too few for 2 ranks" in first["few"]
 

@@ -69,6 +69,7 @@ def test_a_run_that_is_killed_ten_times_resumes_bit_for_bit(sales):
     [
         *[("LogisticRegression", {"batch_size": 500, "tol": 1e-6}, step) for step in (0, 2, 5)],
         ("LogisticRegression", {"l1_ratio": 0.5, "memory_limit": 1}, 2),
+        ("LogisticRegression", {"C": "auto", "bins": "auto", "crosses": "pairs", "columns": ["a", "b"]}, 0),
         ("LinearSVM", {"loss": "hinge", "probability": True, "C": 20}, 5),
         ("LinearSVM", {"solver": "adagrad", "max_epochs": 12, "early_stopping": True, "patience": 8}, 5),
         ("LinearSVM", {"solver": "pegasos", "max_epochs": 8, "project": True}, 2),

@@ -1,7 +1,20 @@
 import numpy as np
 import pytest
 
-from torchlin.data.splits import hold_out
+from torchlin.data.splits import folds, hold_out
+
+
+def test_folds_test_each_group_once_and_never_train_on_it():
+    groups = np.arange(300) // 3
+    train, test = map(np.array, zip(*folds(groups % 2, 5, 0, groups), strict=True))
+    assert (test.sum(0) == 1).all() and (test.sum(1) == 60).all() and (train == ~test).all()
+    assert (test.reshape(5, 100, 3) == test[:, ::3, None]).all()
+
+
+def test_folds_by_time_train_on_earlier_rows():
+    times = np.random.default_rng(0).permutation(100)
+    found = [[sorted(times[side]) for side in fold] for fold in folds(times % 2, 5, 0, times=times)]
+    assert found == [[list(range(end)), list(range(end, end + 20))] for end in (80, 60, 40)]
 
 
 def test_each_class_gives_its_share_and_keeps_a_row():

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+import torch
 from scipy import sparse
 from scipy.special import expit
 from sklearn.base import clone
@@ -33,6 +34,13 @@ def model():
     return LogisticRegression("auto").fit(*rows(0.05))
 
 
+@pytest.fixture
+def one_fold(monkeypatch):
+    """As on a long table. Small ones take five, and five times as long."""
+    monkeypatch.setattr(strength, "_ENOUGH_ROWS", 1)
+    monkeypatch.setattr(strength, "_ENOUGH_RARER", 1)
+
+
 @pytest.mark.parametrize("variance", [0.004, 0.05, 1])
 def test_it_finds_the_variance_of_the_weights(variance):
     assert 1 / 3 < LogisticRegression("auto").fit(*rows(variance, 1200)).C_ / variance < 3
@@ -52,11 +60,11 @@ def test_noise_gets_a_model_that_is_nearly_constant():
         assert LogisticRegression("auto", l1_ratio=l1_ratio).fit(X, y).decision_function(X).std() < 0.15
 
 
-@pytest.mark.parametrize("size", [1e-3, 1, 100])
-def test_sparse_input_of_any_scale(model, size):
+def test_sparse_input_of_any_scale(one_fold):
     X, y = rows(0.05)
-    found = LogisticRegression("auto").fit(sparse.csr_array(X * size), y)
-    assert 1 / 2 < found.C_ * size**2 / model.C_ < 2
+    dense = LogisticRegression("auto").fit(X, y).C_
+    for size in (1e-3, 1, 100):
+        assert 1 / 2 < LogisticRegression("auto").fit(sparse.csr_array(X * size), y).C_ * size**2 / dense < 2
 
 
 @pytest.mark.parametrize(
@@ -90,17 +98,15 @@ def test_the_scale_of_the_weights_changes_nothing(model):
 def customers():
     """Each has six rows and one label, which nothing but its id predicts."""
     ids = np.arange(600) // 6
-    return pd.DataFrame(
-        {"id": [f"c{n}" for n in ids], "who": ids, "y": np.random.default_rng(0).random(100)[ids] < 0.5}
-    )
+    return pd.DataFrame({"id": [f"c{n}" for n in ids], "who": ids, "y": ids % 2 == 0})
 
 
-def test_without_them_a_customers_other_rows_give_its_label_away():
+def test_without_them_a_customers_other_rows_give_its_label_away(one_fold):
     assert min(LogisticRegression("auto").fit(customers()[["id", "y"]], "y").C_path_["loss"]) < 0.1
 
 
 @pytest.mark.parametrize("key", ["groups", "times"])
-def test_held_out_rows_respect_groups_and_times(key, tmp_path):
+def test_held_out_rows_respect_groups_and_times(key, tmp_path, one_fold):
     frame, estimator = customers(), LogisticRegression("auto", columns=[torchlin.columns.Categorical("id")])
     frame.to_csv(tmp_path / "rows.csv", index=False)
     assert min(clone(estimator).fit(frame, "y", **{key: frame["who"]}).C_path_["loss"]) > 0.65
@@ -118,7 +124,7 @@ def test_routed_groups_go_to_the_splitter_alone():
         assert search.fit(X, y, groups=np.arange(100) // 5).best_estimator_.C_ == 1
 
 
-def test_a_search_may_have_it_among_numbers():
+def test_a_search_may_have_it_among_numbers(one_fold):
     search = SearchCV(LogisticRegression(), {"C": [1e-5, "auto"]}, cv=2, scoring="neg_log_loss")
     assert search.fit(*rows(0.3, 200, 5)).best_params_ == {"C": "auto"}
 
@@ -149,12 +155,12 @@ def test_all_that_reads_c_takes_the_choice(model, tmp_path):
     assert (copy.C_, copy.C_path_) == (model.C_, model.C_path_)
 
 
-def test_a_first_update_may_lack_a_class():
+def test_a_first_update_may_lack_a_class(one_fold):
     X, y = rows(0.3, 300, 5)
     assert 0.05 < LogisticRegression("auto").partial_fit(X, y * 1, classes=[0, 1, 2]).C_ < 20
 
 
-def test_calibration_and_early_stopping_follow_the_choice():
+def test_calibration_and_early_stopping_follow_the_choice(one_fold):
     (X, y), fresh = rows(0.05, 400), rows(0.05, 2000, seed=1)
     svm = LinearSVM("auto", probability=True).fit(X, y)
     assert svm.calibration_["slope"] == pytest.approx(
@@ -162,6 +168,16 @@ def test_calibration_and_early_stopping_follow_the_choice():
     )
     stopped = LogisticRegression("auto", early_stopping=True).fit(X, y)
     assert log_loss(fresh[1], stopped.predict_proba(fresh[0])) < 0.65
+
+
+@pytest.mark.triton
+def test_rows_on_a_gpu_choose_alike(gpu, one_fold):
+    X, y = rows(0.3, 300, 5)
+    estimator = LogisticRegression("auto", bins="auto", tol=0.01, backend="torch")
+    X[:, 0] = np.arange(300) % 150  # It is tested for being a code.
+    found = clone(estimator).fit(torch.tensor(X).to(gpu), torch.tensor(y).to(gpu))
+    assert found.device_ == "cuda:0"
+    assert pytest.approx(estimator.set_params(device="cpu").fit(X, y).C_, rel=0.15) == found.C_
 
 
 def test_alpha_replaces_it():
