@@ -30,11 +30,34 @@ class Costs:
         self._entries = problem.data.cells / self._rows - problem.intercept
 
     @cached_property
+    def _usual_factor(self) -> float:
+        """The penalty's factor on a row's median entry, but no more than 1."""
+        problem = self.problem
+        if problem.penalty.least_factor >= 1:
+            return 1
+        rows, factors = problem.data[: _SAMPLE_ROWS // 8], problem.penalty.factors[:, 0]
+        codes = torch.cat([rows.codes.flatten(), rows.ragged.codes]) if rows.ragged else rows.codes.flatten()
+        by_entry = factors[: problem.intercept].repeat(len(rows)), factors[problem.intercept + 1 :][codes]
+        return float(torch.cat(by_entry).median().nan_to_num_(1).clamp_(max=1))
+
+    @cached_property
     def _condition(self) -> float:
-        """A typical row's curvature over the penalty's: the dual's condition number, less 1."""
+        """The dual's condition number, less 1, if no column had a weaker penalty than the usual one."""
+        return self._condition_above(self._usual_factor)
+
+    @property
+    def _imbalance(self) -> float:
+        """What such columns multiply it by. They make the rows alike, which only the dual minds."""
+        least = self.problem.penalty.least_factor
+        return (
+            1 if least >= self._usual_factor else self._condition_above(least) / max(self._condition, 1e-30)
+        )
+
+    def _condition_above(self, least_factor: float) -> float:
+        """A typical row's curvature over the penalty's, with smaller factors raised to this one."""
         problem, rows = self.problem, self.problem.data[:_SAMPLE_ROWS]
         numbers = problem.backend.numbers(rows)
-        rates = problem.penalty.factors[:, 0].clamp(min=1e-12).reciprocal_()
+        rates = problem.penalty.factors[:, 0].clamp(min=max(least_factor, 1e-12)).reciprocal_()
         by_code, squares = rates[problem.intercept + 1 :], (numbers - numbers.mean(0)).square_().sum(0)
         total = (squares * rates[: problem.intercept]).sum() + by_code[rows.codes].sum()
         total += (rows.ragged.values.square() * by_code[rows.ragged.codes]).sum() if rows.ragged else 0
@@ -137,9 +160,8 @@ class Costs:
     def dual_descent(self) -> float:
         problem = self.problem
         # A wide table's rows are nearly orthogonal, so each is soon settled however weak the penalty is.
-        sweeps = (
-            6 + 3 * min(self._condition, 5 + 10 * self._rows / problem.features)
-        ) * self._for_coefficients
+        condition = min(self._condition, 5 + 10 * self._rows / problem.features)
+        sweeps = (6 + 3 * condition * math.sqrt(self._imbalance)) * self._for_coefficients
         # Common levels are not centred, and steps that suit them are too short for the numbers.
         sweeps *= 5 if problem.data.codes.shape[1] and problem.intercept and not problem.loss.nonsmooth else 1
         # In each of many one-vs-rest problems, most rows are far from the margin.
