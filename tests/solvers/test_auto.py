@@ -245,3 +245,12 @@ def test_an_outlier_on_the_right_side_hides_nothing(loss, rows, outliers, size, 
     model = estimator(loss, C, scale=scale if scale == "standard" else None)
     model.fit(sparse.csr_array(X) if scale == "sparse" else X, y)
     assert model.objective_ == pytest.approx(optimum, rel=GAPS[loss])
+
+
+def test_an_outlier_does_not_slow_newton_steps_under_l1(general_method):
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(60, 8))
+    y = X[:, 0] + X[:, 1] + generator.logistic(size=60) / 3 > 0
+    model = LogisticRegression(C=300, l1_ratio=1, scale=None, max_epochs=60)
+    model.fit(np.vstack([X, 1e7 * np.eye(8)[0]]), [*y, True])
+    assert model.objective_ == pytest.approx(Reference(X, y, None).optimum("logistic", 300, 1), rel=1e-4)

@@ -88,8 +88,8 @@ class SVRGNewton(Solver):
         self._drawn = _effective_rows(problem) * self._sample.stop / rows
         scales = Scales.of(problem, problem.data[self._sample])
         self._units = scales.mean_squares.clamp(min=1).rsqrt_() if scales.mean_squares.max() > 2 else None
-        self._smoothed = smoothed = Smoothed(problem, self.tol, scales)
         self._usual = RobustScales.of(problem, problem.data[self._sample], scales)
+        self._smoothed = smoothed = Smoothed(problem, self.tol, scales, self._usual)
         self._sketcher = sketcher(smoothed, self.generator)
         self._heavy = self._sketcher.heavy_rows and not problem.nonsmooth
         count = _batch_count(rows, settings.batch_size, _FEWEST_ROWS // (1 + self._heavy))

@@ -22,8 +22,10 @@ class ConstrainedObjective(OrthantWise):
 
     saved = (*OrthantWise.saved, "active", "metric")
 
-    def __init__(self, problem: Problem, tol: float, scales: Scales, constraints: Constraints) -> None:
-        super().__init__(problem, tol, scales)
+    def __init__(
+        self, problem: Problem, tol: float, scales: Scales, usual: RobustScales, constraints: Constraints
+    ) -> None:
+        super().__init__(problem, tol, scales, usual)
         self.constraints, self._tol = constraints, tol
         self.metric = np.ones(len(constraints.features))
         self.active = np.zeros(len(constraints.features), bool)

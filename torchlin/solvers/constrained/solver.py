@@ -49,7 +49,9 @@ class ConstrainedSolver(Solver):
         w, shares = free.result()[0], constraints.read(self._scales.mean_squares)
         del free
         constraints = problem.world.broadcast_object(constraints.decided(constraints.read(w), shares))
-        self._objective = objective = ConstrainedObjective(problem, self.tol, self._scales, constraints)
+        self._objective = objective = ConstrainedObjective(
+            problem, self.tol, self._scales, self._usual, constraints
+        )
         self._sketcher = ChainSketcher(objective, self.generator)
         if problem.dtype == torch.float64 and problem.may_be_degenerate:
             objective.widen()

@@ -17,6 +17,7 @@ from torchlin.kernels.base import Sums
 from torchlin.solvers.parts.centring import with_least_penalty
 from torchlin.solvers.parts.degeneracy import Collinearity, collinearity_of
 from torchlin.solvers.parts.hessian import Hessian
+from torchlin.solvers.parts.outliers import RobustScales
 from torchlin.solvers.parts.scales import Scales
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.state import State, Stateful
@@ -68,8 +69,10 @@ class Smoothed(Stateful):
         "_l1_sharpness",
     )
 
-    def __init__(self, problem: Problem, tol: float, scales: Scales) -> None:
+    def __init__(self, problem: Problem, tol: float, scales: Scales, usual: RobustScales) -> None:
         self.problem, self.scales, data = problem, scales, problem.data
+        # Outliers soon lose their curvature. A trace in proportion to them would then hold their column back.
+        self._trace_squares = scales.mean_squares.minimum(usual.squares + usual.medians.square())
         self._collinearity: Collinearity | None = None
         self.derivatives = data.numbers.new_empty((len(data), problem.outputs), dtype=problem.dtype)
         self.sharpness = 1.0
@@ -155,7 +158,7 @@ class Smoothed(Stateful):
         problem, batch = self.problem, self.problem.data[rows]
         # Where nothing else gives curvature, a trace of it keeps the matrix invertible.
         trace = max(_TRACE * objective, 1e-25)
-        ridge = torch.where(self.ridge > 0, self.ridge, self.scales.mean_squares * trace)
+        ridge = torch.where(self.ridge > 0, self.ridge, self._trace_squares.to(self.ridge) * trace)
         if problem.penalty.nonsmooth:
             ridge = ridge + (self._l1_sharpness if w is None else self._l1_sharpness * self._near_zero(w))
         return Hessian(
