@@ -221,3 +221,13 @@ def test_parquet_with_a_repeated_name(tmp_path):
     pq.write_table(pa.table([[1], [2]], names=["a", "a"]), tmp_path / "x.parquet")
     with pytest.raises(InputError, match="more than one column is named 'a'"):
         reader_of(tmp_path / "x.parquet").read(ReadOptions())
+
+
+@pytest.mark.parametrize("sep", ",;\t")
+@pytest.mark.parametrize("names", [["body", "team"], ["team", "body"]])
+@pytest.mark.parametrize(
+    "body", ["Hi,\nI can't log in\nsince May\nWell, no\nnever\nThanks,\nAl", 'at "x", line 1\n' * 150]
+)
+def test_cells_of_many_lines_do_not_hide_the_separator_or_the_quote(read, sep, names, body):
+    frame = pd.DataFrame({"body": [f"{body}{row}" for row in range(30)], "team": "a"})[names]
+    assert read(frame.to_csv(index=False, sep=sep)).table.to_pydict() == frame.to_dict("list")

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 _SEPARATORS = (",", ";", "\t", "|")
-_TITLE_LINES = 10
+_TITLE_LINES, _FEW_LINES = 10, 5
 # A number with a decimal comma, or text with no separator or quote in it.
 _CLEAN_CELL = re.compile(r'-?[\d.]+,\d+|[^,;\t|"]*')
 
@@ -52,13 +53,23 @@ class Dialect(NamedTuple):
     def evenness(self, lines: list[str]) -> int:
         """How many of the lines lie in rows of the usual width, if that is more than one."""
         by_width: Counter[int] = Counter()
-        reader, done = self.reader(io.StringIO(self.unpadded("".join(lines)), newline="")), 0
+        lines = io.StringIO(self.unpadded("".join(lines)), newline="").readlines()
+        reader, done, width, well_quoted = self.reader(lines), 0, 0, self._is_well_quoted(lines)
         for cells in reader:
             count, done = reader.line_num - done, reader.line_num
+            is_cut_off = well_quoted and count > 1 and done == len(lines)
+            width = max(width, len(cells)) if is_cut_off else len(cells)
             # A stray quote swallows many lines, and must not be credited with them.
-            if len(cells) > 1:
-                by_width[len(cells)] += 1 if count > 5 else count
+            if width > 1:
+                by_width[width] += count if well_quoted or count <= _FEW_LINES else 1
         return max(by_width.values(), default=0)
+
+    def _is_well_quoted(self, lines: list[str]) -> bool:
+        """Whether each double quote that opens a cell also ends it. The last line may stop within a cell."""
+        reader = self.reader(lines, strict=True)
+        with suppress(csv.Error):
+            list(reader)
+        return self.quote == '"' and reader.line_num == len(lines)
 
     def cleanness(self, lines: list[str]) -> int:
         """By how many the clean cells outnumber the others."""

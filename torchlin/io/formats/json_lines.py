@@ -49,6 +49,6 @@ def json_tables(file: DataFile, options: ReadOptions) -> Iterator[pa.Table]:
         yield from _parsed(file, schema)
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise InputError(
-            f"{file} cannot be read as JSON lines: {error}. Each line must hold one object, and each key "
-            "values of one type."
+            f"{file} cannot be read as JSON lines: {error}. Each line must hold one object of under 1 MB, "
+            "and each key values of one type."
         ) from None
