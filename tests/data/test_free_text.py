@@ -29,6 +29,10 @@ TEXTS = {
     "chinese": filled("这个产品的质量非常好，我买了{n}个送给朋友"),  # noqa: RUF001
     "thai": filled("สินค้าคุณภาพดีมากจัดส่งรวดเร็วแนะนำเลย {n}"),
     "comments": [*filled("the {w} was far too slow for me", 50), *["none"] * 50, *[None] * 100],
+    "every row twice": filled("please book my {w}") * 2,
+    "stock phrase": [*filled("my {w} does not work", 60), *["The customer gave no description of it"] * 140],
+    "repeated log": [*filled("my {w} does not work"), *["a line of a log\n" * 1000] * 3],
+    "html": filled('<div class="m"><p style="color:red;margin:0">My {w} does not work</p><br/></div>'),
 }
 OTHERS = {
     "categories": filled("some college but no {w} degree", 40) * 5,
@@ -36,6 +40,9 @@ OTHERS = {
     "names": filled("{W}, Mr. Owen Harris"),
     "particles": filled("Ludwig van {W} Junior"),
     "addresses": filled("{n} North {W} Street, New York, NY 10001"),
+    "two particles": filled("{W} van der Berg"),
+    "streets": filled("12 rue de la {W} {n} Paris"),
+    "envelopes": filled("Mary {W}\n{n} Elm Street\nSpringfield IL 62704"),
     "ids": filled("order-{n}-{w}-2024"),
     "tags": filled("machine learning, big data, {w}, open source, web"),
     "piped": filled("science fiction|{w} drama|film noir"),
