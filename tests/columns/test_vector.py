@@ -14,6 +14,8 @@ from sklearn.svm import SVC
 import torchlin
 from torchlin import LogisticRegression, SearchCV, reporting
 from torchlin.columns import Crossed, Encoder, MultiValued, Vector
+from torchlin.data.inference import infer_column
+from torchlin.data.roles import Role
 from torchlin.data.table import Table
 from torchlin.errors import DataWarning, InputError
 
@@ -265,3 +267,10 @@ def test_what_needs_levels_refuses_vectors(data):
         reporting.scorecard(LogisticRegression(columns=["v"]).fit(X, y))
     with pytest.raises(InputError, match="'x' holds int64, but a vector is a list of numbers"):
         LogisticRegression(columns=[Vector("x")]).fit(X, y)
+
+
+@pytest.mark.parametrize("blank", ["", "[]"])
+@pytest.mark.parametrize("count", [1, 150])
+def test_text_is_inferred_after_blank_cells(data, blank, count):
+    cells = [blank] * count + [str([row]) for row in data[0].tolist()]
+    assert infer_column(Table(pd.DataFrame({"v": cells})), "v").role == Role.VECTOR

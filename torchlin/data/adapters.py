@@ -25,6 +25,7 @@ MAX_ROWS = 2**31 - 1
 _WIDE = 100
 #: The commonest types of a single value. A cell of one needs no slower test.
 PLAIN_TYPES = {str, float, int, bool, type(None)}
+_BARE_CELLS = str | list | tuple | np.ndarray | Tensor
 _GPU_TYPES = {
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -69,6 +70,7 @@ class Input(NamedTuple):
         matrix: the input if it is sparse: a CSR array, or on a GPU a tensor.
         array: the input if it is a plain array on the host.
         pandas_index: the columns that pandas made of a frame's index.
+        is_bare: whether the input is one column of texts or vectors, with no table around it.
     """
 
     rows: int
@@ -80,6 +82,7 @@ class Input(NamedTuple):
     array: np.ndarray | None = None
     few: FewRows | None = None
     pandas_index: Sequence[str] = ()
+    is_bare: bool = False
 
 
 def adapt(data: object, stay_on_gpu: bool = True) -> Input:
@@ -107,7 +110,32 @@ def _by_type(data: object, stay_on_gpu: bool) -> Input:
         return _of_frame(data)
     if hasattr(data, "to_arrow") and hasattr(data, "columns"):
         return _of_arrow(data.to_arrow())
-    return _of_arrow(data) if isinstance(data, pa.Table | pa.RecordBatch) else _of_array(data)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return _of_arrow(data)
+    return _of_column(data) or _of_array(data)
+
+
+def texts_as_column[T](data: T) -> T | np.ndarray:
+    """A list of strings as a column. Only the caller can know that they do not name files."""
+    if not (isinstance(data, list | tuple) and data and isinstance(data[0], str | float | None)):
+        return data
+    are_texts = all(isinstance(cell, str) or pd.isna(cell) is True for cell in data)
+    return np.array(data, object) if are_texts else data
+
+
+def _of_column(data: object) -> Input | None:
+    """For a series or an array of texts or vectors. One of numbers could as well be a row."""
+    if len(getattr(data, "shape", ())) != 1 or sparse.issparse(data):
+        return None
+    cells = data if isinstance(data, pd.Series) else np.asarray(data)
+    if cells.ndim != 1 or cells.dtype.kind not in "OUT":
+        return None
+    series = pd.Series(cells)
+    if not all(isinstance(cell, _BARE_CELLS) for cell in series.dropna().head(1)):
+        return None
+    name = getattr(data, "name", None)
+    names = [name] if isinstance(name, str) and name else None
+    return _of_frame(series.to_frame())._replace(names=names, is_bare=True)
 
 
 def _frame_of(columns: Mapping[str, object]) -> pd.DataFrame:
@@ -225,7 +253,7 @@ def _of_array(data: Any) -> Input:
         raise InputError(
             f"X must have two dimensions, rows and columns, but has {data.ndim}. Reshape your data: "
             "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
-            + " Give texts as a column, such as {'text': X}."
+            + " Give texts as a column, such as pandas.Series(X)."
             * (data.dtype.kind in "OUT")
         )
     if data.dtype.kind == "c":

@@ -103,12 +103,14 @@ class Levels:
 
 def taken(column: Cells, rows: Values) -> Cells:
     """`rows` are a tensor if the column is one."""
+    if isinstance(column, Tensor):
+        return column[torch.as_tensor(rows)]
     if isinstance(column, np.ndarray) and not column.flags.contiguous:  # `take` would first copy it whole.
         return column[np.asarray(rows)]
     if isinstance(column, pa.ChunkedArray) and len(rows):  # `take` would first join all its chunks.
         first = int(rows.min())
         return column[first : int(rows.max()) + 1].take(np.asarray(rows) - first)
-    return column.take(torch.as_tensor(rows)) if isinstance(column, Tensor) else column.take(np.asarray(rows))
+    return column.take(np.asarray(rows))
 
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:

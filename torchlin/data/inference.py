@@ -96,7 +96,7 @@ def infer_column(table: Table, name: str, fold_case: bool = False) -> ColumnInfo
     values = _plain_numbers(table, name)
     if values is not None and not _needs_its_digits(table, name, values):
         return _as_numbers(table, name, values)
-    if table.holds_text(name) and is_free_text(table.column(name)):
+    if table.holds_text(name) and (table.is_bare_column or is_free_text(table.column(name))):
         return as_free_text(table, name)
     return _infer_from_text(table, name, fold_case)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from torchlin.data.adapters import texts_as_column
 from torchlin.data.arguments import ColumnLike, TableLike, Validation
 from torchlin.data.dataset import Dataset, on_every_rank
 from torchlin.data.features import read_features
@@ -64,6 +65,8 @@ def read_dataset(
         notes.append(without_cells(note))
 
     notify = without_code_notes(record) if finds_codes else record
+    if y is not None and chosen.target is None:  # Files would hold their own labels.
+        X = texts_as_column(X)
     if not is_readable(X):
         table = as_table(X).on_host() if names or keep else as_table(X)
         rows = to_dataset(table, schema, chosen, notify, *values)

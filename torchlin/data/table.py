@@ -102,6 +102,11 @@ class Table:
         return self.source is None or self.source.typed
 
     @property
+    def is_bare_column(self) -> bool:
+        """Whether the input is one column with no table around it, as a vectoriser's texts are."""
+        return self._input.is_bare
+
+    @property
     def is_numeric_matrix(self) -> bool:
         """Whether the input's type alone shows that every column holds numbers."""
         return self.matrix is not None or self.device != HOST or self._input.array is not None
@@ -231,9 +236,7 @@ class Table:
     def column(self, name: str) -> Cells:
         if name not in self._columns:
             column = self._whole.column(name) if self._whole else self._read(name)
-            if self._chosen is not None:
-                column = column[self._chosen] if isinstance(column, Tensor) else taken(column, self._chosen)
-            self._columns[name] = column
+            self._columns[name] = column if self._chosen is None else taken(column, self._chosen)
         return self._columns[name]
 
     def _read(self, name: str) -> Cells:

@@ -60,7 +60,9 @@ def _are_quantised(lists: pa.ChunkedArray) -> bool:
 
 
 def _spells_vectors(texts: pa.Array | pa.ChunkedArray) -> bool:
-    first = 0 if texts[0].is_valid else max(pc.index(texts.is_valid(), True).as_py(), 0)
+    first = 0
+    if texts[0].as_py() in (None, "", "[]", "{}"):
+        first = max(pc.index(pc.greater(pc.binary_length(texts), len("[]")), True).as_py(), 0)
     if not starts_like_vectors(head := texts[first : first + _PROBED_ROWS]):
         return False
     try:

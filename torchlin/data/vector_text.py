@@ -12,8 +12,8 @@ from torchlin.io.source import listed
 from torchlin.strings.buffers import TEXT
 from torchlin.strings.numbers import DECIMAL, NO_VALUE
 
-_OPENING = re.compile(r"\s*[\[{]\s*(?:np\.\w+\()?[-+.\d]")
-_NO_VALUE = re.compile(NO_VALUE)
+_OPENING = re.compile(r"\s*[\[{]+\s*(?:np\.\w+\()?[-+.\d]")
+_NO_VALUE = re.compile(rf"{NO_VALUE}|\[\]|{{}}")
 # What NumPy puts around each of its numbers in a Python list.
 _WRAPPER = r"np\.\w+\(|\)"
 _PADDING = "[]{} \t\r\n"

@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from torchlin.data import loading
-from torchlin.data.adapters import PLAIN_TYPES
+from torchlin.data.adapters import PLAIN_TYPES, texts_as_column
 from torchlin.data.arguments import ColumnLike, Record, TableLike
 from torchlin.data.dataset import Dataset
 from torchlin.data.features import read_features
@@ -52,7 +52,7 @@ def as_records(model: "Model", X: TableLike) -> Sequence[Record] | None:
 
     A dict with a single value is a record, unless it has a list for an input that takes none. Otherwise
     it is a dict of columns; a vector counts as a single value. A `Series` is a record for a model whose
-    columns have names.
+    columns have names, unless it is the model's only column.
     """
     if isinstance(X, list | tuple):
         return X if X and all(isinstance(item, dict) for item in X) else None
@@ -64,21 +64,37 @@ def as_records(model: "Model", X: TableLike) -> Sequence[Record] | None:
         fitting = all(roles.get(str(name), Role.MULTI_VALUED) == Role.MULTI_VALUED for name in lists)
         return [X] if fitting and len(lists) < len(X) and not sparse.issparse(X) else None
     if isinstance(X, pd.Series) and model.encoder_.input_names and X.index.is_unique:
+        if len(roles := model.encoder_.roles) == 1 and next(iter(roles)) not in map(str, X.index):
+            return None
         cells = X.to_numpy() if X.dtype == np.float32 else X.tolist()
         return [dict(zip(X.index.tolist(), cells, strict=True))]
     return None
 
 
+def _as_only_input(model: "Model", X: TableLike) -> TableLike:
+    """A matrix as the column of a model of one vector, and a list as that of a model of one text.
+
+    Strings may also name files, so they are texts only for a model that had its labels as values.
+    """
+    if not isinstance(X, list | tuple | np.ndarray | Tensor) or len(roles := model.encoder_.roles) != 1:
+        return X
+    ((name, role),) = roles.items()
+    if role == Role.TEXT and schema_of(model).target is None:
+        return texts_as_column(X)
+    is_matrix = isinstance(X, np.ndarray | Tensor) and X.ndim == 2 and X.shape[1] > 1 and X.dtype != object
+    return {name: X} if role == Role.VECTOR and is_matrix else X
+
+
 def feature_blocks(model: "Model", X: TableLike) -> Iterator[Table]:
     """Rows to score: those of a file or stream a block at a time, and any others at once."""
-    if is_readable(X):
+    if is_readable(X := _as_only_input(model, X)):
         return loading.feature_blocks(X, schema_of(model), storage_of(model))
     return iter([feature_table(model, X)])
 
 
 def feature_table(model: "Model", X: TableLike) -> Table:
     """Rows to score, all at once."""
-    if is_readable(X):
+    if is_readable(X := _as_only_input(model, X)):
         return loading.feature_table(X, schema_of(model), storage_of(model))
     table = as_table(as_records(model, X) or X)
     needs_reading = "recipe" in model.metadata_ and table.schema is None
@@ -95,5 +111,6 @@ def labelled_rows(
 ) -> Dataset:
     """Rows to evaluate a model on, on the host and numbered by its classes. See `Dataset.kept` for `keep`."""
     schema = schema_of(model) if recall_weights else replace(schema_of(model), weight=None)
+    X = X if isinstance(X, Dataset) else _as_only_input(model, X)
     rows = loading.read_dataset(X, y, sample_weight, storage=storage_of(model), schema=schema, keep=keep)
     return rows.on_host().numbered_by(model.classes_, "y has labels that are not among the model's classes")
