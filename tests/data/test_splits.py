@@ -4,10 +4,11 @@ import pytest
 from torchlin.data.splits import folds, hold_out
 
 
-def test_folds_test_each_group_once_and_never_train_on_it():
+def test_folds_share_no_test_rows_and_divide_no_group():
     groups = np.arange(300) // 3
     train, test = map(np.array, zip(*folds(groups % 2, 5, 0, groups), strict=True))
-    assert (test.sum(0) == 1).all() and (test.sum(1) == 60).all() and (train == ~test).all()
+    assert test.sum(0).max() == 1 and (train == ~test).all()
+    assert test.sum(1).tolist() == [60, 60, 60, 60, 54]  # `hold_out` spares a group of each class.
     assert (test.reshape(5, 100, 3) == test[:, ::3, None]).all()
 
 
