@@ -233,3 +233,43 @@ def test_a_heat_map_hides_rare_levels_and_combinations():
     axes = figures.interactions(fitted, X).axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == ["all", "some"]
     assert axes.images[0].get_array().mask.tolist() == [[False, False], [False, True]]
+
+
+def test_a_curve_keeps_its_buckets_and_noise_does_not(tmp_path):
+    rng = np.random.default_rng(3)
+    X = pd.DataFrame(rng.normal(size=(3000, 4)), columns=["line", "curve", "noise", "given"])
+    y = rng.logistic(size=len(X)) < X.line + 2 * np.cos(2 * X.curve)
+    estimator = LogisticRegression(bins="auto", columns=[*X, Numeric("given", penalty=2)])
+    shared, own = clone(estimator).fit(X, y), estimator.set_params(crosses="auto").fit(X, y)
+
+    def spread(fitted, name):
+        return fitted.coef_[0, [f"{name} in" in feature for feature in fitted.get_feature_names_out()]].std()
+
+    assert spread(own, "curve") > 0.85 * spread(shared, "curve")
+    assert spread(own, "noise") < 0.2 * spread(shared, "noise")
+    assert {column.penalty for column in own.columns_ if column.name == "given"} == {2}
+    assert {column.penalty for column in shared.columns_} == {1, 2}
+
+    own.save(tmp_path / "model.safetensors")
+    loaded = torchlin.load(tmp_path / "model.safetensors")
+    assert set(map(repr, clone(loaded).fit(X, y).columns_)) == set(map(repr, own.columns_))
+    for fitted in (own, loaded):
+        assert auc(fitted.partial_fit(X[:200], y[:200]), X, y) > 0.8
+
+
+def test_buckets_keep_their_penalty_beside_thin_levels():
+    X, y = rows(500)
+    X["manager"] = pd.Categorical(np.arange(len(X)) % 100)
+    fitted = LogisticRegression(bins="auto", crosses="auto").fit(X, y)
+    assert {column.penalty for column in fitted.columns_ if isinstance(column, Bucketized)} == {1}
+
+
+def test_two_grids_of_a_pair_repeat_no_feature_name():
+    X, y = rows(400)
+    grids = [Crossed([Bucketized("a", edges), "shop"]) for edges in ([0], [0, 1])]
+    fitted = LogisticRegression(columns=grids).fit(X, y)
+    names = list(fitted.get_feature_names_out())
+    assert len(set(names)) == len(names) == 15
+    cell = "a in (-inf, 0) & shop=east"
+    assert {cell, f"{cell} (grid 2)", "a in [0, 1) & shop=east"} < set(names)
+    assert reporting.summary(fitted, X, y).coefficients.index.is_unique

@@ -71,7 +71,8 @@ class Encoder(Layout):
         numbers: the width of `Batch.numbers`.
         levels: how many levels the codes point to. They run from 1; 0 is an unknown level.
         total, level_totals: the weight of all the rows that it has learned from, and that of each code.
-        crosses, chosen: an estimator's `crosses`, and the places in `columns_` of those that it has added.
+        crosses, chosen: an estimator's `crosses`, and the places in `columns_` of those that it has added
+            and of the buckets whose penalty it has set.
     """
 
     crosses: int | str | None = None
@@ -167,7 +168,7 @@ class Encoder(Layout):
 
     @property
     def unchosen_columns(self) -> list[Column]:
-        """Without the crosses that were chosen for these rows, which another fit must choose anew."""
+        """Without those that were `chosen` for these rows, which another fit must choose anew."""
         return [column for place, column in enumerate(self.columns_) if place not in self.chosen]
 
     @cached_property

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import cached_property
@@ -11,12 +12,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from scipy import sparse
 from torch import Tensor
 
 from torchlin.batch import UNKNOWN, Batch, Blanks, Ragged
 from torchlin.columns.base import Column, roles_of
+from torchlin.columns.crossed import Crossed
 from torchlin.data.arguments import ColumnLike, TableLike
 from torchlin.data.table import Table, as_table
 from torchlin.encoding.assembly import by_row, packed, placed
@@ -58,6 +61,20 @@ def _digest(value: object) -> str:
     """Of a part of a column's state that JSON cannot hold."""
     content = value.tobytes() if isinstance(value, np.ndarray) else str(value).encode()
     return hashlib.sha256(content).hexdigest()
+
+
+def _level_names(columns: Sequence[Column]) -> Iterator[pa.Array]:
+    """Two grids of one pair may share a cell. Its name in the second then ends in "(grid 2)"."""
+    grids = defaultdict[str, list[pa.Array]](list)
+    for column in columns:
+        names = column.level_names()
+        if isinstance(column, Crossed):
+            (so_far := grids[column.name]).append(names)
+            if len(so_far) > 1:
+                suffix, space = pa.scalar(f"(grid {len(so_far)})", TEXT), pa.scalar(" ", TEXT)
+                repeats = pc.is_in(names, pa.concat_arrays(so_far[:-1]))
+                names = pc.if_else(repeats, pc.binary_join_element_wise(names, suffix, space), names)
+        yield names
 
 
 class Layout:
@@ -271,7 +288,7 @@ class Layout:
         if not self.columns_:
             return np.arange(self.levels).astype(str).astype(object)
         numeric = [scaling.name for column in self.columns_ for scaling in column.scalings()]
-        names = [pa.array(numeric, TEXT), *(column.level_names() for column in self.columns_)]
+        names = [pa.array(numeric, TEXT), *_level_names(self.columns_)]
         return pa.concat_arrays(names).to_numpy(zero_copy_only=False)
 
     def scalings(self) -> np.ndarray:

@@ -10,6 +10,7 @@ from torchlin.fitting.assembly import assemble
 from torchlin.fitting.calibration import calibrate, check_calibration_rows
 from torchlin.fitting.class_weights import weigh_classes
 from torchlin.fitting.constraints import check_constraints
+from torchlin.fitting.crosses.buckets import automatic_buckets, without_buckets
 from torchlin.fitting.crosses.step import with_crosses
 from torchlin.fitting.encoder import fit_encoder
 from torchlin.fitting.encoding import encode
@@ -48,10 +49,12 @@ def fit(
         train, held_out = hold_out(settings, placement, rows, validation)  # 4
         weights = weigh_classes(settings, train, previous)  # 5
         encoder, transition = fit_encoder(settings, train, previous)  # 6
-        encoded = encode(settings, placement, encoder, weights, train, held_out, validation is not None)  # 7
+        buckets = {} if previous else automatic_buckets(settings, encoder, train)
+        first = without_buckets(encoder, buckets)
+        encoded = encode(settings, placement, first, weights, train, held_out, validation is not None)  # 7
         chosen, w = with_chosen_C(settings, encoded, train)
         if settings.crosses and not previous:
-            encoded = encoded._replace(encoder=with_crosses(chosen, encoded, train, w))
+            encoded = encoded._replace(encoder=with_crosses(chosen, encoder, buckets, encoded, train, w))
             if (encoder := encoded.encoder).chosen:
                 del encoded
                 encoded = encode(

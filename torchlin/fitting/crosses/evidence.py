@@ -116,6 +116,15 @@ def _tally(
                 out[pair, grid, 1, at] += cell[_FREEDOM]
 
 
+def evidence_of_cells(cells: np.ndarray, derivatives: np.ndarray) -> np.ndarray:
+    """For each of `PRECISIONS`, the log Bayes factor of one column, whose levels from 0 are `cells`."""
+    logs, cells = np.zeros(len(PRECISIONS)), cells.astype(np.intp)
+    for output in derivatives:
+        g, q, h = (np.bincount(cells, part)[:, None] for part in output)
+        logs += ((g**2 - (q - h)) / (h + PRECISIONS) - np.log1p(h / PRECISIONS)).sum(0) / 2
+    return logs / min(len(derivatives), 2)
+
+
 class Evidence:
     """Weighs pairs of these factors. The index -1 is a constant, whose pairs are the main effects."""
 

@@ -10,12 +10,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from torchlin.columns import Categorical, Crossed, Encoder
+from torchlin.columns import Categorical, Column, Crossed, Encoder
 from torchlin.columns.base import roles_of
 from torchlin.data.dataset import Dataset
 from torchlin.data.table import Table
 from torchlin.encoding.sample import Sample
 from torchlin.errors import InputError
+from torchlin.fitting.crosses.buckets import absorb_buckets
 from torchlin.fitting.crosses.factors import crossable, factors_of
 from torchlin.fitting.crosses.residuals import Residuals
 from torchlin.fitting.crosses.selection import Choice, choose
@@ -41,22 +42,31 @@ class _Rows(NamedTuple):
     groups: np.ndarray | None
 
 
-def with_crosses(settings: FitSettings, encoded: Encoded, train: Dataset, w: Tensor | None = None) -> Encoder:
-    """The encoder, with the crosses that these training rows give evidence for.
+def with_crosses(
+    settings: FitSettings,
+    encoder: Encoder,
+    buckets: dict[int, Column],
+    encoded: Encoded,
+    train: Dataset,
+    w: Tensor | None = None,
+) -> Encoder:
+    """The encoder, with the crosses that these training rows give evidence for, and its buckets' penalties.
 
     Args:
+        encoded: the rows `without_buckets`.
         w: the weights of a fit to `encoded`, if there has been one.
     """
-    encoder, world, wanted = encoded.encoder, current_group(), settings.crosses
+    world, wanted = current_group(), settings.crosses
     assert wanted is not None
     if not encoder.columns_:
         raise InputError("crosses needs columns, and a sparse matrix is taken as it is.")
     columns, choices, dispersion = crossable(encoder.columns_), list[Choice](), 1.0
+    precisions = dict[int, float]()
     if columns:
         names = list(roles_of(columns))
         shares = world.gather(_sample(settings, encoded, train, names, w))
 
-        def chosen() -> tuple[list[Choice], float]:
+        def chosen() -> tuple[dict[int, float], list[Choice], float]:
             inputs, *tensors, groups = zip(*shares, strict=True)
             scores, targets, weights = map(torch.cat, tensors)
             table = (
@@ -71,15 +81,21 @@ def with_crosses(settings: FitSettings, encoded: Encoded, train: Dataset, w: Ten
                 weights * torch.from_numpy(encoded.weights.row_factors)[targets],
                 None if train.groups is None else np.concatenate(groups),
             )
-            return choose(factors_of(columns, sample), residuals, wanted), residuals.dispersion
+            by_place = absorb_buckets(buckets, table, residuals)
+            return by_place, choose(factors_of(columns, sample), residuals, wanted), residuals.dispersion
 
-        choices, dispersion = world.on_rank_zero(chosen)
+        precisions, choices, dispersion = world.on_rank_zero(chosen)
     crosses = [
         _crossed(choice, _penalty_factor(settings, encoded, choice.precision * dispersion))
         for choice in choices
     ]
-    first, encoder = len(encoder.columns_), copy(encoder).appended(crosses, train.table, train.weights, world)
-    encoder.crosses, encoder.chosen = wanted, range(first, first + len(crosses))
+    fitted = list(encoder.columns_)
+    for place, precision in precisions.items():
+        fitted[place] = copy(fitted[place])
+        fitted[place].penalty = _penalty_factor(settings, encoded, precision * dispersion)
+    encoder = encoder.with_columns(fitted, encoder.level_totals)
+    encoder = encoder.appended(crosses, train.table, train.weights, world)
+    encoder.crosses, encoder.chosen = wanted, [*buckets, *range(len(fitted), len(encoder.columns_))]
     return world.broadcast_object(encoder)
 
 
@@ -112,7 +128,7 @@ def _crossed(choice: Choice, penalty: float) -> Crossed:
 
 
 def _penalty_factor(settings: FitSettings, encoded: Encoded, precision: float) -> float:
-    """The `penalty=` that shrinks a cross's weights as a normal prior of this precision would."""
+    """The `penalty=` that shrinks a column's weights as a normal prior of this precision would."""
     half = torch.tensor(0.5)
     precision *= float(LOSSES[settings.loss].curvature(half, 1.0) / LOGISTIC.curvature(half, 1.0))
     # The Laplace prior of an L1 term `t * abs(w)` has the precision `t**2 / 2`.
