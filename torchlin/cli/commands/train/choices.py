@@ -24,7 +24,7 @@ def as_lines(estimator: "Classifier") -> list[str]:
     lines = []
     if path := estimator.C_path_:
         tried = f"{min(path['C']):.2g} to {max(path['C']):.2g}"
-        lines.append(f"Chose C={estimator.C_:g}, by the held-out loss from {tried}.")
+        lines.append(f"Chose C={estimator.C_:g} by held-out loss, among values from {tried}.")
     if codes := _added(estimator, Code):
         lines.append(f"Took as codes, with a weight for each value: {listed(codes)}.")
     if crosses := _added(estimator, Crossed):
