@@ -50,5 +50,5 @@ def test_a_series_of_vectors_is_one_column_which_a_matrix_can_fill():
     y, series = matrix[:, 0] > 0, pd.Series(list(matrix), name="v")
     expected = LinearSVM().fit({"v": matrix}, y).decision_function({"v": matrix})
     for model in (LinearSVM().fit(series, y), LinearSVM().fit(series.to_numpy(), y)):
-        for X in (series, matrix):
+        for X in (series, matrix, matrix.tolist(), list(matrix)):
             assert model.decision_function(X) == pytest.approx(expected)

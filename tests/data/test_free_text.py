@@ -3,6 +3,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from torchlin import InputError, LinearSVM
 from torchlin.data.free_text import is_free_text
 from torchlin.data.inference import infer_column
 from torchlin.data.opening import Storage
@@ -69,3 +70,8 @@ def test_frames_and_files_agree_and_a_category_type_stays(tmp_path):
         assert [infer_column(table, name).role for name in frame] == [Role.TEXT, Role.CATEGORICAL]
     assert not pa.types.is_dictionary(sources[1]["text"].type)  # Codes would keep every cell in memory.
     assert infer_column(Table(frame.astype("category")), "text").role == Role.CATEGORICAL
+
+
+def test_a_table_of_only_short_texts_is_told_how_to_declare_them():
+    with pytest.raises(InputError, match=r"no feature columns left.*columns\.Text"):
+        LinearSVM().fit({"subject": filled("{w} broke")}, np.arange(ROWS) % 2)

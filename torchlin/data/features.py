@@ -333,7 +333,8 @@ def _useful(
     }
     if len(reasons) == len(infos):
         raise InputError(
-            f"{table.title} has no feature columns left. Name the ones to use with {argument('features')}."
+            f"{table.title} has no feature columns left. Name the ones to use with {argument('features')}, "
+            f"and declare any short texts with {worded(python='columns.Text(name)', cli='--text')}."
         )
     for name, info in infos.items():
         if info.role is None and name not in reasons:

@@ -81,8 +81,9 @@ def _as_only_input(model: "Model", X: TableLike) -> TableLike:
     ((name, role),) = roles.items()
     if role == Role.TEXT and schema_of(model).target is None:
         return texts_as_column(X)
-    is_matrix = isinstance(X, np.ndarray | Tensor) and X.ndim == 2 and X.shape[1] > 1 and X.dtype != object
-    return {name: X} if role == Role.VECTOR and is_matrix else X
+    if role != Role.VECTOR or getattr(X, "shape", None) == () or not len(X):
+        return X
+    return {name: X} if _is_vector(X[0]) and len(X[0]) > 1 else X
 
 
 def feature_blocks(model: "Model", X: TableLike) -> Iterator[Table]:
