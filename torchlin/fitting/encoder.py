@@ -44,9 +44,12 @@ def _refuse_changes(settings: FitSettings, encoder: Encoder) -> None:
     if settings.columns is not None:
         # Only these can be compared: fitting fills in other options, and a saved model keeps the result.
         declared, fitted = (
-            {(c.name, c.penalty_factor) if isinstance(c, Column) else (str(c), 1.0) for c in columns}
+            {(c.name, c.penalty_factor) for c in columns if isinstance(c, Column)}
             for columns in (settings.columns, encoder.unchosen_columns)
         )
+        # A mere name may have given way to a listed column, as in `[*X, Numeric("age", penalty=0)]`.
+        replaced = {(name, 1.0) for name, _ in declared} - fitted
+        declared |= {(str(c), 1.0) for c in settings.columns if not isinstance(c, Column)} - replaced
         if names := sorted({name for name, _ in declared ^ fitted}):
             changed.append(f"the columns or their penalty= ({listed(names)})")
     if changed:
