@@ -21,6 +21,7 @@ from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.jit import thread_count
 from torchlin.runtime.simd import padded
 from torchlin.solvers.base import Report, Settings
+from torchlin.solvers.interior_point import passes_worth
 from torchlin.solvers.lbfgs import LBFGS
 from torchlin.solvers.parts.accuracy import allowed_excess
 from torchlin.solvers.parts.costs import Costs
@@ -164,8 +165,9 @@ class DualCoordinateDescent(SpecialisedSolver):
         """Whether the gap, falling as it has over the later half of the epochs, will close soon enough."""
         gaps, spent = self._gaps, self._spent[1:]
         rival = min(self.costs.general, LBFGS.cost(self.problem, self.costs))
-        # What slows this method far beyond its estimate, a weak penalty, slows the others too.
+        # A weak penalty slows this method far beyond its estimate, and all others but the interior-point one.
         rival *= 1 + self.costs.difficulty / 2
+        rival = min(rival, 2 * passes_worth(self.problem) * self.costs.one_pass)
         if not 1 < gaps[-1] < math.inf or spent[-1] > 3 * rival + 8 * spent[0] or len(gaps) > 2 * _PATIENCE:
             return False
         # Momentum takes a while to gather, so the first gaps foretell little.
@@ -175,6 +177,13 @@ class DualCoordinateDescent(SpecialisedSolver):
         # What is left to gain, in multiples of what the later half gained.
         halves = math.log(gaps[-1]) / max(math.log(gaps[half] / gaps[-1]), 1e-30)
         return len(gaps) < 4 or (halves * (spent[-1] - spent[half]) < rival and halves * half < _PATIENCE)
+
+    def result(self) -> tuple[Tensor, float]:
+        """Rows at the hinge's corner add up their margins' rounding errors, which a small objective shows."""
+        problem = self.problem
+        if problem.loss.nonsmooth and self.objective < problem.total_weight / math.sqrt(len(problem.data)):
+            return self.w, problem.in_float64().objective(self.w.double())
+        return super().result()
 
     def handover(self) -> tuple[Tensor | None, int]:
         return -self._duals if self._duals.isfinite().all() else None, 0

@@ -131,10 +131,10 @@ class Costs:
 
     @property
     def lbfgs(self) -> float:
-        iterations = (
-            (10 + 4 * self.difficulty) * (2 if self.problem.penalty.nonsmooth else 1) * self._for_coefficients
-        )
-        iterations *= self._collinearity
+        problem, difficulty = self.problem, self.difficulty
+        # Rows that cross the squared hinge's margin outdate the history.
+        iterations = 10 + 4 * difficulty + (0 if problem.is_likelihood else difficulty**2)
+        iterations *= (2 if problem.penalty.nonsmooth else 1) * self._for_coefficients * self._collinearity
         return iterations * self.lbfgs_iteration + 4 * self.one_pass + 2 * self.correlations
 
     @property
@@ -162,8 +162,8 @@ class Costs:
         # A wide table's rows are nearly orthogonal, so each is soon settled however weak the penalty is.
         condition = min(self._condition, 5 + 10 * self._rows / problem.features)
         sweeps = (6 + 3 * condition * math.sqrt(self._imbalance)) * self._for_coefficients
-        # Common levels are not centred, and steps that suit them are too short for the numbers.
-        sweeps *= 5 if problem.data.codes.shape[1] and problem.intercept and not problem.loss.nonsmooth else 1
+        # Common levels are not centred, and without momentum steps that suit them are too short for numbers.
+        sweeps *= 5 if problem.data.codes.shape[1] and problem.intercept and problem.is_likelihood else 1
         # In each of many one-vs-rest problems, most rows are far from the margin.
         visits = self._rows * (1 if problem.loss.coupled else min(problem.outputs, 5 + problem.outputs / 20))
         return sweeps * (visits * self.dual_visit + self.dual_check / 3) + 3 * self.one_pass
