@@ -89,6 +89,14 @@ def test_many_classes_with_one_of_a_single_late_row():
         assert 0.03 < model.C_ < 3 and max(model.C_path_["loss"]) < 0.7
 
 
+@pytest.mark.parametrize("estimator", [LogisticRegression("auto"), LinearSVM("auto")], ids=repr)
+def test_a_class_that_comes_late_is_not_learned_from_the_future(estimator, one_fold):
+    """Its rows would teach the fold that every late row is one of them."""
+    (X, y), times = rows(1, 400, 5), np.arange(400)
+    X, y = np.column_stack([X, times >= 320]), np.where(times >= 380, 2, y)
+    assert clone(estimator).fit(X, y, times=times).C_ > 0.03
+
+
 def test_the_scale_of_the_weights_changes_nothing(model):
     X, y = rows(0.05)
     found = LogisticRegression("auto").fit(X, y, np.full(len(y), 1000.0))

@@ -146,9 +146,9 @@ def _splits(problem: Problem, places: Tensor, rows: Dataset, seed: int) -> Itera
     sampled, held = places.numpy() < size, np.zeros(len(counts))
     for fold in rows.folds(_FOLDS, seed):
         train, test = (side & sampled for side in fold)
-        # A class with no row to learn from has no finite intercept, and its loss says nothing about C.
-        absent = (counts_of(train) == 0)[targets]
-        train, test = train | (absent & sampled), test & ~absent
+        # The loss of a class with no row to learn from says nothing about C, nor does a fit to one class.
+        learned = counts_of(train) > 0
+        test = test & learned[targets] & (learned.sum() > 1)
         if (further := counts_of(test)).any():
             train_rows, test_rows = (_only(problem, size, places[side]) for side in (train, test))
             totals = _class_totals(problem, train_rows)
