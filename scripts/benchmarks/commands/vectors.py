@@ -1,16 +1,14 @@
 """Time a fit of embeddings in a Parquet file, reading included, beside scikit-learn at the same objective.
 
 scikit-learn is given the quickest reading, in float32, and the same centring and scale. Each of its solvers
-runs at ever lower tolerances, and its time is that of the first run to come within `--gap` of torchlin's
-objective. A run that takes `--patience` times torchlin's time is stopped, and the last one is shown.
+is stopped at the first iteration within `--gap` of torchlin's objective, or else at `--patience` times
+torchlin's time. Computing the objective is not timed.
 """
 
 import argparse
-import signal
 import tempfile
 import time
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import logsumexp
 from sklearn import linear_model
+from sklearn.callback import FitCallback
 
 import torchlin
 from benchmarks import markdown
@@ -47,30 +46,40 @@ def objective(scores: np.ndarray, y: np.ndarray, weights: np.ndarray, C: float) 
     return float(losses.sum() + np.square(weights, dtype=np.float64).sum() / (2 * C))
 
 
-def _give_up(*_: object) -> None:
-    raise TimeoutError
+class Referee(FitCallback):
+    """Times a fit between its looks at the objective."""
+
+    def __init__(self, X: np.ndarray, y: np.ndarray, C: float, goal: float, limit: float) -> None:
+        self._problem, self._goal, self._limit = (X, y, C), goal, limit
+        self.seconds, self.found, self._since = 0.0, np.inf, time.perf_counter()
+
+    def has_ended(self, model: linear_model.LogisticRegression) -> bool:
+        self.seconds += time.perf_counter() - self._since
+        X, y, C = self._problem
+        self.found = objective(model.decision_function(X), y, model.coef_, C)
+        self._since = time.perf_counter()
+        return self.found <= self._goal or self.seconds > self._limit
+
+    def on_fit_task_end(
+        self, estimator: object, context: object, *, fitted_estimator: linear_model.LogisticRegression
+    ) -> bool:
+        return fitted_estimator is not None and self.has_ended(fitted_estimator)
 
 
 def race(
     solver: str, X: np.ndarray, y: np.ndarray, C: float, goal: float, limit: float
 ) -> tuple[float, float]:
-    """The seconds and objective of the first run to reach the goal, or else of the last to end in time."""
-    seconds, found = 0.0, np.inf
-    signal.signal(signal.SIGALRM, _give_up)
-    with suppress(TimeoutError), warnings.catch_warnings(action="ignore"):
-        for tol in 10 ** np.arange(-3, -9, -0.5):
-            peer = linear_model.LogisticRegression(C=C, solver=solver, tol=tol, max_iter=10_000)
-            start = time.perf_counter()
-            signal.setitimer(signal.ITIMER_REAL, limit)
-            peer.fit(X, y)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            seconds, found = (
-                time.perf_counter() - start,
-                objective(peer.decision_function(X), y, peer.coef_, C),
-            )
-            if found <= goal:
-                break
-    return seconds, found
+    """The seconds and objective at the end."""
+    referee = Referee(X, y, C, goal, limit)
+    peer = linear_model.LogisticRegression(C=C, solver=solver, tol=0, max_iter=10_000)
+    with warnings.catch_warnings(action="ignore"):
+        if solver == "lbfgs":
+            peer.set_callbacks(referee).fit(X, y)
+        else:  # It takes no callback, but a Newton step has no history to lose.
+            peer.set_params(max_iter=1, warm_start=True)
+            while not referee.has_ended(peer.fit(X, y)):
+                pass
+    return referee.seconds, referee.found
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
