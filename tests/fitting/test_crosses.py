@@ -273,3 +273,10 @@ def test_two_grids_of_a_pair_repeat_no_feature_name():
     cell = "a in (-inf, 0) & shop=east"
     assert {cell, f"{cell} (grid 2)", "a in [0, 1) & shop=east"} < set(names)
     assert reporting.summary(fitted, X, y).coefficients.index.is_unique
+
+
+def test_a_scorecard_lists_a_cross_in_order():
+    grid = Crossed([Bucketized("a", [1]), Bucketized("b", [-1])])
+    card = reporting.scorecard(LogisticRegression(columns=[grid]).fit(*rows(400)))
+    cells = [f"a in {a} & b in {b}" for a in ("(-inf, 1)", "[1, inf)") for b in ("(-inf, -1)", "[-1, inf)")]
+    assert list(card.table["bucket"][1:5]) == cells

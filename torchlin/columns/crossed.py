@@ -333,6 +333,11 @@ class Crossed(Column):
         rows = unseen.sum() if combinations.owners is None else len(np.unique(combinations.owners[unseen]))
         return float(rows / table.rows)
 
+    def grid_order(self) -> np.ndarray:
+        """Its levels by those of its first part, then of its second, and so on. A pool comes last."""
+        exact = np.argsort(np.empty(0) if self.buckets else self._known.keys)
+        return np.append(exact, np.arange(len(exact), self.n_categories))
+
     def level_names(self) -> pa.Array:
         if self.buckets:
             return prefixed(f"{self.name}#", np.arange(self.buckets))

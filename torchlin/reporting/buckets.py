@@ -22,7 +22,12 @@ def bucket_names(column: Column) -> np.ndarray:
 
 
 def reading_order(column: Column, buckets: np.ndarray) -> np.ndarray:
-    """Levels that are all numbers ascend. Others stay as they are, which for buckets is in order."""
+    """Levels that are all numbers ascend. Others stay as they are, which for buckets is in order.
+
+    Of a cross, `buckets` must name all its levels.
+    """
+    if isinstance(column, Crossed):
+        return column.grid_order()
     numbers = pd.to_numeric(buckets, errors="coerce")
     is_numbered = (~np.isnan(numbers) | np.isin(buckets, [MISSING, OTHER])).all()
     learned = isinstance(column, Categorical) and column.vocabulary is None

@@ -8,7 +8,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from sklearn.base import BaseEstimator
 
-from torchlin.columns import Bucketized, Column, Vector
+from torchlin.columns import Bucketized, Column, Crossed, Vector
 from torchlin.columns.layout import Placement
 from torchlin.data.arguments import TableLike
 from torchlin.data.roles import Role
@@ -141,7 +141,8 @@ def _shown(columns: list[Column], roles: dict[str, Role], table: Table, effects:
     names, first, counts = np.unique(np.array(texts, object), return_index=True, return_counts=True)
     common = np.argsort(-counts, kind="stable")[: min(_LEVELS, int((counts >= FEWEST_ROWS).sum()))]
     common = common[np.argsort(effects[first[common]], kind="stable")]
-    common = common[reading_order(column, names[common])]
+    if not isinstance(column, Crossed):
+        common = common[reading_order(column, names[common])]
     return _labelled(names[common], first[common], counts[common] / table.rows)
 
 
