@@ -121,7 +121,11 @@ def test_reasons_are_the_columns_that_cost_most_points(loans):
     [
         (torchlin.LinearSVM(), {}, "probability=True"),
         (torchlin.RBFSVM(), {}, "RBFSVM"),
-        (torchlin.LogisticRegression(columns=[MultiValued("home", separator="|")]), {}, "lists in 'home'"),
+        (
+            torchlin.LogisticRegression(columns=[MultiValued("home", separator="|")]),
+            {},
+            "lists or words in 'home'",
+        ),
         (torchlin.LogisticRegression(columns=[Spline("debt")]), {}, "spline of 'debt'"),
         (torchlin.LogisticRegression(), {"pdo": 0}, "pdo"),
         (torchlin.LogisticRegression(), {"base": 600}, "base must"),
