@@ -20,7 +20,7 @@ def test_auto_says_what_it_chose_and_its_config_repeats_it(train, run):
     first = train("--auto --out model", frame=frame)
     model = torchlin.load("model")
     assert (model.C, model.bins) == ("auto", "auto")
-    assert f"Chose C={model.C_:g}," in first.out and "each value: 'shop'." in first.out
+    assert f"Chose C={model.C_:g} by" in first.out and "each value: 'shop'." in first.out
     assert "repeat as codes do" not in first.err
     assert "validation_curve" in EventAccumulator("lightning_logs/version_0").Reload().Tags()["images"]
     again = json.loads(run("train --json --config lightning_logs/version_0/config.yaml").out)["chosen"]
