@@ -14,8 +14,8 @@ from torchlin.solvers.parts.sketch import draw
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.state import State
 
-# The directions that are kept, and the rows that are drawn for each.
-_RANK, _ROWS_EACH = 128, 8
+# The fewest directions that are kept, and rows that are drawn for each; and how many times that work may grow.
+_RANK, _ROWS_EACH, _MOST_GROWTH = 128, 8, 16
 # A sample's flattest directions are flatter than the table's.
 _FLATTEST = 1e-3
 # No feature is taken to lose more of its curvature than this, by centring or by rows that leave the margin.
@@ -24,10 +24,17 @@ _LEAST_SHARE = 1e-4
 _DAMPING = 0.3
 
 
+def _rank_and_rows(problem: Problem) -> tuple[int, int]:
+    """More than the least of each, as far as half a pass pays for. That spares a quarter of the passes."""
+    rows = _ROWS_EACH * _RANK
+    growth = min(max(len(problem.data) * problem.outputs / (3 * _RANK * rows), 1), _MOST_GROWTH)
+    return min(int(_RANK * growth**0.25), problem.intercept), int(rows * growth**0.75)
+
+
 def correlations_work(problem: Problem) -> float:
     """In multiply-adds."""
-    rank = min(problem.intercept, _RANK)
-    return 3 * problem.intercept * rank * min(_ROWS_EACH * _RANK, len(problem.data))
+    rank, rows = _rank_and_rows(problem)
+    return 3 * problem.intercept * rank * min(rows, len(problem.data))
 
 
 @dataclass(frozen=True)
@@ -87,16 +94,17 @@ class Whitening:
         weights = weights if problem.data.weights is None else weights.mul_(problem.data.weights)
         if width < 2 or not (total := float(weights.sum())) > 0:
             return self
-        chosen, weights = draw(weights, _ROWS_EACH * _RANK / total, generator.random())
+        rank, count = _rank_and_rows(problem)
+        chosen, weights = draw(weights, count / total, generator.random())
         rows = problem.backend.numbers(problem.data[chosen])
         rows = (rows - weights @ rows / weights.sum()).mul_(weights.sqrt()[:, None])
         ridge, squares = problem.penalty.curvature[:width, 0].to(rows), rows.square().sum(0)
         sizes = torch.maximum(squares, self.diagonal[:width].mean(1) / 2).add_(ridge).clamp_(min=1e-30)
         rows, ridge = rows.mul_(sizes.rsqrt()), 1 - squares / sizes
-        if width <= _RANK:
+        if width == rank:
             axes = torch.eye(width, dtype=rows.dtype)
         else:  # One step of subspace iteration, from some of the rows.
-            axes = torch.linalg.qr((rows[:: -(-len(rows) // _RANK)] @ rows.T).mm(rows).T).Q
+            axes = torch.linalg.qr((rows[:: -(-len(rows) // rank)] @ rows.T).mm(rows).T).Q
         projected = rows @ axes
         values, vectors = torch.linalg.eigh(projected.T @ projected + (axes.T * ridge) @ axes)
         left = width - len(values)
