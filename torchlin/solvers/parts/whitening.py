@@ -14,7 +14,7 @@ from torchlin.solvers.parts.sketch import draw
 from torchlin.solvers.problem import Problem
 from torchlin.solvers.state import State
 
-# The fewest directions that are kept, and rows that are drawn for each; and how many times that work may grow.
+# The fewest directions to keep, and rows to draw for each; and how many times that work may grow.
 _RANK, _ROWS_EACH, _MOST_GROWTH = 128, 8, 16
 # A sample's flattest directions are flatter than the table's.
 _FLATTEST = 1e-3
