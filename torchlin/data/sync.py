@@ -28,13 +28,22 @@ def synced_date_orders(table: Table, names: Collection[str], group: ProcessGroup
     return {name: order for view in reversed(views) for name, order in view.items() if order is not None}
 
 
+def _common_role(roles: set[Role | None]) -> Role | None:
+    """One under which every rank can read its rows."""
+    if len(roles) == 1:
+        return roles.pop()
+    if roles == {Role.VECTOR, Role.MULTI_VALUED}:
+        return Role.MULTI_VALUED
+    return Role.TEXT if Role.TEXT in roles else Role.CATEGORICAL
+
+
 def synced_infos(
     table: Table,
     infos: dict[str, ColumnInfo],
     reread: Callable[[str, Role, bool | None, dict[str, str] | None], ColumnInfo],
     group: ProcessGroup,
 ) -> dict[str, ColumnInfo]:
-    """A column that any rank finds to be text or categories is that on all. All must agree to drop one."""
+    """Each column gets one role on all ranks. All must agree to drop one."""
     if group.size == 1:
         return infos
     first_row = table.take(np.arange(1))
@@ -53,8 +62,7 @@ def synced_infos(
     for name, info in infos.items():
         found, constants = zip(*(view[name] for view in views), strict=True)
         filled = [other for other in found if other.left_out_as != "empty"] or [found[0]]
-        roles = {other.role for other in filled}
-        role = filled[0].role if len(roles) == 1 else Role.TEXT if Role.TEXT in roles else Role.CATEGORICAL
+        role = _common_role({other.role for other in filled})
         agree = len({other.left_out_as for other in filled}) == 1 and len(set(constants)) == 1
         order = next((other.day_first for other in found if other.day_first is not None), None)
         flags = None
