@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -15,6 +16,8 @@ from torchlin.io.options import ReadOptions
 from torchlin.io.readers import reader_of
 
 gc.set_threshold(100_000)
+# Tests interrupt fits, and a shell's background job would ignore that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:

@@ -101,7 +101,7 @@ def test_a_word_among_numbers_is_refused():
         encoder.encode(pd.DataFrame({"a": ["3", "5B"]}))
 
 
-@pytest.mark.parametrize(("cells", "kind"), [([{"a": 1}], "struct"), ([[0.5, 0.25]], "list")])
+@pytest.mark.parametrize(("cells", "kind"), [([{"a": 1}], "struct"), ([[[0.5], [0.25]]], "list")])
 def test_types_that_imply_no_column_are_refused_by_name(cells, kind):
     with pytest.raises(InputError, match=f"'odd' holds {kind}"):
         Encoder().fit(pd.DataFrame({"odd": cells}))
@@ -191,7 +191,7 @@ def test_a_dict_of_columns_is_a_frame():
     encoder = Encoder().fit(columns)
     assert encoder.feature_names().tolist() == ["x", "city=Oslo", "city=Rome"]
     assert encoder.encode(columns).numbers.tolist() == [[-1], [1]]
-    with pytest.raises(InputError, match="columns of one length"):
+    with pytest.raises(InputError, match="columns.* of one length"):
         encoder.encode({**columns, "city": ["Oslo"]})
 
 

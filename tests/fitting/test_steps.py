@@ -23,7 +23,7 @@ def test_the_docstring_lists_every_argument_and_attribute(table, kind):
         for section in kind.__doc__.split("Args:")[1].split("Attributes:")
     )
     assert arguments == set(model.get_params())
-    fitted = {name for name in dir(model) if re.fullmatch(r"[a-z]\w*_", name)}
+    fitted = {name for name in dir(model) if re.fullmatch(r"[a-zA-Z]\w*_", name)}
     assert attributes <= fitted and fitted - attributes <= {"decision_", "calibration_"}
 
 
