@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchlin.objective.updates import clip_factor
 from torchlin.solvers.base import Report, Settings, Solver
 from torchlin.solvers.parts.costs import Costs
 from torchlin.solvers.parts.stopping import fell_below
@@ -98,6 +99,6 @@ class SpecialisedSolver(Solver):
     def _clip(self, scaled_gradient: np.ndarray, rows: int) -> tuple[float, Report]:
         """The factor that clips a step, given the loss's gradient over so many rows in `clipping_units`."""
         weight = self.problem.total_weight * rows / len(self.problem.data)
-        norm, limit = np.linalg.norm(scaled_gradient) / weight, self.settings.clip_norm
-        clipped, norms = (torch.from_numpy(np.array(value)) for value in (norm > limit, norm))
-        return float(limit / norm) if norm > limit else 1.0, Report(rows, 1, clipped, norms)
+        norm = torch.tensor(np.linalg.norm(scaled_gradient) / weight)
+        factor = clip_factor(norm, self.settings.clip_norm)
+        return float(factor), Report(rows, 1, factor < 1, norm)
