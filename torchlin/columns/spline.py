@@ -7,13 +7,13 @@ from typing import Self, cast
 
 import numpy as np
 
-from torchlin.columns.base import Column
+from torchlin.columns.by_moments import ByMoments
 from torchlin.data.roles import Role
 from torchlin.data.table import Table
 from torchlin.encoding.expressions import Call, Expression, Expressions, Input, first_of
 from torchlin.encoding.features import NumericFeature, Scaling
 from torchlin.encoding.moments import Moments, moments
-from torchlin.encoding.sample import Sample, Totals
+from torchlin.encoding.sample import Sample
 from torchlin.encoding.splines import SplineBasis, quantile_knots
 from torchlin.encoding.transition import Transition
 from torchlin.errors import InputError
@@ -25,7 +25,7 @@ _USUAL_DF = 4
 _ROWS = 1 << 18
 
 
-class Spline(Column):
+class Spline(ByMoments):
     """A natural cubic spline of a number: cubic between its knots, and linear beyond the outer two.
 
     Over the training rows its features have mean 0 and variance 1 and are uncorrelated, whatever the model's
@@ -97,18 +97,6 @@ class Spline(Column):
         numeric = np.eye(len(fitted.scalings()), before + 1)
         numeric[:, -1] = 0
         return fitted, Transition.identity(0, 0)._replace(numeric=numeric)
-
-    def decayed(self, decay: float) -> Self:
-        fitted = copy(self)
-        fitted._moments = [each.decayed(decay) for each in self._moments]
-        return fitted
-
-    def level_totals(self, sample: Sample) -> Totals:
-        return Totals()
-
-    @property
-    def _has_missing(self) -> bool:
-        return self._moments[0].absent > 0
 
     def scalings(self) -> list[Scaling]:
         first, scalings = self._moments[0], []

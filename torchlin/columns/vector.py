@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from torchlin.columns.base import Column
+from torchlin.columns.by_moments import ByMoments
 from torchlin.columns.numeric import FAR, check_unscaled
 from torchlin.data.roles import Role
 from torchlin.data.strided import Values
@@ -19,12 +19,12 @@ from torchlin.data.vectors import read_vectors
 from torchlin.encoding.expressions import Call, Elements, Expressions, Inexpressible, Input
 from torchlin.encoding.features import NumericFeature, Scaling
 from torchlin.encoding.moments import Moments
-from torchlin.encoding.sample import Sample, Totals
+from torchlin.encoding.sample import Sample
 from torchlin.encoding.transition import Transition
 from torchlin.errors import InputError
 
 
-class Vector(Column):
+class Vector(ByMoments):
     """Lists of numbers of one length, such as embeddings, with a weight for each element.
 
     All elements share one scale, so distances and angles between vectors keep their meaning. Under
@@ -53,10 +53,6 @@ class Vector(Column):
     @property
     def _is_empty(self) -> bool:
         return not self._moments[0].weight
-
-    @property
-    def _has_missing(self) -> bool:
-        return self._moments[0].absent > 0
 
     @property
     def _means(self) -> np.ndarray:
@@ -106,14 +102,6 @@ class Vector(Column):
         numeric = sparse.csr_array(numeric[:, kept])
         numeric.eliminate_zeros()
         return fitted, Transition.identity(0, 0)._replace(numeric=numeric)
-
-    def decayed(self, decay: float) -> Self:
-        fitted = copy(self)
-        fitted._moments = [each.decayed(decay) for each in self._moments]
-        return fitted
-
-    def level_totals(self, sample: Sample) -> Totals:
-        return Totals()
 
     def scalings(self) -> list[Scaling]:
         (means, variances, lows, highs, absent, weights), shifts = np.array(self._moments).T, self._shifts
