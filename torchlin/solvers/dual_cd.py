@@ -8,15 +8,19 @@ which an augmented Lagrangian sees to.
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchlin.kernels.cpu import ascend
+from torchlin.kernels.cpu.ascend_softmax import ascend_softmax
 from torchlin.kernels.cpu.backend import as_rows
+from torchlin.kernels.cpu.design import Design, measure_squares, scratch_for_ascent
 from torchlin.kernels.cpu.stages import derivatives_stage
 from torchlin.kernels.cpu.sweep import scratch_for
+from torchlin.objective.losses import signs
 from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.jit import thread_count
 from torchlin.runtime.simd import padded
@@ -37,6 +41,8 @@ _SWEEPS = 3
 # However cheap the epochs, no more than this many are waited for.
 _PATIENCE = 100
 _BLOCK_ENTRIES = 1 << 17
+# No margin is further off than this in float32.
+_ROUNDING = 0.05
 
 
 class DualCoordinateDescent(SpecialisedSolver):
@@ -75,12 +81,12 @@ class DualCoordinateDescent(SpecialisedSolver):
         by_row = data.targets.numpy(), self._weights.numpy(), np.empty(len(data), np.float32)
         loss, one = problem.loss, torch.ones(())
         hinge = np.float32(loss.dual(-1e30 * one, 0.0, 1.0)), np.float32(2 - 2 * loss.dual_objective(one))
-        self._design = ascend.Design(
+        self._design = Design(
             as_rows(data), *scalings, self._rates.numpy()[:, 0], *by_row, np.float32(0), *hinge
         )
         self._parts = thread_count(data.cells * problem.outputs)
-        self._scratch = ascend.scratch_for_ascent(self._parts, self._design.rows)
-        ascend.measure_squares(self._parts, (self._design, self._scratch[0]))
+        self._scratch = scratch_for_ascent(self._parts, self._design.rows)
+        measure_squares(self._parts, (self._design, self._scratch[0]))
         self._mean_square = (
             float(torch.from_numpy(self._design.squares) @ self._weights) / problem.total_weight
         )
@@ -182,7 +188,10 @@ class DualCoordinateDescent(SpecialisedSolver):
         """Rows at the hinge's corner add up their margins' rounding errors, which a small objective shows."""
         problem = self.problem
         if problem.loss.nonsmooth and self.objective < problem.total_weight / math.sqrt(len(problem.data)):
-            return self.w, problem.in_float64().objective(self.w.double())
+            scores = problem.backend.scores(problem.data, self.w)
+            assert problem.data.targets is not None
+            near = (scores * signs(scores, problem.data.targets) < 1 + _ROUNDING).any(1)
+            return self.w, replace(problem.in_float64(), data=problem.data[near]).objective(self.w.double())
         return super().result()
 
     def handover(self) -> tuple[Tensor | None, int]:
@@ -192,9 +201,6 @@ class DualCoordinateDescent(SpecialisedSolver):
         w = w.clone(memory_format=torch.contiguous_format)
         w[self.problem.intercept] -= (self._means @ w[: self.problem.intercept])[0]
         return w
-
-    def _by_problem(self, by_output: Tensor) -> Tensor:
-        return by_output.sum(0, keepdim=True) if self.problem.loss.coupled else by_output
 
     def _blocks(self, count: int) -> list[slice]:
         """So short that sums within them may be in float32, and temporaries stay in cache."""
@@ -296,7 +302,9 @@ class SoftmaxDescent(DualCoordinateDescent):
 
     @staticmethod
     def cost(problem: Problem, costs: Costs) -> float:
-        return DualCoordinateDescent.cost(problem, costs) if problem.loss.coupled else math.inf
+        return (
+            DualCoordinateDescent.cost(problem, costs) if problem.loss.coupled and problem.wide else math.inf
+        )
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem, settings)
@@ -310,7 +318,7 @@ class SoftmaxDescent(DualCoordinateDescent):
         stage, arrays = derivatives_stage(problem.loss), (self._duals.numpy(), self._w.numpy())
         for sweep in range(_SWEEPS):
             self._w[problem.intercept] += float(design.intercept_square) / problem.penalty.l2 * self._excess()
-            ascend.ascend_softmax(design, stage, *arrays, scratch, seed + sweep)
+            ascend_softmax(design, stage, *arrays, scratch, seed + sweep)
         found = self._uncentred(self._w)
         losses = problem.backend.losses(problem.data, found, problem.loss)
         return found, self._by_problem(losses), _SWEEPS * len(problem.data)

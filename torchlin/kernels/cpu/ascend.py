@@ -1,9 +1,4 @@
-"""Dual coordinate steps: one row at a time, each as far as its own loss allows.
-
-Dual variables are signed here: each is minus the loss's derivative that it stands for. The weights are the
-sum of the rows times those and their `row_costs`, over each feature's penalty factor. The intercept is the
-weight of one more feature.
-"""
+"""Dual coordinate steps for one output: one row at a time, each as far as its own loss allows."""
 
 from functools import cache
 from typing import NamedTuple
@@ -11,57 +6,30 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.batch import UNKNOWN
-from torchlin.kernels.cpu.primitives import compiled, f32, shuffle
-from torchlin.kernels.cpu.stages import SIGNS, TERMS, VALUES, run_stage
-from torchlin.kernels.cpu.tiles import (
-    Rows,
-    add_scaled,
+from torchlin.kernels.cpu.design import RANKS, Design, prefetch_row, shuffled, take_numbers
+from torchlin.kernels.cpu.levels import (
     add_to_entries,
     add_to_levels,
-    entries_of,
     four_codes,
     prefetch_levels,
-    scatter_levels,
-    score_levels,
     sum_of_entries,
     sum_of_levels,
 )
+from torchlin.kernels.cpu.primitives import compiled, f32
+from torchlin.kernels.cpu.rows import entries_of
 from torchlin.objective.losses import LOGISTIC, Loss
-from torchlin.runtime.jit import Threaded, helper, inlined, kernel, rebound, share
-from torchlin.runtime.simd import LANES, add_to, item, load, multiply_add, prefetch, splat, store, total
+from torchlin.runtime.jit import Threaded, helper, inlined, rebound, share
+from torchlin.runtime.simd import add_to, item, prefetch
 
 # Bound to one loss's formulas by `ascent_for` and `losses_for`.
 value, next_dual, curvature = LOGISTIC.value, LOGISTIC.next_dual, LOGISTIC.curvature
 
-# More rows than this are out of cache, so neighbours are visited together: up to so many.
-_CACHED_ROWS, _LONGEST_RUN = 8192, 16
-# Violations are ranked in so many steps of a sixteenth of the margin.
-_RANKS = 32
 # A row that rests at a bound is left out of a working set, and dropped from one, this far from the margin.
 _FAR, _NEAR = 0.1, 0.01
 # Sweeps end when one gains this share of their total.
 _ENOUGH = 1e-4
 # The momentum is a half after so many sweeps, as in FISTA.
 _INERTIA = 3
-
-
-class Design(NamedTuple):
-    """The rows, whose numbers stand for `number * factor + offset`. Those two are `padded`."""
-
-    rows: Rows
-    factors: np.ndarray
-    offsets: np.ndarray
-    #: One over each feature's penalty factor; or empty, if those are all 1. That of unknown levels is 0.
-    rates: np.ndarray
-    targets: np.ndarray
-    #: For each row: its weight times C, and its squared length under the `rates`, without the intercept.
-    row_costs: np.ndarray
-    squares: np.ndarray
-    #: The square of the intercept's feature.
-    intercept_square: np.float32
-    #: Of either hinge: a dual variable's bound, and how its term of the dual objective curves.
-    largest_dual: np.float32
-    dual_curvature: np.float32
 
 
 class Budget(NamedTuple):
@@ -71,28 +39,6 @@ class Budget(NamedTuple):
     #: A working set may take in this many rows, or twice those that it keeps.
     new_rows: int
     seed: int
-
-
-@inlined
-def _take_numbers(design: Design, row: int, coming: int, w: np.ndarray, out: np.ndarray) -> np.float32:
-    """Put the row's scaled numbers in `out`, and return their product with `w`. Fetch the `coming` row's."""
-    numbers, width, sums, j = design.rows.numbers, design.rows.width, splat(0), 0
-    while j < width:
-        prefetch(numbers, coming * width + j)
-        count = width - j
-        lanes = load(design.offsets, j, LANES)
-        lanes = multiply_add(load(numbers, row * width + j, count), load(design.factors, j, LANES), lanes)
-        store(out, j, lanes)
-        sums, j = multiply_add(lanes, load(w, j, count), sums), j + LANES
-    return total(sums)
-
-
-@helper
-def _dot(a: np.ndarray, b: np.ndarray, count: int) -> np.float32:
-    result = f32(0)
-    for j in range(count):
-        result += a[j] * b[j]
-    return result
 
 
 @helper
@@ -132,66 +78,13 @@ def _add_to_codes(
         add_to(table, code, step * item(rates, code) * (item(values, entry) if len(values) else f32(1)))
 
 
-@inlined
-def _prefetch_row(design: Design, row: int) -> None:
-    rows, (first, last) = design.rows, entries_of(design.rows, row)
-    for j in range(0, min(rows.width, 64), 16):
-        prefetch(rows.numbers, row * rows.width + j)
-    for j in range(0, rows.codes.shape[1], 16):
-        prefetch(rows.codes, row * rows.codes.shape[1] + j)
-    for entry in range(first, min(last, first + 64), 16):
-        prefetch(rows.ragged_codes, entry)
-        prefetch(rows.ragged_values, entry)
-    prefetch(design.targets, row)
-    prefetch(design.row_costs, row)
-    prefetch(design.squares, row)
-
-
-@Threaded
-def measure_squares(part: int, parts: int, job: tuple) -> None:
-    """Fill `Design.squares`."""
-    design, scratch = job
-    rows, rates, numbers = design.rows, design.rates, scratch[part]
-    start, stop = share(part, parts, len(rows.codes))
-    for row in range(start, stop):
-        square, (first, last) = _take_numbers(design, row, row + 1, numbers, numbers), entries_of(rows, row)
-        values, by_code = rows.ragged_values[first:], rates[rows.width + 1 :]
-        if len(rates):
-            square = f32(0)
-            for j in range(rows.width):
-                square += rates[j] * numbers[j] ** 2
-            for code in rows.codes[row]:
-                square += by_code[code]
-            for entry in range(last - first):
-                square += by_code[rows.ragged_codes[first + entry]] * values[entry] ** 2
-        else:
-            for code in rows.codes[row]:
-                square += f32(code != UNKNOWN)
-            square += _dot(values, values, last - first)
-        design.squares[row] = square
-
-
-@helper
-def _shuffled(rows: np.ndarray, count: int, runs: np.ndarray, order: np.ndarray, state: int) -> int:
-    """Put the first `count` rows into `order`, in runs of neighbours. Return the generator's next state."""
-    length, done = min(1 + count // _CACHED_ROWS, _LONGEST_RUN), 0
-    n_runs = (count + length - 1) // length
-    for run in range(n_runs):
-        runs[run] = run * length
-    state = shuffle(runs, n_runs, state)
-    for start in runs[:n_runs]:
-        for place in range(start, min(start + length, count)):
-            order[done], done = rows[place], done + 1
-    return state
-
-
 @helper
 def _working_set(ranks: np.ndarray, counts: np.ndarray, new_rows: int, out: np.ndarray) -> int:
-    """The rows of rank `_RANKS`, and the highest of the others that have one, ascending. Return how many."""
+    """The rows of rank `RANKS`, and the highest of the others that have one, ascending. Return how many."""
     counts[:] = 0
     for rank in ranks:
         counts[rank] += 1
-    room, least, count = max(new_rows, 2 * counts[_RANKS]), _RANKS - 1, 0
+    room, least, count = max(new_rows, 2 * counts[RANKS]), RANKS - 1, 0
     while least > 1 and counts[least] < room:
         room, least = room - counts[least], least - 1
     for row in range(len(ranks)):
@@ -211,7 +104,7 @@ def _visit(design: Design, order: np.ndarray, label: int, momentum: float, array
     excess, gain, rise = 0.0, 0.0, 0.0
     for i in range(count):
         row, ahead = item(order, i), item(order, min(i + 6, count - 1))
-        _prefetch_row(design, ahead)
+        prefetch_row(design, ahead)
         prefetch(duals, ahead)
         prefetch(moves, ahead)
         prefetch_levels(table, rows, item(order, min(i + 2, count - 1)), 1)
@@ -219,7 +112,7 @@ def _visit(design: Design, order: np.ndarray, label: int, momentum: float, array
         score = item(w, width) + sum_of_levels(table, rows.codes, row * columns, (row + 1) * columns)
         score += sum_of_entries(table, rows.ragged_codes, rows.ragged_values, first, last)
         if width:
-            score += _take_numbers(design, row, item(order, min(i + 1, count - 1)), w, x)
+            score += take_numbers(design, row, item(order, min(i + 1, count - 1)), w, x)
         sign, old = f32(1) if item(design.targets, row) == label else f32(-1), abs(item(duals, row))
         reach = item(design.row_costs, row) * (item(design.squares, row) + design.intercept_square)
         if momentum:
@@ -282,11 +175,11 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
             margin, old = scores[row] if targets[row] == label else -scores[row], abs(duals[row])
             reach = row_costs[row] * (squares[row] + design.intercept_square)
             violation = abs(next_dual(margin, old, reach) - old) * reach
-            rank = min(2 + np.int32(min(violation, f32(2)) * f32(16)), _RANKS - 1)
+            rank = min(2 + np.int32(min(violation, f32(2)) * f32(16)), RANKS - 1)
             rank = rank if violation > 0 else np.int32(abs(margin - f32(1)) < _FAR)
-            ranks[row] = _RANKS if curvature(old, f32(1)) > 0 else rank
+            ranks[row] = RANKS if curvature(old, f32(1)) > 0 else rank
             excess += duals[row] * row_costs[row]
-        count = _working_set(ranks, runs[: _RANKS + 1], budget.new_rows, active)
+        count = _working_set(ranks, runs[: RANKS + 1], budget.new_rows, active)
         most, state = max(budget.sweeps * count, budget.visits), budget.seed + output
         done, counted, weights, gained = 0, 0, 0.0, 0.0
         arguments = duals, moves, w, numbers[part], ranks
@@ -301,7 +194,7 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
             elif len(moves):
                 for row in active[:count]:
                     moves[row] = 0
-            state = _shuffled(active, count, runs, order, state)
+            state = shuffled(active, count, runs, order, state)
             steps, gain, risen = visit(design, order[:count], label, 0.0, arguments)
             streaks[output] = (streaks[output] + 1) * (rise + risen > 0)
             excess, done, gained, before, count = excess + steps, done + count, gained + gain, count, 0
@@ -341,76 +234,3 @@ def ascent_for(loss: Loss) -> Threaded:
 @cache
 def losses_for(loss: Loss) -> Threaded:
     return Threaded(rebound(_sum_losses, loss.name, value=compiled(loss.value)))
-
-
-def scratch_for_ascent(parts: int, rows: Rows) -> tuple[np.ndarray, ...]:
-    count = len(rows.codes)
-    numbers, lists = (
-        np.empty((parts, rows.width + 16), f32),
-        np.empty((parts, 3, count + _RANKS + 1), np.int32),
-    )
-    return numbers, lists, np.empty((parts, count), np.int8)
-
-
-@helper
-def _spread_at_rates(design: Design, row: int, x: np.ndarray, steps: np.ndarray, w: np.ndarray) -> None:
-    """`_add_at_rates`, with a step for each output."""
-    rows, rates, (first, last) = design.rows, design.rates, entries_of(design.rows, row)
-    outputs, start = w.shape[1], rows.width + 1
-    for j in range(rows.width):
-        add_scaled(w, j * outputs, rates[j] * x[j], steps, 0, outputs)
-    for code in rows.codes[row]:
-        add_scaled(w, (start + code) * outputs, rates[start + code], steps, 0, outputs)
-    for entry in range(first, last):
-        feature = start + rows.ragged_codes[entry]
-        add_scaled(w, feature * outputs, rates[feature] * rows.ragged_values[entry], steps, 0, outputs)
-
-
-@kernel
-def ascend_softmax(
-    design: Design, stage: int, duals: np.ndarray, w: np.ndarray, scratch: tuple, state: int
-) -> None:
-    """Sweep all rows. `duals` is (rows, outputs), and `w` is laid out as usual and `padded`.
-
-    Less its row's class, a dual variable is a probability. Each class's moves toward the model's by a Newton
-    step that cannot overshoot, and the model's are rescaled so that the sum stays 1.
-    """
-    planes, (numbers, lists, _) = scratch
-    rows, outputs, x = design.rows, w.shape[1], numbers[0]
-    width, count, every, order = rows.width, len(duals), lists[0, 0], lists[0, 2]
-    values, held, shares = planes[VALUES], planes[TERMS], planes[TERMS + 1]
-    for row in range(count):
-        every[row] = row
-    _shuffled(every, count, lists[0, 1], order, state)
-    for i in range(count):
-        row, own = order[i], design.targets[order[i]]
-        _prefetch_row(design, order[min(i + 3, count - 1)])
-        old, reach = duals[row], design.row_costs[row] * (design.squares[row] + design.intercept_square)
-        _take_numbers(design, row, row, x, x)
-        values[:outputs] = 0
-        score_levels(rows, row, 1, w, f32(1), values)
-        for j in range(width):
-            add_scaled(values, 0, x[j], w, j * outputs, outputs)
-        planes[SIGNS, 0] = own
-        run_stage(stage, planes, planes.shape[1], 1, outputs, f32(1), f32(1))
-        for k in range(outputs):
-            held[k] = -old[k]
-        values[own], held[own] = max(values[own] + f32(1), f32(0)), max(held[own] + f32(1), f32(0))
-        for k in range(outputs):
-            shares[k] = f32(1) / (f32(1) + reach * (values[k] if values[k] > held[k] else held[k]))
-        factor = _dot(shares, held, outputs) / _dot(shares, values, outputs)
-        for k in range(outputs):
-            values[k] = shares[k] * (held[k] - factor * values[k])
-        values[own] = 0
-        values[own] = -values[:outputs].sum()
-        for k in range(outputs):
-            old[k] += values[k]
-            values[k] *= design.row_costs[row]
-        add_scaled(w, width * outputs, design.intercept_square, values, 0, outputs)
-        if len(design.rates):
-            _spread_at_rates(design, row, x, values, w)
-            continue
-        for j in range(width):
-            add_scaled(w, j * outputs, x[j], values, 0, outputs)
-        scatter_levels(rows, row, 1, values, w[width + 1 :])
-        w[width + 1 + UNKNOWN] = 0

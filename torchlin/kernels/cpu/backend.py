@@ -10,9 +10,9 @@ from torchlin.batch import UNKNOWN, Batch
 from torchlin.kernels.base import SHARP, Backend, Rule, Smoothing, Sums
 from torchlin.kernels.cpu.descend import descend, scratch_for_descent
 from torchlin.kernels.cpu.gram import table_gram
+from torchlin.kernels.cpu.rows import Rows
 from torchlin.kernels.cpu.stages import derivatives_stage, hessian_stage
 from torchlin.kernels.cpu.sweep import Plan, score, scratch_for, sweep
-from torchlin.kernels.cpu.tiles import Rows
 from torchlin.objective.losses import Loss
 from torchlin.runtime.chunks import chunks_of
 from torchlin.runtime.cuda import HOST, empty
@@ -113,10 +113,10 @@ class NumbaBackend(Backend):
     def scores(self, batch: Batch, w: Tensor) -> Tensor:
         rows, outputs = as_rows(batch), w.shape[1]
         out, parts = empty((len(batch), outputs), torch.float32, HOST), thread_count(_work(batch, outputs))
-        if _suits_blas(batch, outputs) and not self.row_by_row:
+        if blas := _suits_blas(batch, outputs) and not self.row_by_row:
             torch.mm(batch.numbers, w[: rows.width], out=out)
             rows = rows._replace(numbers=_NO_FLOATS)
-        score(parts, (rows, w.numpy(), scratch_for(parts, rows.width, outputs)[0], _floats(out)))
+        score(parts, (rows, w.numpy(), scratch_for(parts, rows.width, outputs, not blas), _floats(out)))
         return out
 
     def gradient(
@@ -178,8 +178,9 @@ class NumbaBackend(Backend):
         # The padding keeps the threads' sums out of each other's cache lines.
         result, sums = padded((features, outputs)), np.zeros((parts, 3, outputs + 8))
         total = torch.from_numpy(result)
-        shared = (w.numpy(), result, self._buffers, scratch_for(parts, rows.width, outputs), sums)
-        if _suits_blas(batch, outputs):
+        blas = _suits_blas(batch, outputs)
+        shared = (w.numpy(), result, self._buffers, scratch_for(parts, rows.width, outputs, not blas), sums)
+        if blas:
             for block, some, their_plan in _in_blocks(rows, plan, outputs):
                 numbers, products = (
                     batch.numbers[block],

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from torchlin.kernels.cpu.levels import four_codes, sum_of_entries
 from torchlin.kernels.cpu.primitives import clip, compiled, shuffle
-from torchlin.kernels.cpu.tiles import four_codes, sum_of_entries
 from torchlin.objective.updates import shrink
 from torchlin.runtime.jit import Threaded, helper, inlined, kernel
 from torchlin.runtime.simd import add_to, item

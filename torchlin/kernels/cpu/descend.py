@@ -6,8 +6,8 @@ import numpy as np
 
 from torchlin.batch import UNKNOWN
 from torchlin.kernels.cpu.primitives import compiled
+from torchlin.kernels.cpu.rows import Rows
 from torchlin.kernels.cpu.sweep import Plan, scratch_for, sweep_rows
-from torchlin.kernels.cpu.tiles import Rows
 from torchlin.objective import updates
 from torchlin.runtime.jit import helper, kernel
 from torchlin.runtime.simd import padded
@@ -67,12 +67,12 @@ def descend(
     intercept, lazy = rows.width, len(squares) == 0 and l1 == 0
     for feature in range(features):
         lazy &= factors[feature] == 1 or feature == intercept
-    planes, room, gradient, touched, seen, sums = scratch
+    planes, room, lines, gradient, touched, seen, sums = scratch
     scale = 1.0
     square = _fold(w, scale, intercept)
     for step in range(len(rates)):
         first, last = step * batch_size, min((step + 1) * batch_size, len(rows.codes))
-        sweep_rows(rows, plan, first, last, w, scale, planes[0], room[0], gradient, sums)
+        sweep_rows(rows, plan, first, last, w, scale, planes[0], room[0], lines[0], gradient, sums)
         gradient[intercept + 1 + UNKNOWN].fill(0)
         count = features
         if lazy:

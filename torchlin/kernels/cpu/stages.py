@@ -14,8 +14,8 @@ from llvmlite.ir import IRBuilder, Value
 from numba import carray, types
 from numba.core.ccallback import CFunc
 
+from torchlin.kernels.cpu.lanes import row_sums, spread
 from torchlin.kernels.cpu.primitives import compiled, exp, f32, log, log1p, where
-from torchlin.kernels.cpu.tiles import row_sums, spread
 from torchlin.objective.losses import LOGISTIC, Loss
 from torchlin.runtime.jit import callback, inlined, rebound
 from torchlin.runtime.simd import add_to, instruction, item

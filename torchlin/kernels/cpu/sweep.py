@@ -4,17 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchlin.kernels.cpu.stages import GIVEN, PLANES, SIGNS, SPARE, TERMS, VALUES, run_stage
-from torchlin.kernels.cpu.tiles import (
-    Rows,
-    add_column_sums,
-    scatter_levels,
+from torchlin.kernels.cpu.dense import (
+    add_lines,
+    fill_lines,
     scatter_numbers,
-    score_levels,
-    score_tile,
-    spread,
+    score_numbers,
+    score_one_output,
+    suits_lines,
     tile_rows,
 )
+from torchlin.kernels.cpu.lanes import add_column_sums, spread
+from torchlin.kernels.cpu.levels import scatter_levels, score_levels, score_levels_of_one
+from torchlin.kernels.cpu.rows import Rows
+from torchlin.kernels.cpu.stages import GIVEN, PLANES, SIGNS, SPARE, TERMS, VALUES, run_stage
 from torchlin.runtime.jit import Threaded, helper, share
 from torchlin.runtime.simd import aligned, item
 
@@ -46,12 +48,14 @@ class Plan(NamedTuple):
     products: np.ndarray
 
 
-def scratch_for(parts: int, width: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each thread, a stage's planes, and room for a tile's weights of 1 and squared numbers."""
-    tile = tile_rows(width, outputs)
+def scratch_for(parts: int, width: int, outputs: int, by_lines: bool = False) -> tuple[np.ndarray, ...]:
+    """For each thread: a stage's planes; room for a tile's weights of 1 and squared numbers; and if they are
+    allowed and suit the rows, two lines for each output, of its numbers' weights and of their sums."""
+    tile, count = tile_rows(width, outputs), outputs if by_lines and suits_lines(width, outputs) else 0
     room = np.empty((parts, tile * (1 + width)), np.float32)
     room[:, :tile] = 1
-    return aligned((parts, PLANES, tile * outputs + _SLACK), np.float32), room
+    lines = np.zeros((parts, 2, count, width + _SLACK), np.float32)
+    return aligned((parts, PLANES, tile * outputs + _SLACK), np.float32), room, lines
 
 
 @helper
@@ -75,6 +79,20 @@ def _mark_classes(targets: np.ndarray, size: int, outputs: int, coupled: int, si
 
 
 @helper
+def _score_tile(
+    rows: Rows, start: int, size: int, w: np.ndarray, scale: np.float32, lines: np.ndarray, planes: np.ndarray
+) -> None:
+    """`X[start : start + size] @ w`, with all weights but the intercept multiplied by `scale`."""
+    numbers, width, out = rows.numbers, rows.width, planes[VALUES]
+    if w.shape[1] == 1:
+        score_one_output(numbers, start * width, width, size, w, out)
+        score_levels_of_one(rows, start, size, w, scale, out)
+    else:
+        score_numbers(numbers, start * width, width, size, w, scale, lines, planes[SPARE], out)
+        score_levels(rows, start, size, w, scale, out)
+
+
+@helper
 def sweep_rows(
     rows: Rows,
     plan: Plan,
@@ -84,10 +102,11 @@ def sweep_rows(
     scale: float,
     planes: np.ndarray,
     room: np.ndarray,
+    lines: np.ndarray,
     out: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add to `out` and `sums` what the rows from `first` to `last` give. See `score_tile` for `scale`."""
+    """Add to `out` and `sums` what the rows from `first` to `last` give. See `_score_tile` for `scale`."""
     width, outputs = rows.width, out.shape[1]
     tile = (planes.shape[1] - _SLACK) // outputs
     values, signs, spare = planes[VALUES], planes[SIGNS], planes[SPARE]
@@ -104,7 +123,7 @@ def sweep_rows(
             _copy(plan.products[at:], values, count)
             score_levels(rows, start, size, w, np.float32(scale), values)
         elif plan.stage:
-            score_tile(rows, start, size, w, np.float32(scale), values)
+            _score_tile(rows, start, size, w, np.float32(scale), lines[0], planes)
         if plan.stage:
             _mark_classes(plan.targets[start:], size, outputs, plan.coupled, signs)
             run_stage(plan.stage, planes, planes.shape[1], size, outputs, plan.sharpness, plan.score_scale)
@@ -133,23 +152,27 @@ def sweep_rows(
             for i in range(size * width):
                 squares[i] = item(numbers, at + i) * item(numbers, at + i)
             numbers, at = squares, 0
-        scatter_numbers(numbers, at, width, size, values, out)
+        scatter_numbers(numbers, at, width, size, values, lines[1], spare, out)
         scatter_levels(rows, start, size, values, out[width + 1 :])
 
 
 @Threaded
 def sweep(part: int, parts: int, job: tuple) -> None:
     """Each thread adds to a buffer of its own; the first thread's is the result."""
-    rows, plan, w, result, buffers, (planes, room), sums = job
+    rows, plan, w, result, buffers, (planes, room, all_lines), sums = job
     out = result if part == 0 else buffers[part - 1, : len(result)]
     first, last = share(part, parts, len(rows.codes))
-    sweep_rows(rows, plan, first, last, w, 1.0, planes[part], room[part], out, sums[part])
+    lines = all_lines[part]
+    fill_lines(w, rows.width, lines[0])
+    sweep_rows(rows, plan, first, last, w, 1.0, planes[part], room[part], lines, out, sums[part])
+    add_lines(lines[1], rows.width, out)
 
 
 @Threaded
 def score(part: int, parts: int, job: tuple) -> None:
     """For rows without their numbers, `out` must hold what those add."""
-    rows, w, planes, out = job
+    rows, w, (planes, _, lines), out = job
+    fill_lines(w, rows.width, lines[part, 0])
     values, outputs = planes[part, VALUES], w.shape[1]
     tile, (first, last) = (len(values) - _SLACK) // outputs, share(part, parts, len(rows.codes))
     for start in range(first, last, tile):
@@ -158,5 +181,5 @@ def score(part: int, parts: int, job: tuple) -> None:
             _copy(scores, values, size * outputs)
             score_levels(rows, start, size, w, np.float32(1), values)
         else:
-            score_tile(rows, start, size, w, np.float32(1), values)
+            _score_tile(rows, start, size, w, np.float32(1), lines[part, 0], planes[part])
         _copy(values, scores, size * outputs)

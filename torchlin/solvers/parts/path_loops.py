@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchlin.kernels.cpu.levels import four_codes
+from torchlin.kernels.cpu.rows import Rows, entries_of
 from torchlin.kernels.cpu.stages import VALUES, run_stage
-from torchlin.kernels.cpu.tiles import Rows, entries_of, four_codes
 from torchlin.runtime.jit import helper, inlined, kernel
 from torchlin.runtime.simd import address_of, call_address, item
 
