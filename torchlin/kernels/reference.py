@@ -60,7 +60,7 @@ def _spread(batch: Batch, outputs: int) -> int:
     return batch.numbers.numel() + (batch.cells - batch.numbers.numel() + len(batch)) * outputs
 
 
-def _weighted(batch: Batch, values: Tensor) -> Tensor:
+def weighted(batch: Batch, values: Tensor) -> Tensor:
     return values if batch.weights is None else values * batch.weights[:, None]
 
 
@@ -70,6 +70,24 @@ def _has_levels(batch: Batch) -> bool:
 
 def _add_rows(table: Tensor, codes: Tensor, values: Tensor) -> None:
     table.scatter_add_(0, codes.long()[:, None].expand_as(values), values)
+
+
+def as_dense(batch: Batch, subset: Tensor, features: int) -> Tensor:
+    """`X[:, subset]` in float64."""
+    size, width = len(subset), batch.numbers.shape[1]
+    # Other features land in one spare column.
+    slots = subset.new_full((features,), size).index_copy_(
+        0, subset, torch.arange(size, device=subset.device)
+    )
+    dense = subset.new_zeros((len(batch), size + 1), dtype=torch.float64)
+    dense[:, slots[:width]] = batch.numbers.double()
+    dense[:, slots[width]] = 1
+    places = slots[width + 1 :][batch.codes]
+    dense.scatter_add_(1, places, dense.new_ones(1).expand(places.shape))
+    if batch.ragged:
+        places = slots[width + 1 :][batch.ragged.codes]
+        dense.index_put_((batch.ragged.owners(), places), batch.ragged.values.double(), accumulate=True)
+    return dense[:, :size]
 
 
 def _softmax(scores: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,7 +110,7 @@ class TorchBackend(Backend):
 
     def _add_transposed(self, total: Tensor, batch: Batch, values: Tensor, squared: bool = False) -> None:
         """`total += X.T @ (weights * values)`, or the same with the entries of `X` squared."""
-        values, width = _weighted(batch, values), batch.numbers.shape[1]
+        values, width = weighted(batch, values), batch.numbers.shape[1]
         # This way round MKL is up to five times as fast.
         total[:width].add_(times(values.T, batch.numbers.square() if squared else batch.numbers).T)
         total[width].add_(values.sum(0))
@@ -135,7 +153,7 @@ class TorchBackend(Backend):
                 if loss.nonsmooth:
                     terms += [duals * (1 - margins), (duals - centers).square() / (2 * smoothing.sharpness)]
             for index, term in enumerate(terms):
-                sums[index] += _weighted(block, term).sum(0, dtype=torch.float64)
+                sums[index] += weighted(block, term).sum(0, dtype=torch.float64)
             self._add_transposed(
                 total, block, derivatives if baseline is None else derivatives - baseline[rows]
             )
@@ -172,24 +190,9 @@ class TorchBackend(Backend):
         return total
 
     def gram(self, batch: Batch, weights: Tensor, subset: Tensor, features: int) -> Tensor:
-        size, width = len(subset), batch.numbers.shape[1]
-        # Other features land in one spare column.
-        slots = subset.new_full((features,), size).index_copy_(
-            0, subset, torch.arange(size, device=subset.device)
-        )
-        total = weights.new_zeros((size, size), dtype=torch.float64)
-        for rows, block in _blocks(batch, len(batch) * size + batch.cells):
-            dense = total.new_zeros((len(block), size + 1))
-            dense[:, slots[:width]] = block.numbers.double()
-            dense[:, slots[width]] = 1
-            places = slots[width + 1 :][block.codes]
-            dense.scatter_add_(1, places, dense.new_ones(1).expand(places.shape))
-            if block.ragged:
-                places = slots[width + 1 :][block.ragged.codes]
-                dense.index_put_(
-                    (block.ragged.owners(), places), block.ragged.values.double(), accumulate=True
-                )
-            dense = dense[:, :size]
+        total = weights.new_zeros((len(subset), len(subset)), dtype=torch.float64)
+        for rows, block in _blocks(batch, len(batch) * len(subset) + batch.cells):
+            dense = as_dense(block, subset, features)
             mostly_zero = _SPARSE * (block.cells + len(block)) < dense.numel() and not dense.is_cuda
             total.addmm_(dense.to_sparse().T if mostly_zero else dense.T, dense * weights[rows, None])
         return total
