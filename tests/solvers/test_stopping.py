@@ -1,6 +1,7 @@
 """What a stop promises: the objective, the coefficients, and the methods that take over when steps stall."""
 
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -73,13 +74,14 @@ def test_the_duality_gap_is_never_less_than_what_is_left(l2, l1):
     penalised = torch.arange(20) > 0
     best = (curvature * target - l1 * penalised).clamp(min=0) / (curvature + l2 * penalised)
 
+    penalty = Penalty(l2, l1, penalised.double())
+    problem = SimpleNamespace(intercept=0, penalty=penalty, strengths=(penalty.curvature, penalty.thresholds))
+
     def objective(w):
         return (curvature * (w - target) ** 2 / 2 + (l2 * w**2 / 2 + l1 * w.abs()) * penalised).sum()
 
     def gap(w):
-        return duality_gap(
-            w, curvature * (w - target), 0, Penalty(l2, l1, penalised.double()), np.inf if l2 else 1.0
-        )
+        return duality_gap(problem, w, curvature * (w - target), 1e30 if l2 else 1.0)
 
     assert gap(best) == pytest.approx(0, abs=1e-12)
     for w in best + torch.rand((50, 20), generator=generator) * torch.logspace(-3, 0, 50)[:, None]:

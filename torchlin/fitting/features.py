@@ -90,8 +90,9 @@ def linear_features(settings: FitSettings, encoded: Encoded, previous: PreviousF
     if dtype == torch.float64 and placement.device == HOST:
         backend = SparseBackend()
     backend = over_all_rows(backend, placement)
-    if encoded.zero_copy:
-        backend = Scaled(backend, *torch.from_numpy(encoder.scalings()[:2, :, None]))
+    shifts, factors, peaks = encoder.scalings()
+    if encoded.zero_copy and (shifts.any() or (factors != 1).any()):
+        backend = Scaled(backend, torch.from_numpy(shifts[:, None]), torch.from_numpy(factors[:, None]))
     batches = [batch.to(placement.data_device, dtype) for batch in (data, *encoded.held_out)]
     by_rank = world.all_gather(encoder.full_spans(data))
     spans = [span for span in by_rank[0] if all(span in theirs for theirs in by_rank[1:])]
@@ -102,7 +103,7 @@ def linear_features(settings: FitSettings, encoded: Encoded, previous: PreviousF
         w = torch.from_numpy(compaction.expanded(w.numpy())) if compaction else w
         return Linear.from_stacked(w, encoder.numbers)
 
-    cells, peaks = max(cells_per_row(data), 1) if world.size > 1 else 0, encoder.scalings()[2]
+    cells = max(cells_per_row(data), 1) if world.size > 1 else 0
     return Features(
         batches[0], batches[1:], backend, peaks, n_categories, spans, cells, to_module, compaction
     )

@@ -6,7 +6,7 @@ features, which is never built. Nothing is ever added to the table's `UNKNOWN` r
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -108,6 +108,19 @@ class Backend(ABC):
     def transposed(self, batch: Batch, values: Tensor, zeros: Tensor) -> Tensor:
         """`X.T @ (weights * values)`, shaped as `zeros`. A hinge this blunt has no derivatives of its own."""
         return self.gradient(batch, zeros, HINGE, Smoothing(1e-30), baseline=-values)[0]
+
+    def hessian_moments(
+        self, batch: Batch, features: int, loss: Loss, sharpness: float, derivatives: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The sums of the columns of `X` under the rows' curvatures, and `hessian_diagonal`."""
+        squares = self.hessian_diagonal(batch, features, loss, sharpness, derivatives)
+        if not (batch.numbers.shape[1] or batch.ragged):  # A code is its own square.
+            return squares.clone(), squares
+        curvatures, width = loss.curvature(derivatives.abs(), sharpness), batch.numbers.shape[1]
+        if batch.ragged:
+            return self.transposed(batch, curvatures, torch.zeros_like(squares)), squares
+        numeric, zeros = replace(batch, codes=batch.codes[:, :0]), torch.zeros_like(squares[: width + 2])
+        return torch.cat([self.transposed(numeric, curvatures, zeros)[:width], squares[width:]]), squares
 
     def column_squares(self, batch: Batch, features: int, dtype: torch.dtype) -> Tensor:
         """The (features, 1) weighted sums of the squares of `X`."""

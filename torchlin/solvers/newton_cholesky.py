@@ -89,7 +89,7 @@ class NewtonCholesky(SpecialisedSolver):
             if 0 <= predicted <= share * self.tol * model.objective:
                 w, objective = model.stacked(model.w + step), model.objective - predicted
                 return Progress(w, Report.unclipped(0), objective, objective - predicted, proved=False)
-        factor, report = self._clip(model.gradient * self._units, model.rows)
+        factor, report = self._clip(float(np.linalg.norm(model.gradient * self._units)), model.rows)
         moved, w = predicted > 0 and model.move(step * factor), model.stacked(model.w)
         if self.iterations < 0:
             self._model = QuadraticModel(problem, w) if self.iterations == -1 else model
@@ -98,7 +98,7 @@ class NewtonCholesky(SpecialisedSolver):
         if self._peaks is not None and moved:
             return Progress(w, report, objective)
         point, gradient = (model.stacked(part, np.float64) for part in (model.w, model.gradient))
-        left = left_to_gain(point, gradient, problem.intercept, problem.penalty)
+        left = left_to_gain(problem, point, gradient)
         lower, allowed = objective - left, allowed_excess(problem, self.tol, self.settings.accurate)
         # The Hessian's rows are rounded, by a factor of under 2.
         accurate = left <= allowed or (

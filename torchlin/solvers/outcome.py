@@ -74,5 +74,8 @@ def centred(problem: Problem, outcome: Outcome) -> Outcome:
         return outcome
     w = with_least_penalty(problem, outcome.w)
     settle_unseen_levels(problem, w)
-    change = problem.penalty.terms(w) - problem.penalty.terms(outcome.w)
+    ridge, thresholds = problem.strengths
+    change = (w - outcome.w).mul_(w + outcome.w).mul_(ridge / 2)
+    if problem.penalty.nonsmooth:
+        change.addcmul_(w.abs().sub_(outcome.w.abs()), thresholds)
     return outcome._replace(w=w, objective=outcome.objective + problem.number(change.sum()))

@@ -25,8 +25,17 @@ MULTIPLY_ADD = 0.15
 
 
 def column_dots(a: Tensor, b: Tensor) -> Tensor:
-    """The (outputs,) inner products of two (features, outputs) matrices."""
-    return torch.dot(a.view(-1), b.view(-1))[None] if a.shape[1] == 1 else (a * b).sum(0)
+    """The (outputs,) inner products of two (features, outputs) matrices. `b` may have one column for all."""
+    if a.shape[1] == 1:
+        return torch.dot(a.view(-1), b.view(-1))[None]
+    if a.shape == b.shape and a.stride(0) == b.stride(0) == 1:
+        return torch.bmm(a.T[:, None], b.T[:, None].mT).view(-1)
+    return (a * b).sum(0)
+
+
+def column_major(matrix: Tensor) -> Tensor:
+    """Along rows of only a few outputs, torch's broadcasts take up to twenty times as long."""
+    return matrix.T.contiguous().T
 
 
 @dataclass(frozen=True)
@@ -179,6 +188,12 @@ class Problem:
     @cached_property
     def total_weight(self) -> float:
         return float(self.class_totals.sum())
+
+    @cached_property
+    def strengths(self) -> tuple[Tensor, Tensor]:
+        """The penalty's curvature and thresholds, in the type of the weights."""
+        ridge = self.penalty.curvature.to(self.dtype)
+        return ridge, self.penalty.thresholds.to(ridge) if self.penalty.nonsmooth else ridge.new_zeros(())
 
     @cached_property
     def free_spans(self) -> list[range]:

@@ -100,7 +100,7 @@ class ProximalNewton(SpecialisedSolver):
                 break
             lengths[~fell] /= 2
         objective, self._stuck = float(self._values.sum()), not fell.all()
-        left = left_to_gain(self._point, self._gradient, problem.intercept, problem.penalty)
+        left = left_to_gain(problem, self._point, self._gradient)
         return Progress(self._point, Report.unclipped(len(problem.data)), objective, objective - left)
 
     def _pays(self) -> bool:

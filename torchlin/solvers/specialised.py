@@ -4,7 +4,6 @@ import math
 from abc import abstractmethod
 from typing import ClassVar, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -85,7 +84,7 @@ class SpecialisedSolver(Solver):
         self._note_gap(last.objective, last.lower)
         # The last steps mend the coefficients by less than the objective can show.
         if last.objective < self.objective or close:
-            self.w, self.objective = last.w, last.objective
+            self.w, self.objective = last.w.contiguous(), last.objective
         return last.report._replace(earlier=trail)
 
     def end_epoch(self) -> None:
@@ -96,9 +95,14 @@ class SpecialisedSolver(Solver):
         else:
             self.gave_up = self._stuck or not self._pays()
 
-    def _clip(self, scaled_gradient: np.ndarray, rows: int) -> tuple[float, Report]:
-        """The factor that clips a step, given the loss's gradient over so many rows in `clipping_units`."""
-        weight = self.problem.total_weight * rows / len(self.problem.data)
-        norm = torch.tensor(np.linalg.norm(scaled_gradient) / weight)
-        factor = clip_factor(norm, self.settings.clip_norm)
-        return float(factor), Report(rows, 1, factor < 1, norm)
+    def _by_problem(self, by_output: Tensor) -> Tensor:
+        """Sums for each output, as sums for each independent problem."""
+        return by_output.sum(0, keepdim=True) if self.problem.loss.coupled else by_output
+
+    def _clip(self, norm: float, rows: int) -> tuple[float, Report]:
+        """The factor that clips a step, from the norm of so many rows' loss gradient in `clipping_units`."""
+        mean = torch.tensor(
+            norm * len(self.problem.data) / rows / self.problem.total_weight, dtype=torch.float64
+        )
+        factor = clip_factor(mean, self.settings.clip_norm)
+        return float(factor), Report(rows, 1, factor < 1, mean)

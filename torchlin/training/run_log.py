@@ -135,6 +135,7 @@ class RunLog(Callback):
             self._updates += report.updates
             self._clipped, self._norms = self._clipped + report.clipped, self._norms + report.norms
             if curves.step >= _SPACING * curves.logged_step and w.isfinite().all():
+                w = w.contiguous()
                 self._log_point(w, self._of_steps(w) | {"solver/rows_per_second": speed})
 
     def _of_steps(self, w: Tensor) -> dict[str, float]:

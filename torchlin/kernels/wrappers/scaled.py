@@ -1,6 +1,5 @@
 """A back end over numbers as the caller gave them. The scaling goes into the weights, so no copy is made."""
 
-import torch
 from torch import Tensor
 
 from torchlin.batch import Batch
@@ -67,16 +66,16 @@ class Scaled(Backend):
     def hessian_diagonal(
         self, batch: Batch, features: int, loss: Loss, sharpness: float, derivatives: Tensor
     ) -> Tensor:
-        squares, width = (
-            self.inner.hessian_diagonal(batch, features, loss, sharpness, derivatives),
-            self._width,
-        )
-        sums = self.inner.transposed(
-            batch, loss.curvature(derivatives.abs(), sharpness), torch.zeros_like(squares)
-        )
+        return self.hessian_moments(batch, features, loss, sharpness, derivatives)[1]
+
+    def hessian_moments(
+        self, batch: Batch, features: int, loss: Loss, sharpness: float, derivatives: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        sums, squares = self.inner.hessian_moments(batch, features, loss, sharpness, derivatives)
+        width = self._width
         centred = squares[:width] - self._shifts * (2 * sums[:width] - self._shifts * sums[width])
         squares[:width] = centred.clamp_(min=0) * self._factors.square()
-        return squares
+        return self._outward(sums), squares
 
     def gram(self, batch: Batch, weights: Tensor, subset: Tensor, features: int) -> Tensor:
         """`subset` must hold the intercept."""

@@ -10,8 +10,6 @@ from torchlin.solvers.problem import Problem
 
 # Under L1 a smaller shift than this is not worth a column's exact zeros.
 _LEAST_SHIFT = 1e-3
-# Up to so many, several calls of torch for each column would take longer than the arithmetic.
-_FEW_WEIGHTS = 20_000
 
 
 def centre_levels(problem: Problem, w: Tensor) -> Tensor:
@@ -79,29 +77,31 @@ def _in_order(weights: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def _best_shift(levels: Tensor, penalty: Penalty[Tensor]) -> Tensor:
-    """The median of the weights and of where the shift would lie with each number of them above it."""
-    count, l2, l1 = len(levels), penalty.l2, penalty.l1
+    """Each column's median of its weights, and of where the shift would lie with each number above it."""
+    count, l2, l1, signs = len(levels), penalty.l2, penalty.l1, levels.sign()
+    slopes = signs.sum(0).add_(levels.sum(0), alpha=min(l2 / l1, 1e30)).abs_()
+    # Elsewhere the zeros hold the others in place, which spares a sort.
+    moving = (slopes > count - signs.abs_().sum(0)).nonzero()[:, 0]
+    shifts, levels = levels.new_zeros(levels.shape[1]), levels.index_select(1, moving)
+    if not len(moving):
+        return shifts
     surplus = torch.arange(-count, count + 1, 2, device=levels.device)[:, None] / count
-    between = levels.mean(0) + surplus * (l1 / l2) if l2 else (surplus * 1e30).expand(-1, levels.shape[1])
+    between = levels.mean(0) + surplus * (l1 / l2) if l2 else (surplus * 1e30).expand(-1, len(moving))
     shift = torch.cat([levels, between]).sort(0).values[count]
-    return shift * (shift.abs() > _LEAST_SHIFT)
+    return shifts.index_copy_(0, moving, shift * (shift.abs() > _LEAST_SHIFT))
 
 
 def _centred(problem: Problem, table: Tensor, total: Tensor | float = 0.0) -> Tensor:
     """Shift each span's levels so that they add up to `total`, and return the (spans, outputs) shifts."""
-    if not table.is_cuda and table.numel() <= _FEW_WEIGHTS:
-        values, (starts, stops) = table.numpy(), np.array([(s.start, s.stop) for s in problem.smooth_spans]).T
-        sums = values.cumsum(0, np.float64)
-        shifts = (sums[stops - 1] - sums[starts - 1] - np.asarray(total)) / (stops - starts)[:, None]
-        for span, shift in zip(problem.smooth_spans, shifts := shifts.astype(values.dtype), strict=True):
-            values[span.start : span.stop] -= shift
+    if not table.is_cuda:  # Several calls of torch for each column would take longer than the arithmetic.
+        values, wanted = table.numpy(), np.asarray(total)
+        columns = [values[span.start : span.stop] for span in problem.smooth_spans]
+        shifts = np.array(
+            [(levels.sum(0, np.float64) - wanted) / len(levels) for levels in columns], values.dtype
+        )
+        for levels, shift in zip(columns, shifts, strict=True):
+            levels -= shift
         return torch.from_numpy(shifts)
-    if not table.is_cuda:
-        columns = [table[span.start : span.stop] for span in problem.smooth_spans]
-        means = torch.stack([(levels.sum(0) - total) / len(levels) for levels in columns])
-        for levels, mean in zip(columns, means, strict=True):
-            levels.sub_(mean)
-        return means
     # Two launches for each column would take as long as a product with the Hessian.
     ends, owners = problem.span_layout
     running = table.T.flatten().cumsum(0, dtype=torch.float64).view(-1, len(table)).T

@@ -127,7 +127,7 @@ class Costs:
 
     @property
     def lbfgs_iteration(self) -> float:
-        return self.one_pass + (45 + 25 * self.problem.penalty.nonsmooth) * self._operation + _CALLS
+        return self.one_pass + (35 + 20 * self.problem.penalty.nonsmooth) * self._operation + 2 * _CALLS
 
     @property
     def lbfgs(self) -> float:
@@ -161,7 +161,7 @@ class Costs:
         problem = self.problem
         # A wide table's rows are nearly orthogonal, so each is soon settled however weak the penalty is.
         condition = min(self._condition, 5 + 10 * self._rows / problem.features)
-        sweeps = (6 + 3 * condition * math.sqrt(self._imbalance)) * self._for_coefficients
+        sweeps = (8 + 4 * condition * math.sqrt(self._imbalance)) * self._for_coefficients
         # Common levels are not centred, and without momentum steps that suit them are too short for numbers.
         sweeps *= 5 if problem.data.codes.shape[1] and problem.intercept and problem.is_likelihood else 1
         # In each of many one-vs-rest problems, most rows are far from the margin.
@@ -183,8 +183,8 @@ class Costs:
         if size <= problem.intercept:  # Correlations among the numbers are then left to the solves.
             passes *= 4
         passes *= self._collinearity if size < problem.features else 1
-        drawn = min(10 * size, self._rows) * min(self._gram_row, MULTIPLY_ADD * size**2)
+        drawn = min(30 * size, self._rows) * min(self._gram_row, MULTIPLY_ADD * size**2)
         each = _CALLS + 20 * min(self._rows, 100_000) + drawn + MULTIPLY_ADD * size**3
         return (
-            passes * (self.one_pass + 90 * self._operation + 6 * _CALLS) + sketches * problem.outputs * each
+            passes * (self.one_pass + 90 * self._operation + 10 * _CALLS) + sketches * problem.outputs * each
         )
