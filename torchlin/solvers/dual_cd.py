@@ -37,7 +37,8 @@ from torchlin.solvers.state import State
 _INTERCEPT_SQUARE = 0.05
 # It is at least this times the mean loss's penalty, or the dual variables would take many epochs to cancel.
 _LEAST_SQUARE = 100
-_SWEEPS = 3
+# In an epoch: the first one-vs-rest ones, and any under softmax.
+_SWEEPS, _SOFTMAX_SWEEPS = 2, 3
 # However cheap the epochs, no more than this many are waited for.
 _PATIENCE = 100
 _BLOCK_ENTRIES = 1 << 17
@@ -316,12 +317,12 @@ class SoftmaxDescent(DualCoordinateDescent):
         problem, design = self.problem, self._design
         scratch = scratch_for(1, problem.intercept, problem.outputs)[0][0], self._scratch
         stage, arrays = derivatives_stage(problem.loss), (self._duals.numpy(), self._w.numpy())
-        for sweep in range(_SWEEPS):
+        for sweep in range(_SOFTMAX_SWEEPS):
             self._w[problem.intercept] += float(design.intercept_square) / problem.penalty.l2 * self._excess()
             ascend_softmax(design, stage, *arrays, scratch, seed + sweep)
         found = self._uncentred(self._w)
         losses = problem.backend.losses(problem.data, found, problem.loss)
-        return found, self._by_problem(losses), _SWEEPS * len(problem.data)
+        return found, self._by_problem(losses), _SOFTMAX_SWEEPS * len(problem.data)
 
     def _dual_objective(self, duals: Tensor, rows: slice) -> Tensor:
         """The entropy."""
