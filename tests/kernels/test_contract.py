@@ -28,6 +28,7 @@ SHAPES = [
     (20_001, 5, 4, False, 4, False),
     (70, 1100, 0, False, 1, False),
     (70, 150, 1, False, 3, False),
+    (2501, 101, 0, False, 4, True),
     (33, 2, 1, False, 130, False),
     (9001, 35, 2, True, 35, True),
 ]
@@ -133,8 +134,10 @@ def assert_close(actual, expected):
     torch.testing.assert_close(actual.double(), expected.double(), rtol=1e-4, atol=3e-5 * scale + 1e-12)
 
 
+@pytest.mark.parametrize("dense_work", [0, 1e9])
 @pytest.mark.parametrize("shape", SHAPES[:6], ids=str)
-def test_the_products_of_small_tables(shape):
+def test_the_products_of_small_tables(monkeypatch, shape, dense_work):
+    monkeypatch.setattr("torchlin.kernels.sparse._DENSE_WORK", dense_work)
     batch, matrix, w, _ = drawn(*shape)
     backend, batch, w = SparseBackend(), batch.to("cpu", torch.float64), w.double()
     weights, subset = weights_of(batch), torch.tensor([*range(0, len(w), 2)])
@@ -144,6 +147,22 @@ def test_the_products_of_small_tables(shape):
     assert_close(backend.column_squares(batch, len(w), w.dtype)[:, 0], weights @ matrix.square())
     expected = matrix[:, subset].T * weights @ matrix[:, subset]
     assert_close(backend.gram(batch, weights, subset, len(w)), expected)
+
+
+@pytest.mark.parametrize("name", ["numba", "torch"])
+def test_moments_and_rows_of_no_output(name, case):
+    (batch, matrix, w), backend, loss = case, BACKENDS[name](), LOSSES["squared_hinge"]
+    gradient, sums = backend.gradient(
+        batch, w, loss, out=(derivatives := torch.empty(len(batch), w.shape[1]))
+    )
+    curvatures = 2 * (derivatives != 0) * weights_of(batch)[:, None]
+    first, second = backend.hessian_moments(batch, len(w), loss, 1.0, derivatives)
+    assert_close(first, matrix.T @ curvatures)
+    assert_close(second, matrix.T.square() @ curvatures)
+    if w.shape[1] > 2:
+        of_two, their_sums = backend.gradient(batch, w[:, :2].contiguous(), loss)
+        assert_close(of_two, gradient[:, :2])
+        assert_close(their_sums.loss, sums.loss[:2])
 
 
 def test_scores(backend, case):

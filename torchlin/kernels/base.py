@@ -2,7 +2,8 @@
 
 Throughout, `w` is a (features, outputs) matrix. Its rows are the numeric columns' weights, then
 the intercept, then the table that codes point into. `X` stands for the rows as a matrix with those
-features, which is never built. Nothing is ever added to the table's `UNKNOWN` row.
+features, which is never built. Nothing is ever added to the table's `UNKNOWN` row. Under a
+one-vs-rest loss of several outputs, a row's target may lie past them all, and it is then of the rest in each.
 """
 
 from abc import ABC, abstractmethod

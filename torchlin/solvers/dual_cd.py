@@ -137,7 +137,7 @@ class DualCoordinateDescent(SpecialisedSolver):
         found, losses, visits = self._sweep(int(self.generator.integers(2**62)))
         objectives = losses + l2 * self._square(found, self._factors) / 2
         # This takes the intercept to be in its place. The true bound costs a pass, and is left for the end.
-        misplaced = self._by_problem(self._w[problem.intercept] * self._excess())
+        misplaced = self.problem.merged(self._w[problem.intercept] * self._excess())
         lowers = self._dual_sum(self._duals) - l2 * self._square(self._w, self._factors) / 2 - misplaced
         objective = float(objectives.sum())
         allowed, enough = allowed_excess(problem, self.tol, self.settings.accurate), self.tol * objective
@@ -165,7 +165,7 @@ class DualCoordinateDescent(SpecialisedSolver):
         gradient[:at].addmm_(self._means.T, slopes[None], alpha=-1)
         # The intercept is as cheap to move as a feature that every row holds at full length, or cheaper.
         return (
-            self._square(gradient, self._rates) + self._by_problem(slopes.square()) * self._mean_square
+            self._square(gradient, self._rates) + self.problem.merged(slopes.square()) * self._mean_square
         ) / (2 * problem.penalty.l2)
 
     def _pays(self) -> bool:
@@ -229,7 +229,7 @@ class DualCoordinateDescent(SpecialisedSolver):
         parts = (
             part[block].square().sum(0) for part in (w[:at], w[at + 1 :]) for block in self._blocks(len(part))
         )
-        return self._by_problem(torch.stack(list(parts)).double().sum(0))
+        return self.problem.merged(torch.stack(list(parts)).double().sum(0))
 
     def _summed(self, factors: Tensor) -> Tensor:
         """The sum of the rows, times their weights and these."""
@@ -322,7 +322,7 @@ class SoftmaxDescent(DualCoordinateDescent):
             ascend_softmax(design, stage, *arrays, scratch, seed + sweep)
         found = self._uncentred(self._w)
         losses = problem.backend.losses(problem.data, found, problem.loss)
-        return found, self._by_problem(losses), _SOFTMAX_SWEEPS * len(problem.data)
+        return found, self.problem.merged(losses), _SOFTMAX_SWEEPS * len(problem.data)
 
     def _dual_objective(self, duals: Tensor, rows: slice) -> Tensor:
         """The entropy."""

@@ -245,10 +245,13 @@ class Problem:
         """The inner product of two sets of weights, for each independent problem among the outputs."""
         return self.by_problem(column_dots(a, b))
 
-    def by_problem(self, by_output: Tensor) -> np.ndarray:
+    def merged(self, by_output: Tensor) -> Tensor:
         """Sums for each output, as sums for each independent problem."""
-        sums = by_output.sum(0, keepdim=True) if self.loss.coupled else by_output
-        return self.world.broadcast(sums.double().cpu()).numpy()
+        return by_output.sum(0, keepdim=True) if self.loss.coupled else by_output
+
+    def by_problem(self, by_output: Tensor) -> np.ndarray:
+        """The same, as rank 0 has them."""
+        return self.world.broadcast(self.merged(by_output).double().cpu()).numpy()
 
     def number(self, value: Tensor) -> float:
         return float(self.world.broadcast(value.double().cpu()))

@@ -95,10 +95,6 @@ class SpecialisedSolver(Solver):
         else:
             self.gave_up = self._stuck or not self._pays()
 
-    def _by_problem(self, by_output: Tensor) -> Tensor:
-        """Sums for each output, as sums for each independent problem."""
-        return by_output.sum(0, keepdim=True) if self.problem.loss.coupled else by_output
-
     def _clip(self, norm: float, rows: int) -> tuple[float, Report]:
         """The factor that clips a step, from the norm of so many rows' loss gradient in `clipping_units`."""
         mean = torch.tensor(

@@ -75,7 +75,8 @@ def _mark_classes(targets: np.ndarray, size: int, outputs: int, coupled: int, si
     else:
         signs.fill(-1)
         for i in range(size):
-            signs[i * outputs + targets[i]] = 1
+            if targets[i] < outputs:
+                signs[i * outputs + targets[i]] = 1
 
 
 @helper

@@ -1,0 +1,67 @@
+"""The passes that L-BFGS makes. `test_specialised.py` has its optima."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from benchmarks.ours import estimator
+
+from tests.solvers.test_auto import assert_optimal
+from tests.solvers.test_specialised import force
+from tests.solvers.test_state import assert_resumable  # noqa: F401
+from torchlin.kernels.cpu import NumbaBackend
+from torchlin.solvers.lbfgs import LBFGS
+from torchlin.solvers.parts import accuracy
+
+
+@pytest.fixture(autouse=True)
+def passes(monkeypatch):
+    """The outputs of each gradient, in a fit that stops as one on a long table does."""
+    force(monkeypatch, LBFGS)
+    monkeypatch.setattr(accuracy, "LONG_TABLE", 0)
+    outputs, gradient = [], NumbaBackend.gradient
+
+    def counted(self, batch, w, *given, **options):
+        outputs.append(w.shape[1])
+        return gradient(self, batch, w, *given, **options)
+
+    monkeypatch.setattr(NumbaBackend, "gradient", counted)
+    return outputs
+
+
+def two_rare_classes_among_noise():
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(1200, 12)), generator.integers(2, 16, 1200)
+    y[X[:, 0] + X[:, 1] > 2.5], y[X[:, 2] - X[:, 3] > 2.5] = 0, 1
+    return X, y
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_settled_outputs_sit_out_the_later_passes(passes, l1_ratio):
+    model = assert_optimal(*two_rare_classes_among_noise(), "squared_hinge", 3.0, l1_ratio=l1_ratio)
+    assert model.solver_ == "lbfgs"
+    assert np.mean(passes) < 16 * 0.7
+
+
+def test_a_fit_with_outputs_that_sit_out_is_resumed(assert_resumable):  # noqa: F811
+    model = estimator("squared_hinge", 3.0)
+    assert assert_resumable(lambda: model.fit(*two_rare_classes_among_noise())) == "lbfgs"
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_columns_that_follow_each_other_take_few_passes(passes, seed):
+    generator, count = np.random.default_rng(seed), 12_000
+    codes = (200 ** generator.random((count, 6))).astype(int)
+    codes[:, 1::2] = np.where(generator.random((count, 3)) < 0.7, codes[:, ::2] % 20, codes[:, 1::2] % 20)
+    y = np.digitize(np.sin(codes).sum(1) + generator.logistic(size=count), [0, 2])
+    assert_optimal(pd.DataFrame(codes).add_prefix("c").astype("category"), y, "squared_hinge", 1.0)
+    assert len(passes) <= 20
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_intercept_need_not_be_proved(passes, seed):
+    """Short rows under a strong penalty, where little but the intercepts matters."""
+    generator = np.random.default_rng(seed)
+    X = generator.normal(1, 1, (1000, 140)) / 16
+    y = (X[:, :3] * 16 + generator.gumbel(size=(1000, 3)) + [0, 1, 3 * generator.random()]).argmax(1)
+    assert_optimal(X, y, "logistic", 0.03, scale=None)
+    assert len(passes) <= 5
