@@ -49,12 +49,12 @@ def test_a_fit_with_outputs_that_sit_out_is_resumed(assert_resumable):  # noqa: 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_columns_that_follow_each_other_take_few_passes(passes, seed):
-    generator, count = np.random.default_rng(seed), 12_000
-    codes = (200 ** generator.random((count, 6))).astype(int)
-    codes[:, 1::2] = np.where(generator.random((count, 3)) < 0.7, codes[:, ::2] % 20, codes[:, 1::2] % 20)
+    generator, count = np.random.default_rng(seed), 6000
+    codes = (600 ** generator.random((count, 6))).astype(int)
+    codes[:, 1::2] = np.where(generator.random((count, 3)) < 0.7, codes[:, ::2] % 50, codes[:, 1::2] % 500)
     y = np.digitize(np.sin(codes).sum(1) + generator.logistic(size=count), [0, 2])
-    assert_optimal(pd.DataFrame(codes).add_prefix("c").astype("category"), y, "squared_hinge", 1.0)
-    assert len(passes) <= 20
+    assert_optimal(pd.DataFrame(codes).add_prefix("c").astype("category"), y, "squared_hinge", 0.3)
+    assert len(passes) <= 14
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -64,4 +64,4 @@ def test_the_intercept_need_not_be_proved(passes, seed):
     X = generator.normal(1, 1, (1000, 140)) / 16
     y = (X[:, :3] * 16 + generator.gumbel(size=(1000, 3)) + [0, 1, 3 * generator.random()]).argmax(1)
     assert_optimal(X, y, "logistic", 0.03, scale=None)
-    assert len(passes) <= 5
+    assert len(passes) <= 4

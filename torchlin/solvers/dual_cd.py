@@ -39,6 +39,8 @@ _INTERCEPT_SQUARE = 0.05
 _LEAST_SQUARE = 100
 # In an epoch: the first one-vs-rest ones, and any under softmax.
 _SWEEPS, _SOFTMAX_SWEEPS = 2, 3
+# In the first epochs the working sets change, and momentum would cost a third more time.
+_BEFORE_MOMENTUM = 5
 # However cheap the epochs, no more than this many are waited for.
 _PATIENCE = 100
 _BLOCK_ENTRIES = 1 << 17
@@ -261,12 +263,12 @@ class OneVsRestDescent(DualCoordinateDescent):
         super()._take_penalty()
         outputs = self.problem.outputs
         self._open, self._streaks = np.arange(outputs), np.zeros(outputs, np.int64)
-        self._moves = np.zeros(
-            (outputs, 0 if self.problem.is_likelihood else len(self.problem.data)), np.float32
-        )
+        self._moves = np.zeros((outputs, 0), np.float32)
 
     def _sweep(self, seed: int) -> tuple[Tensor, Tensor, int]:
         problem, (outputs, count) = self.problem, self._scores.shape
+        if self.iterations == _BEFORE_MOMENTUM and not problem.is_likelihood:
+            self._moves = np.zeros((outputs, count), np.float32)
         # Early working sets lack rows that will matter, so later ones are worth more sweeps.
         later, new_rows = self.iterations // 3, max(16 * count // outputs, 1024)
         budget = ascend.Budget(_SWEEPS + later, self.costs.visits_worth_a_check * (1 + later), new_rows, seed)
