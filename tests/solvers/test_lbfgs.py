@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from benchmarks.ours import estimator
+from benchmarks.reference import Reference
 
 from tests.solvers.test_auto import assert_optimal
+from tests.solvers.test_path import series
 from tests.solvers.test_specialised import force
 from tests.solvers.test_state import assert_resumable  # noqa: F401
 from torchlin.kernels.cpu import NumbaBackend
@@ -65,3 +67,14 @@ def test_the_intercept_need_not_be_proved(passes, seed):
     y = (X[:, :3] * 16 + generator.gumbel(size=(1000, 3)) + [0, 1, 3 * generator.random()]).argmax(1)
     assert_optimal(X, y, "logistic", 0.03, scale=None)
     assert len(passes) <= 4
+
+
+@pytest.mark.parametrize("seed", [3, 21])
+def test_outliers_hide_nothing_on_a_path_from_a_strong_penalty(seed):
+    generator, values = np.random.default_rng(seed), [1e-5, 1e-2, 1e2, 1e6]
+    X = generator.normal(size=(6000, 10))
+    y = X[:, 0] * generator.choice([0.03, 0.06, 0.1, 0.3]) + X[:, 1] + generator.logistic(size=len(X)) > 0
+    X[np.flatnonzero(y)[:2], 0] = 10.0 ** generator.integers(3, 7)
+    reference, fits = Reference(X, y), series(estimator("logistic", 1.0), X, y, None, values)
+    for C, fit in zip(values, fits, strict=True):
+        assert fit.converged and reference.gap(fit.estimator(), "logistic", C) < 1e-4

@@ -90,5 +90,5 @@ class Stopping:
             left = left_in_box(problem, self.usual, point.w, point.loss_gradient)
         # A poor history can stall the steps, and outliers can, but neither hides the gradient.
         seen = float(whitening.squared_norms(point.gradient, whitening.roots_among(point.is_free)).sum()) / 2
-        hidden = MARGIN * self.outliers.hidden(point.gradient, objective)
+        hidden = MARGIN * self.outliers.hidden(problem, point.gradient, objective)
         return progress._replace(lower=objective - max(lately, left / _OVERSTATED, seen, hidden))

@@ -71,8 +71,9 @@ class RobustScales(NamedTuple):
 
 
 class OutlierGuard:
+    """For these rows, under any penalty."""
+
     def __init__(self, problem: Problem, scales: Scales, usual: RobustScales) -> None:
-        self._problem = problem
         inflated = torch.maximum(scales.mean_squares, scales.peak_squares / len(problem.data))
         suspect = inflated - usual.medians.square() > _INFLATED * usual.squares
         self._suspects = problem.world.broadcast(suspect[:, 0].byte()).nonzero()[:, 0]
@@ -82,14 +83,13 @@ class OutlierGuard:
         """How many features are suspect."""
         return len(self._suspects)
 
-    def hidden(self, gradient: Tensor, curvature: float) -> float:
+    def hidden(self, problem: Problem, gradient: Tensor, curvature: float) -> float:
         """Roughly the most that one suspect feature would gain without its outliers.
 
         `curvature` is the sum of the rows' curvatures.
         """
         if not self:
             return 0.0
-        problem = self._problem
         derivatives = gradient[self._suspects] - self._medians * gradient[problem.intercept]
         curvatures = curvature * self._usual + problem.penalty.curvature[self._suspects]
         return problem.number((derivatives.double().square() / (2 * curvatures)).max())

@@ -77,9 +77,10 @@ class Stopping(Stateful):
 
     def is_masked(self, point: Point) -> bool:
         """Whether outliers could hide more than `tol` from that model."""
-        guard = OutlierGuard(self._smoothed.problem, self._smoothed.scales, self.usual)
+        problem = self._smoothed.problem
+        guard = OutlierGuard(problem, self._smoothed.scales, self.usual)
         # Unless rows are separable, their curvatures sum to within a few times the objective.
-        return MARGIN * guard.hidden(point.gradient, point.objective) > self.tol * point.objective
+        return MARGIN * guard.hidden(problem, point.gradient, point.objective) > self.tol * point.objective
 
     def is_unsettled(self, point: Point) -> bool:
         """Whether the smoothed objective's own gradient would keep the duality gap open."""
