@@ -10,8 +10,9 @@ from combinations import each_pair
 from torch.nn import functional as F
 
 from torchlin.batch import Batch, Ragged
-from torchlin.kernels import BACKENDS, Rule, Smoothing, SparseBackend, Streamed, Sums
+from torchlin.kernels import BACKENDS, Rule, Scaled, Smoothing, SparseBackend, Streamed, Sums
 from torchlin.kernels.wrappers import streamed
+from torchlin.kernels.wrappers.float64 import in_float64
 from torchlin.objective.losses import LOSSES, loss_named
 
 LEVELS = 23
@@ -163,6 +164,25 @@ def test_moments_and_rows_of_no_output(name, case):
         of_two, their_sums = backend.gradient(batch, w[:, :2].contiguous(), loss)
         assert_close(of_two, gradient[:, :2])
         assert_close(their_sums.loss, sums.loss[:2])
+
+
+@pytest.mark.parametrize("shape", SHAPES[1:5], ids=str)
+def test_scaled_moments_in_float64(shape):
+    batch, matrix, w, _ = drawn(*shape)
+    shifts, loss = torch.linspace(1, 3, width := shape[1], dtype=torch.float64), LOSSES["squared_hinge"]
+    backend = in_float64(Scaled(BACKENDS["torch"](), shifts[:, None], 1 / shifts[:, None]), w.device)
+    matrix = torch.cat([matrix[:, :width] / shifts - 1, matrix[:, width:]], 1)
+    derivatives = (matrix @ w.double()).clamp(min=0)
+    curvatures = 2 * (derivatives != 0) * weights_of(batch)[:, None]
+    first, second = backend.hessian_moments(batch, len(w), loss, 1.0, derivatives)
+    assert_close(first, matrix.T @ curvatures)
+    assert_close(second, matrix.T.square() @ curvatures)
+
+
+def test_no_rows_have_no_loss_in_float64():
+    """The dual method takes only the rows near the margin."""
+    batch, _, w, _ = drawn(*SHAPES[4])
+    assert not in_float64(BACKENDS["torch"](), w.device).losses(batch[:0], w.double(), LOSSES["hinge"]).any()
 
 
 def test_scores(backend, case):

@@ -113,7 +113,10 @@ class Backend(ABC):
     def hessian_moments(
         self, batch: Batch, features: int, loss: Loss, sharpness: float, derivatives: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The sums of the columns of `X` under the rows' curvatures, and `hessian_diagonal`."""
+        """The sums of the columns of `X` under the rows' curvatures, and `hessian_diagonal`.
+
+        The features must be the batch's own, not mapped or projected ones.
+        """
         squares = self.hessian_diagonal(batch, features, loss, sharpness, derivatives)
         if not (batch.numbers.shape[1] or batch.ragged):  # A code is its own square.
             return squares.clone(), squares

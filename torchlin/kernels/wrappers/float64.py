@@ -23,7 +23,7 @@ class Widened(Blockwise):
 
     def _blocks(self, batch: Batch, outputs: int, *by_row: Tensor | None, multiple: int = 1) -> Blocks:
         cells = _GPU_BLOCK_CELLS if self._device.type == "cuda" else _BLOCK_CELLS
-        for rows in chunks_of(len(batch), len(batch) * cells // (batch.cells + len(batch)), multiple):
+        for rows in chunks_of(len(batch), len(batch) * cells // max(batch.cells + len(batch), 1), multiple):
             block = batch[rows].to(self._device, torch.float64)
             yield rows, block, [None if array is None else array[rows] for array in by_row]
 
