@@ -182,8 +182,11 @@ class Problem:
 
     @property
     def wide(self) -> bool:
-        """Whether there is a level for every ten rows, so that rows have little in common."""
-        return self.levels * 10 >= len(self.data)
+        return self.is_wide_with(self.levels)
+
+    def is_wide_with(self, levels: float) -> bool:
+        """Whether that is a level for every ten rows, so that rows have little in common."""
+        return levels * 10 >= len(self.data)
 
     @cached_property
     def total_weight(self) -> float:

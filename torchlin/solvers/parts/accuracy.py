@@ -40,7 +40,7 @@ def allowed_excess(problem: Problem, tol: float, accurate: bool = True) -> float
         errors = _EXACT
     else:
         # Where most levels have a few rows each, or share them with crosses, the penalty sets their weights.
-        crowded = 10 * problem.levels * problem.overlap >= len(problem.data)
+        crowded = problem.is_wide_with(problem.levels * problem.overlap)
         errors = _NEAR if problem.is_likelihood and not crowded else math.inf
     allowed = errors**2 / 2 / max(problem.unit, 1) * max(tol / _DEFAULT_TOL, 1)
     return min(allowed, _SETTLED) if problem.may_be_degenerate else allowed
