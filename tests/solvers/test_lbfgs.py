@@ -78,3 +78,29 @@ def test_outliers_hide_nothing_on_a_path_from_a_strong_penalty(seed):
     reference, fits = Reference(X, y), series(estimator("logistic", 1.0), X, y, None, values)
     for C, fit in zip(values, fits, strict=True):
         assert fit.converged and reference.gap(fit.estimator(), "logistic", C) < 1e-4
+
+
+def skewed_numbers(seed):
+    """They follow each other, and a third are log-normal."""
+    generator, count = np.random.default_rng(seed), 1500
+    X = generator.normal(size=(count, 12)) + generator.normal(size=(count, 1)) * generator.uniform(0, 2, 12)
+    y = (X @ generator.normal(size=(12, 5)) / 2 + generator.gumbel(size=(count, 5))).argmax(1)
+    X[:, ::3] = np.exp(X[:, ::3])
+    return X, y
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_long_tails_do_not_end_a_lasso_that_is_still_gaining(seed):
+    """These seeds need over ten epochs, after which L-BFGS may hand over."""
+    X, y = skewed_numbers(seed)
+    X[:, ::3] **= 2
+    assert assert_optimal(X, y, "logistic", 10.0, l1_ratio=1).solver_ == "lbfgs"
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_looser_tol_takes_no_more_passes(passes, monkeypatch, seed):
+    monkeypatch.setattr(accuracy, "LONG_TABLE", 10_000)
+    estimator("logistic", 1.0).fit(*skewed_numbers(seed))
+    by_default = len(passes)
+    estimator("logistic", 1.0, tol=0.01).fit(*skewed_numbers(seed))
+    assert 0 < len(passes) - by_default <= by_default

@@ -28,6 +28,8 @@ from torchlin.solvers.state import State
 _SHIFT_EVERY = 8
 # While each step gains less than this share of what the last did, the preconditioner is good enough.
 _FAST = 0.2
+# Beyond this gap it is renewed however loose `tol` is, as the coefficients may have far to go.
+_NEAR = 1e-3
 # A rise of this share is put down to rounding if the slopes at the step's two ends show a fall.
 _NOISIEST = 10 * NOISE
 # Outputs that sit out a step have together at most this share of its gain.
@@ -183,7 +185,7 @@ class LBFGS(SpecialisedSolver):
         progress = self._stopping.judged(
             progress, self._point, self._whitening, objectives, direction, predicted
         )
-        falls, far = -np.diff(objectives[-3:]), objective > (1 + 10 * self.tol) * progress.lower
+        falls, far = -np.diff(objectives[-3:]), objective > (1 + min(10 * self.tol, _NEAR)) * progress.lower
         if far and falls[-1] > _FAST * falls[0] and fell.float().mean() > 0.5:
             self._measure(stale=moving is not None)
         return progress
@@ -194,7 +196,9 @@ class LBFGS(SpecialisedSolver):
             return True
         idle = objectives[-_PATIENCE] - objectives[-1] < NOISE * objectives[-1]
         spent = (self.iterations - 2 * _PATIENCE) * costs.lbfgs_iteration
-        return not (idle or self._whitening.is_singular or self._stopping.outliers) and spent < costs.general
+        # Newton steps soon get past outliers, unless they must smooth L1.
+        hindered = self._whitening.is_singular or (not self.problem.nonsmooth and self._stopping.outliers)
+        return not (idle or hindered) and spent < costs.general
 
     def handover(self) -> tuple[None, int]:
         return None, self.iterations
