@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchlin.objective.constraints import Constraints
-from torchlin.objective.updates import penalty, shrink
+from torchlin.objective.updates import penalty
 
 # A strength beyond this leaves its weight at zero in float32, and would only overflow.
 MAX_STRENGTH = 1e25
@@ -113,7 +113,3 @@ class Penalty[Array: (Tensor, np.ndarray)]:
     def gradient(self, w: Array) -> Array:
         """Of the L2 term."""
         return self.curvature * w
-
-    def soft_threshold(self, w: Array) -> Array:
-        """The proximal step of the L1 term."""
-        return shrink(w, self.thresholds)

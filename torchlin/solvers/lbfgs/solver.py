@@ -124,7 +124,7 @@ class LBFGS(SpecialisedSolver):
         if self.problem.loss.coupled or self.problem.outputs < _MANY_OUTPUTS:
             return None
         gains = dot(self.problem, self._point.gradient, direction).abs_()
-        worth = gains > _NEGLECTED * gains.mean()
+        worth = ~(gains <= _NEGLECTED * gains.mean())  # All, if any direction is not finite.
         worth[gains.topk(2).indices] = True
         return worth if worth.sum() <= _MOST_MOVING * len(worth) else None
 
