@@ -208,6 +208,16 @@ def test_dual_coordinate_descent_gives_up_long_before_max_epochs(monkeypatch):
     assert model.converged_ and model.n_iter_ < 300
 
 
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_dual_finishes_separable_rows_whose_margins_rounding_leaves_short(taken, monkeypatch, classes):
+    force(monkeypatch, OneVsRestDescent)
+    monkeypatch.setattr(Costs, "general", np.inf)
+    generator = np.random.default_rng(classes)
+    X, y = generator.normal(size=(100, 200)), generator.integers(classes, size=100)
+    assert assert_optimal(X, y, "hinge", 1000.0, backend="numba").n_iter_ < 15
+    assert taken[0].method == OneVsRestDescent.name
+
+
 def test_momentum_finishes_dual_coordinate_descent_under_a_weak_penalty(taken, monkeypatch):
     force(monkeypatch, OneVsRestDescent)
     monkeypatch.setattr(Costs, "general", np.inf)

@@ -44,6 +44,8 @@ _BEFORE_MOMENTUM = 5
 # However cheap the epochs, no more than this many are waited for.
 _PATIENCE = 100
 _BLOCK_ENTRIES = 1 << 17
+# The multiples of the weights that are tried: 1, and from 1.00003 to 1.5. float32 holds them exactly.
+_SCALES = np.append(1, 1 + 2.0 ** np.arange(-15, 0))
 # No margin is further off than this in float32.
 _ROUNDING = 0.05
 
@@ -272,15 +274,30 @@ class OneVsRestDescent(DualCoordinateDescent):
         # Early working sets lack rows that will matter, so later ones are worth more sweeps.
         later, new_rows = self.iterations // 3, max(16 * count // outputs, 1024)
         budget = ascend.Budget(_SWEEPS + later, self.costs.visits_worth_a_check * (1 + later), new_rows, seed)
-        visits, losses = np.zeros(outputs, np.int64), np.empty(outputs)
+        visits = np.zeros(outputs, np.int64)
         duals = self._duals.T.numpy(), self._moves, self._streaks
         arrays = (self._scores, *duals, self._w.T.numpy(), self._mean, visits)
         job = (self._design, budget, self._open, arrays, self._scratch)
         ascend.ascent_for(problem.loss)(min(self._parts, len(self._open)) or 1, job)
         found = self._uncentred(torch.from_numpy(self._mean).T if problem.loss.nonsmooth else self._w)
         torch.from_numpy(self._scores).copy_(problem.backend.scores(problem.data, found).T)
-        ascend.losses_for(problem.loss)(min(self._parts, outputs), (self._design, self._scores, losses))
-        return found, torch.from_numpy(losses * problem.penalty.l2), int(visits.sum())
+        return *self._best_multiple(found), int(visits.sum())
+
+    def _best_multiple(self, w: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each output's weights, which have the stored scores; and its loss.
+
+        Under a weak penalty, rows that fall a little short of the hinge's margin cost far more than weights
+        that are a little too large.
+        """
+        problem, scales = self.problem, _SCALES[: None if self.problem.loss.nonsmooth else 1]
+        sums = np.zeros((problem.outputs, len(scales)))
+        job = (self._design, self._scores, scales, sums)
+        ascend.losses_for(problem.loss)(min(self._parts, problem.outputs), job)
+        if len(scales) == 1:
+            return w, torch.from_numpy(sums[:, 0] * problem.penalty.l2)
+        best = (sums + self._square(w, self._factors).numpy()[:, None] * scales**2 / 2).argmin(1)
+        losses = sums[np.arange(problem.outputs), best] * problem.penalty.l2
+        return w.mul_(torch.from_numpy(scales[best]).float()), torch.from_numpy(losses)
 
     def _settle(self, gaps: Tensor, enough: float) -> None:
         self._open = np.flatnonzero(gaps.numpy() > enough / 2)

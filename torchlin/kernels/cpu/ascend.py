@@ -213,15 +213,26 @@ def _ascend(part: int, parts: int, job: tuple) -> None:
 
 
 def _sum_losses(part: int, parts: int, job: tuple) -> None:
-    """Each output's, times the `row_costs`, from a line of scores for each."""
-    design, all_scores, out = job
+    """Each output's, times the `row_costs`, from a line of scores for each.
+
+    `out` starts at zero, and has a column for each of the `scales` to multiply the scores by. The first is 1.
+    Any others are larger, and are for a loss that is zero beyond a margin of 1.
+    """
+    design, all_scores, scales, out = job
     start, stop = share(part, parts, len(out))
     for output in range(start, stop):
-        scores, label, result = all_scores[output], output + (len(out) == 1), 0.0
+        scores, sums, label, result = all_scores[output], out[output], output + (len(out) == 1), 0.0
         for row in range(len(scores)):
             margin = scores[row] if design.targets[row] == label else -scores[row]
             result += f32(value(margin)) * design.row_costs[row]
-        out[output] = result
+        for row in range(len(scores) if len(scales) > 1 else 0):
+            margin, cost = (
+                scores[row] if design.targets[row] == label else -scores[row],
+                design.row_costs[row],
+            )
+            for k in range(len(scales) if margin < 1 else 0):
+                sums[k] += value(margin * scales[k]) * cost
+        sums[0] = result
 
 
 @cache
