@@ -18,7 +18,7 @@ from benchmarks.worker import Run, Worker, WorkerError
 # Rungs that the search climbs at a time, about doubling the work, before it bisects.
 _STRIDE = 3
 # Short fits are repeated until they have taken the first of these, and none begins after the second.
-_SHORTEST, _LONGEST = 0.3, 6.0
+_SHORTEST, _LONGEST = 0.3, 12.0
 #: The note of a peer that more time would not help.
 LEVELS_OFF = "levels off above the gap"
 TIMED_OUT = "not within"

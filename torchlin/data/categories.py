@@ -173,6 +173,8 @@ def as_text(values: pa.Array) -> tuple[pa.Array, bool]:
         digits = pc.if_else(whole, wide, 0.0).cast(pa.int64(), safe=False).cast(TEXT)
         return pc.if_else(pc.is_nan(wide), None, pc.if_else(whole, digits, values.cast(TEXT))), False
     texts = original = values.cast(TEXT)
+    if pa.types.is_integer(values.type):
+        return texts, True
     if pa.types.is_timestamp(values.type):  # Zeros after the seconds only tell the unit.
         return pc.replace_substring_regex(texts, r"(?:\.0+|(\.\d*[1-9])0*)($|[Z+-])", r"\1\2"), True
     # Regular expressions are slow, so a column with no point in it is let off.

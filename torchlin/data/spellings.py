@@ -92,7 +92,8 @@ def have_one_spelling(levels: Levels) -> bool:
     if all((data - np.uint8(ord(first)) < 26).any() for first in "Aa"):
         return False
     shortest = pc.binary_length(levels.texts).to_numpy().min(initial=len(data))
-    return bool(shortest > len("false") or (shortest and not _flags_among(levels)))
+    may_be_flags = shortest <= len("false") and data.max() >= ord("A")
+    return bool(shortest and not (may_be_flags and _flags_among(levels)))
 
 
 def merge_cases(levels: Levels) -> Levels:

@@ -110,7 +110,7 @@ def profile_of(encoded: Encoded) -> Profile:
 
 def _scaled(encoded: Encoded, numbers: np.ndarray) -> np.ndarray:
     """Those of some training rows, in the units of the weights."""
-    if not encoded.zero_copy:
+    if not encoded.unscaled:
         return numbers
     shifts, factors = encoded.encoder.scalings()[:2].astype(np.float32)
     centred = numbers - shifts

@@ -33,10 +33,18 @@ class Encoded(NamedTuple):
     placement: Placement
     #: The training rows of all ranks.
     n_rows: int
-    #: Whether `train` is block-shuffled; and whether it is the caller's array, and so not yet scaled.
+    #: Whether `train` is block-shuffled; and whether it is the caller's array.
     shuffled: bool
     zero_copy: bool
     in_memory: bool
+
+    @property
+    def unscaled(self) -> bool:
+        """Whether the numbers of `train` have yet to be shifted or scaled."""
+        if not self.zero_copy:
+            return False
+        shifts, factors, _ = self.encoder.scalings()
+        return bool(shifts.any() or (factors != 1).any())
 
     def sample_weighted(self, rows: Batch) -> Batch:
         """Without the class weights, which are for the loss alone."""

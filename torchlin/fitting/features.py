@@ -91,7 +91,7 @@ def linear_features(settings: FitSettings, encoded: Encoded, previous: PreviousF
         backend = SparseBackend()
     backend = over_all_rows(backend, placement)
     shifts, factors, peaks = encoder.scalings()
-    if encoded.zero_copy and (shifts.any() or (factors != 1).any()):
+    if encoded.unscaled:
         backend = Scaled(backend, torch.from_numpy(shifts[:, None]), torch.from_numpy(factors[:, None]))
     batches = [batch.to(placement.data_device, dtype) for batch in (data, *encoded.held_out)]
     by_rank = world.all_gather(encoder.full_spans(data))

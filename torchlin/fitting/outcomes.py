@@ -82,7 +82,7 @@ def _moved(earlier: Outcomes, transition: Transition) -> np.ndarray:
 
 def _scores(encoded: Encoded, linear: Linear) -> tuple[np.ndarray, np.ndarray, float]:
     some, weights = drawn(encoded, encoded.train, _SCORED_ROWS)
-    if encoded.zero_copy:  # The weights take the scaling, as they are far fewer than the cells.
+    if encoded.unscaled:  # The weights take the scaling, as they are far fewer than the cells.
         (shifts, factors), w = torch.from_numpy(encoded.encoder.scalings()[:2]), linear.stacked().double()
         w[: len(factors)] *= factors[:, None]
         w[len(factors)] -= shifts @ w[: len(factors)]

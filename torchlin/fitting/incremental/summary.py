@@ -221,8 +221,8 @@ def mixture_after_fit(problem: Problem, w: Tensor, factors: np.ndarray) -> Mixtu
         _dense_features(rest[:intercept] + 1e-30, np.arange(intercept), intercept)
     )[:-1]
     sample = _draw(problem, rows, curvatures, _DRAWS, factors, columns)
-    features, held = np.unique(np.concatenate(world.all_gather(sample.features)), return_counts=True)
-    common = np.append(columns, features[(held >= FEWEST) & (features != problem.unknown)])
+    features = np.flatnonzero(np.bincount(np.concatenate(world.all_gather(sample.features))) >= FEWEST)
+    common = np.append(columns, features[features != problem.unknown])
     dense = world.broadcast_object(_dense_features(rest[common] + 1e-30, common, intercept))
     groups, levels = _grouped(problem, sample, w, None), dense[dense > intercept]
     terms, count = groups.shares[sample.owners] * sample.values, len(groups.labels)

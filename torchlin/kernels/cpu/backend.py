@@ -180,7 +180,8 @@ class NumbaBackend(Backend):
         total = torch.from_numpy(result)
         blas = _suits_blas(batch, outputs)
         shared = (w.numpy(), result, self._buffers, scratch_for(parts, rows.width, outputs, not blas), sums)
-        if blas:
+        if blas:  # MKL is faster this way round.
+            by_output = total.new_zeros((outputs, rows.width * plan.scatters))
             for block, some, their_plan in _in_blocks(rows, plan, outputs):
                 numbers, products = (
                     batch.numbers[block],
@@ -190,7 +191,9 @@ class NumbaBackend(Backend):
                     torch.mm(numbers, w[: rows.width], out=products)
                 sweep(parts, (some, their_plan, *shared))
                 if plan.scatters:
-                    total[: rows.width].addmm_((numbers.square() if plan.squared else numbers).T, products)
+                    by_output.addmm_(products.T, numbers.square() if plan.squared else numbers)
+            if plan.scatters:
+                total[: rows.width] += by_output.T
         else:
             sweep(parts, (rows, plan, *shared))
         for buffer in buffers:
@@ -217,9 +220,8 @@ class NumbaBackend(Backend):
                 weights.numpy()[start : start + step].astype(np.float64),
                 np.empty((len(block), dense)),
             )
-            lead[:, : len(numbers)] = block.numbers.numpy()[
-                :, slice(None) if len(numbers) == width else numbers
-            ]
+            cells = block.numbers.numpy()
+            lead[:, : len(numbers)] = cells if len(numbers) == width else cells.take(numbers, 1)
             lead[:, len(numbers) :] = 1
             left, right = torch.from_numpy(lead * row_weights[:, None]).T, torch.from_numpy(lead)
             # Only as far as the diagonal: torch has no symmetric product.
