@@ -9,11 +9,12 @@ from sklearn.datasets import load_breast_cancer
 @pytest.mark.parametrize(
     ("name", "paths", "floors", "plots"),
     [
-        (
+        pytest.param(
             "building_insurance",
             ["building_insurance"],
             {"logistic, 5 folds": 0.708, "raw file, nested search": 0.715},
             2,
+            marks=pytest.mark.slow,
         ),
         (
             "credit_scorecard",
@@ -21,7 +22,9 @@ from sklearn.datasets import load_breast_cancer
             {"Gini of its whole points": 0.5, "share of accounts on which the SQL agrees": 1},
             0,
         ),
-        ("census", ["adult"], {"full, test AUC": 0.925, "sgd, test AUC": 0.8}, 3),
+        pytest.param(
+            "census", ["adult"], {"full, test AUC": 0.925, "sgd, test AUC": 0.8}, 3, marks=pytest.mark.slow
+        ),
         pytest.param(
             "wide_and_deep",
             ["adult"],
@@ -29,11 +32,12 @@ from sklearn.datasets import load_breast_cancer
             0,
             marks=pytest.mark.filterwarnings("ignore:::lightning"),
         ),
-        (
+        pytest.param(
             "faces_and_digits",
             ["faces_cbcl/faces_cbcl_19x19.mat", "usps"],
             {"faces": 0.95, "digits, linear": 0.91, "digits, RBF": 0.95},
             3,
+            marks=pytest.mark.slow,
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -44,6 +48,7 @@ def test_a_study_reaches_its_figures(data_dir, tmp_path, name, paths, floors, pl
     assert len(list(tmp_path.glob("*.png"))) == plots
 
 
+@pytest.mark.slow
 def test_heart_disease_has_the_textbooks_table(data_dir, tmp_path):
     figures = importlib.import_module("heart_disease").study(data_dir / "saheart/SAheart.data", tmp_path)
     assert [round(value, 3) for value in figures.values()][:4] == [-4.130, 0.964, 0.939, 0.225]

@@ -299,6 +299,7 @@ def test_a_damaged_file_is_named(run, suffix, content):
         ("usps/zip.train.gz", "0", "--no-header", 0.99),
     ],
 )
+@pytest.mark.slow
 def test_raw_public_files_train(run, data_dir, file, target, flags, auc):
     report = run(f"train --json --verbose 0 {flags}", "--data", data_dir / file, "--target", target).report
     assert report["converged"] and report["metrics"]["validation"]["roc_auc"] > auc

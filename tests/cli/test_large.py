@@ -61,6 +61,7 @@ def test_the_model_is_that_of_reading_it_whole(run, sales, flags):
     agree(run, "rows.csv", *flags.split())
 
 
+@pytest.mark.slow
 def test_every_layout(run, sales):
     Path("parts").mkdir()
     for number, start in enumerate(range(0, len(sales), 1500)):

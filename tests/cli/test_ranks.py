@@ -166,6 +166,7 @@ def test_two_ranks_match_one_process(run, uneven, port):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.slow
 def test_ranks_that_round_differently_give_one_model(table, monkeypatch):
     frame, y = table(30_000, 3, seed=5)
     frame = frame.assign(three=y, two=y == 0, w=np.random.default_rng(5).uniform(0.5, 2, len(y)))
@@ -235,6 +236,7 @@ def test_each_block_connects_anew_and_frees_its_group(port):
         assert found == [{"gathered": [block, block], "freed": True} for block in range(6)]
 
 
+@pytest.mark.slow
 def test_two_nodes(run, port):
     flags = f"{TRAIN} --tol 1e-6 --out m".split()
     nodes = (torchrun(port, "--nnodes", 2, "--node-rank", node, MAIN, *flags) for node in (0, 1))
@@ -246,6 +248,7 @@ def test_two_nodes(run, port):
     agree(report, run(" ".join(flags)).report, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_killed_rank_ends_the_job_and_a_restart_resumes_it(run, port):
     flags = (
         f"{TRAIN} --solver sgd --tol 0 --max-epochs 3 --batch-size 160 --backend torch --features a,b".split()

@@ -45,6 +45,7 @@ def _ctrl_c_raises(monkeypatch):
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_ten_times_resumes_bit_for_bit(sales):
     sales.to_csv("rows.csv", index=False)
     killer = Path(__file__).with_name("killer.py")

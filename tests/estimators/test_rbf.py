@@ -147,6 +147,7 @@ def test_bad_parameters_are_named(options):
 @pytest.mark.parametrize(
     ("name", "options", "least"), [("usps", {"C": 10, "scale": None}, 0.95), ("adult", {}, 0.855)]
 )
+@pytest.mark.slow
 def test_accuracy_on_real_data(name, options, least):
     split = getattr(kernel_data, name)()
     assert RBFSVM(**options).fit(split.X, split.y).score(split.test_X, split.test_y) >= least

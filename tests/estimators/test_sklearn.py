@@ -28,6 +28,7 @@ def test_conventions(estimator, check):
         "check_class_weight_classifiers": "Calibration restores the base rate that class weights shift.",
     },
 )
+@pytest.mark.slow
 def test_conventions_with_probabilities(estimator, check):
     check(estimator)
 

@@ -56,6 +56,7 @@ def census(data_dir, tmp_path_factory):
     return model, frame, pd.read_parquet(tmp_path / "out.parquet")
 
 
+@pytest.mark.slow
 def test_census_with_bins_and_crosses(served, census):
     model, frame, predicted = census
     same(served(model, frame), predicted)

@@ -81,6 +81,7 @@ def test_a_class_that_cannot_be_held_out_is_named():
         ("usps", 1500, RBFSVM(C=10, scale=None, n_components=64, tol=1e-2)),
     ],
 )
+@pytest.mark.slow
 def test_log_loss_is_that_of_scikit_learns_calibration(name, rows, model):
     X, y, test_X, test_y, _ = kernel_data.first(getattr(kernel_data, name)(), rows)
     theirs = CalibratedClassifierCV(model).fit(X, y).predict_proba(test_X)

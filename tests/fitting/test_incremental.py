@@ -138,6 +138,7 @@ def test_an_update_is_near_the_optimum_of_all_the_rows(tmp_path):
 
 
 @pytest.mark.parametrize(("numbers", "levels"), [(2, 2000), (350, 20)])
+@pytest.mark.slow
 def test_a_wide_table_keeps_a_dense_block_and_follows_a_trend(numbers, levels):
     def rows(seed):
         generator = np.random.default_rng(seed)
@@ -188,6 +189,7 @@ def test_a_number_that_changes_only_between_chunks_is_followed():
 
 
 @pytest.mark.parametrize("order", ["shuffled", "label"])
+@pytest.mark.slow
 def test_rows_may_come_one_at_a_time(order):
     X = np.random.default_rng(0).normal(size=(2060, 3)) * [0.01, 1, 100]
     y = np.random.default_rng(1).random(len(X)) < expit(X @ [200, 1, 0] - 0.5)

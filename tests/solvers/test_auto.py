@@ -77,6 +77,7 @@ def test_real_data(name, loss, scale, C):
     ],
 )
 @pytest.mark.usefixtures("data_dir")
+@pytest.mark.slow
 def test_a_third_of_real_data_that_is_nearly_separable(name, loss, scale, C):
     X, y = REAL[name]()
     assert_optimal(X[::3], y[::3], loss, C, scale=scale)
@@ -142,6 +143,7 @@ def test_a_tighter_tolerance_is_met(table):
     assert_optimal(*table(20_000), "hinge", 1.0, tol=2e-5)
 
 
+@pytest.mark.slow
 def test_many_rare_levels_need_few_passes():
     rows = clicks(200_000)
     X, y = rows.drop_columns("click"), rows["click"]

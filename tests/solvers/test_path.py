@@ -61,6 +61,7 @@ def test_outliers_and_separable_rows_do_not_stop_a_narrow_path_short(seed):
 
 
 @pytest.mark.parametrize("seed", [30137, *range(6)])
+@pytest.mark.slow
 def test_a_series_on_a_random_problem_stops_truly(seed):
     problem, values = draw(seed, 2e9 if seed > 100 else 1e8), np.logspace(-3, 4, 8)
     fit = series(problem.estimator(), problem.X, problem.y, problem.weights, values)[-1]

@@ -44,6 +44,7 @@ def test_a_fit_converges_if_and_only_if_there_is_an_optimum(seed):
         pytest.param(891, id="collinear, by the interior-point method"),
     ],
 )
+@pytest.mark.slow
 def test_problems_that_are_hard(seed):
     assert_true_stop(draw(seed))
 

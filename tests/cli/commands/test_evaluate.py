@@ -107,6 +107,7 @@ def test_the_report_has_every_part_and_evaluates_figures(run, train, browser):
     assert "95% interval" in page.inner_text("#coefficients")
 
 
+@pytest.mark.slow
 def test_reports_of_other_models(run, browser, customers):
     assert run("train --dataset digits --verbose 0 --report digits.html").status == 0
     assert "Each class against the rest" in opened(browser, "digits.html").inner_text("#results")

@@ -33,6 +33,7 @@ def test_noise_gets_a_smooth_model_and_detail_the_kernel_itself(
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_a_rare_class_in_one_corner_is_not_smoothed_away(monkeypatch, seed):
     monkeypatch.setattr(features, "_MANY_ROWS", 8000)
     X = np.random.default_rng(seed).random((40_000, 2))
