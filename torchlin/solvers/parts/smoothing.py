@@ -98,9 +98,7 @@ class Smoothed(Stateful):
 
     def _take_up(self, problem: Problem, widened: bool) -> None:
         self._given, self.problem = problem, problem.in_float64(self._collinearity) if widened else problem
-        penalty, dtype = problem.penalty, self.problem.dtype
-        self.ridge = penalty.curvature.to(dtype)
-        self._thresholds = penalty.thresholds.to(dtype) if penalty.nonsmooth else self.ridge.new_zeros(())
+        self.ridge, self._thresholds = self.problem.strengths
         self._answered: tuple[Tensor, Tensor, float] | None = None
 
     def widen(self) -> None:
